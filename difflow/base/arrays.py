@@ -1,0 +1,121 @@
+"""How numbers enter the package: as differentiable leaves, or as concrete geometry."""
+
+import hashlib
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from difflow.base.errors import InputError
+
+
+def float_type() -> np.dtype:
+    """float32, or float64 under `jax_enable_x64`."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_float(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(jnp.result_type(leaf), jnp.floating))
+
+
+def concrete(value: Any, name: str, *, finite: bool = True) -> np.ndarray:
+    """A float64 copy on the host. Masked entries become NaN."""
+    if is_traced(value):
+        raise InputError(
+            f"{name} must be concrete, but it is traced by jit, grad or vmap. Geometry and times are "
+            "not differentiable: give them as Python or NumPy values, made outside the traced function."
+        )
+    try:
+        if value is None or isinstance(value, str | bytes):
+            raise TypeError
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(np.float64).filled(np.nan)
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.80}.") from None
+    if finite:
+        require(np.isfinite(array), array, name, "It must be finite.")
+    return array
+
+
+def require(good: np.ndarray, values: np.ndarray, name: str, cure: str) -> None:
+    """Raise an error that names the first entry of `values` that is not `good`."""
+    if np.all(good):
+        return
+    bad = np.argwhere(~np.atleast_1d(good))
+    place = f" at index {', '.join(map(str, bad[0]))}" if values.ndim else ""
+    others = f" (and at {len(bad) - 1} more)" if len(bad) > 1 else ""
+    raise InputError(f"{name} is {np.atleast_1d(values)[tuple(bad[0])]:g}{place}{others}. {cure}")
+
+
+def as_leaf(value: Any, name: str) -> Array:
+    """A physical number as an array in the working precision, so that it can carry a gradient."""
+    return jnp.asarray(value if is_traced(value) else concrete(value, name), dtype=float_type())
+
+
+class Frozen(eqx.Module):
+    """Floats that travel as arguments but are no parameters.
+
+    Held as their bits, so a gradient by a whole model skips them and an optimiser never moves them.
+    """
+
+    bits: Array
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Frozen":
+        dtype = float_type()
+        return cls(jnp.asarray(np.asarray(values, dtype, order="C").view(f"i{dtype.itemsize}")))
+
+    def thaw(self) -> Array:
+        if self.bits.dtype.itemsize != float_type().itemsize:
+            raise InputError(
+                f"This model was built in float{8 * self.bits.dtype.itemsize} but is run in {float_type()}. "
+                "Set jax_enable_x64 before building it."
+            )
+        return lax.bitcast_convert_type(self.bits, float_type())
+
+
+def remainder_of(value: Any) -> Frozen:
+    """What `as_leaf` rounds away: 0.06 mm of a level at 1,500 m in float32. Zero for traced input."""
+    if is_traced(value):
+        return Frozen.of(np.zeros(jnp.asarray(value).shape))
+    exact = np.asarray(value, np.float64)
+    return Frozen.of(exact - exact.astype(float_type()))
+
+
+def digest(*arrays: np.ndarray) -> bytes:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(f"{array.dtype}{array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.digest()
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+class Hashed:
+    """A host array that compares by content, so that it can be a static part of a compiled program."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = read_only(np.array(array))
+        self._digest = digest(self.array)
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hashed) and self._digest == other._digest
+
+    def __repr__(self) -> str:
+        return np.array2string(self.array, threshold=6, edgeitems=2, separator=", ")

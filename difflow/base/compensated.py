@@ -1,0 +1,47 @@
+"""Numbers held in two floats, for clocks, ledgers and elevations that outgrow float32."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import float_type
+
+
+class Compensated(eqx.Module):
+    """The number `high + low`, where `low` is what rounding took from `high`."""
+
+    high: Array
+    low: Array
+
+    @classmethod
+    def of(cls, exact: Any) -> "Compensated":
+        exact = np.asarray(exact, np.float64)
+        high = exact.astype(float_type())
+        return cls(jnp.asarray(high), jnp.asarray(np.asarray(exact - high, float_type())))
+
+    @property
+    def value(self) -> Array:
+        return self.high + self.low
+
+    def exact(self) -> np.ndarray:
+        return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)
+
+    def plus(self, term: Array) -> "Compensated":
+        """Add without losing the small digits (Knuth's two-sum)."""
+        term = term + self.low
+        high = self.high + term
+        taken = high - self.high
+        return Compensated(high, (self.high - (high - taken)) + (term - taken))
+
+    def minus(self, other: "Compensated") -> Array:
+        return (self.high - other.high) + (self.low - other.low)
+
+    def at(self, index: Any) -> "Compensated":
+        return Compensated(self.high[index], self.low[index])
+
+    def count_until(self, moment: "Compensated") -> Array:
+        """How many of these numbers are at or below `moment`."""
+        return jnp.sum(self.minus(moment) <= 0, dtype=jnp.int32)

@@ -1,0 +1,54 @@
+"""What difflow raises and warns, and helpers that word the messages."""
+
+import difflib
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class InputError(ValueError):
+    """An argument or a file cannot be used. The message gives the value, the place and the cure."""
+
+
+class InputWarning(UserWarning):
+    """An input is allowed, but is probably not what was meant."""
+
+
+class SimulationError(RuntimeError):
+    """A run stopped early. `run` holds all that it had computed and recorded by then."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in the package the doubt arose."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and (
+        frame.f_code.co_filename.startswith(_PACKAGE)
+        or frame.f_globals.get("__name__", "").startswith("equinox")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, InputWarning, stacklevel=level)
+
+
+def quoted(names: Iterable[object], most: int = 20) -> str:
+    words = [f'"{name}"' for name in names]
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more or "none"
+
+
+def unknown_name(kind: str, name: object, place: str, known: Iterable[str]) -> InputError:
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f' Did you mean "{close[0]}"?' if close else ""
+    return InputError(f'{kind} "{name}" is not in {place}. It has: {quoted(known)}.{hint}')
+
+
+def point_text(point: Iterable[Any]) -> str:
+    return "(" + ", ".join(f"{round(float(value), 4):.10g}" for value in point) + ")"

@@ -1,0 +1,43 @@
+"""Fields as users give them: a number, an array per cell, a function of position or a Zoned."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen, as_leaf, is_traced, remainder_of
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
+from difflow.base.zoned import Zoned, spread
+
+Field = Array | Zoned
+
+
+def as_field(value: Any, name: str, centres: np.ndarray, components: int = 0) -> tuple[Field, Frozen]:
+    """A field's leaves, and the remainder that rounding took from them."""
+    tail = (components,) if components else ()
+    allowed = (tail, (len(centres), *tail))
+    if isinstance(value, Zoned) and not components:
+        field, shape, remainder = value, value._zone_of_cell.shape, remainder_of(0.0)
+    else:
+        if callable(value):
+            value = value(*centres.T)
+            if components and isinstance(value, tuple | list):
+                maths = jnp if is_traced(value) else np
+                value = maths.stack(maths.broadcast_arrays(*value), axis=-1)
+        field = as_leaf(value, name)
+        shape, remainder = field.shape, remainder_of(value)
+    if shape not in allowed:
+        raise InputError(
+            f"{name} has shape {shape}, but there are {len(centres)} cells. Give shape {allowed[0]} for the "
+            f"same value everywhere, {allowed[1]} for one per cell, or a function of position."
+        )
+    return field, remainder
+
+
+def per_cell(field: Field, shape: tuple[int, ...], remainder: Frozen | None = None) -> Compensated:
+    if isinstance(field, Zoned):
+        return spread(field)
+    low = jnp.zeros_like(field) if remainder is None else remainder.thaw()
+    return Compensated(jnp.broadcast_to(field, shape), jnp.broadcast_to(low, shape))

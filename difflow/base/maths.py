@@ -1,0 +1,68 @@
+"""Elementary functions whose derivatives are finite everywhere and cheap inside a kernel."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_TINY = 1e-24
+
+
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """1/x. Its derivative reuses the quotient, where division's own rule divides again."""
+    return 1 / x
+
+
+@reciprocal.defjvp
+def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = reciprocal(primals[0])
+    return result, -(tangents[0] * result) * result
+
+
+@jax.custom_jvp
+def safe_sqrt(x: Array) -> Array:
+    """The square root of x >= 0, with a finite derivative at zero. NaN stays NaN."""
+    return x * lax.rsqrt(x + _TINY)
+
+
+@safe_sqrt.defjvp
+def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse_root = lax.rsqrt(primals[0] + _TINY)
+    return primals[0] * inverse_root, tangents[0] * (0.5 * inverse_root)
+
+
+def safe_power(x: Array, exponent: float, floor: float) -> Array:
+    """max(x, floor) ** exponent, for a positive floor."""
+    return jnp.exp(exponent * jnp.log(at_least(x, floor)))
+
+
+def at_least(x: Array, floor: float) -> Array:
+    """max(x, floor), with no derivative at the floor itself. NaN stays NaN."""
+    return jnp.where(x <= floor, floor, x)
+
+
+@jax.custom_jvp
+def maximum(a: Array, b: Array) -> Array:
+    """max(a, b). At a tie the derivative is the mean of both sides, as a central difference finds.
+
+    `jnp.maximum` does the same, but spends two divisions on it.
+    """
+    return jnp.maximum(a, b)
+
+
+@maximum.defjvp
+def _maximum_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    a, b = primals
+    result = jnp.maximum(a, b)
+    one = jnp.ones_like(result)
+    share = jnp.where(a > b, one, jnp.where(a < b, 0 * one, 0.5 * one))
+    return result, share * tangents[0] + (1 - share) * tangents[1]
+
+
+def minimum(a: Array, b: Array) -> Array:
+    return -maximum(-a, -b)
+
+
+def positive_part(x: Array) -> Array:
+    """max(x, 0), with half the derivative at zero."""
+    return maximum(x, jnp.zeros_like(x))

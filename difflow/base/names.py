@@ -1,0 +1,21 @@
+"""Dictionaries as the package stores them."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from difflow.base.errors import InputError
+
+T = TypeVar("T")
+
+
+def by_name(entries: Mapping[Any, T] | None, kind: str) -> dict[str, T]:
+    """Sorted string keys, with a tuple of names expanded to one entry each."""
+    if entries is not None and not isinstance(entries, Mapping):
+        raise InputError(f"Give a dictionary from {kind} names to values, not {entries!r:.80}.")
+    result: dict[str, T] = {}
+    for key, value in (entries or {}).items():
+        for name in map(str, key if isinstance(key, tuple) else (key,)):
+            if name in result:
+                raise InputError(f'The {kind} "{name}" is given twice. Keep one of them.')
+            result[name] = value
+    return dict(sorted(result.items()))

@@ -1,0 +1,79 @@
+"""A forcing that changes in time."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen, Hashed, as_leaf, remainder_of
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
+from difflow.base.times import Date, as_rising_seconds
+
+
+class TimeSeries(eqx.Module):
+    """Values at given times: linear between them, and held before the first and after the last.
+
+    `times` are seconds, durations or dates. Dates count from `start`, by default the first of them.
+    `values` has one row for each time, and is differentiable.
+    """
+
+    values: Array
+    start: Date | None = eqx.field(static=True)
+    _times: Hashed = eqx.field(static=True)
+    _remainder: Frozen = eqx.field(repr=False)
+
+    def __init__(self, times: Any, values: Any, *, start: Any = None) -> None:
+        seconds, self.start = as_rising_seconds(times, "TimeSeries times", start)
+        self._times = Hashed(seconds)
+        self.values = as_leaf(values, "TimeSeries values")
+        self._remainder = remainder_of(values)
+        if self.values.shape[:1] != seconds.shape:
+            raise InputError(
+                f"A TimeSeries has {len(seconds)} times but values of shape {self.values.shape}. "
+                "Give one value, or one row, for each time."
+            )
+
+    @property
+    def times(self) -> np.ndarray:
+        return self._times.array
+
+
+Forcing = Array | TimeSeries
+
+
+def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
+    forcing = value if isinstance(value, TimeSeries) else as_leaf(value, name)
+    found = forcing.values.shape[1:] if isinstance(forcing, TimeSeries) else forcing.shape
+    if found != shape:
+        wanted = f"{shape[0]} components" if shape else "one number"
+        raise InputError(
+            f"{name} must be {wanted} at each time, but has shape {found}. "
+            "For values that change in time, give a TimeSeries(times, values)."
+        )
+    return forcing
+
+
+def forcing_values(forcing: Forcing) -> Array:
+    return forcing.values if isinstance(forcing, TimeSeries) else forcing
+
+
+def forcing_at(forcing: Forcing, time: Compensated, datum: Compensated | None = None) -> Array:
+    """The value at `time`. With a `datum`, the height above it, keeping the digits of both."""
+    if not isinstance(forcing, TimeSeries):
+        return forcing if datum is None else (forcing - datum.high) - datum.low
+
+    def row(index: Any) -> Array:
+        if datum is None:
+            return forcing.values[index]
+        return Compensated(forcing.values[index], forcing._remainder.thaw()[index]).minus(datum)
+
+    if len(forcing.times) == 1:
+        return row(0)
+    times = Compensated.of(forcing.times)
+    before = jnp.clip(times.count_until(time) - 1, 0, len(forcing.times) - 2)
+    share = time.minus(times.at(before)) / times.at(before + 1).minus(times.at(before))
+    share = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
+    return row(before) + share * (row(before + 1) - row(before))

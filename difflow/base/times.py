@@ -1,0 +1,82 @@
+"""Times as users give them (seconds, durations or dates) turned into seconds."""
+
+import datetime
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import concrete, is_traced, require
+from difflow.base.errors import InputError
+
+Date = datetime.datetime
+
+
+def as_seconds(times: Any, name: str, start: Any = None) -> tuple[np.ndarray, Date | None]:
+    """Seconds in float64, and the date of t = 0 if there is one: `start`, or else the first date."""
+    kind = _kind(times)
+    if kind == "number":
+        return concrete(times, name), None if start is None else _dates(start, "start")[0].to_pydatetime()
+    import pandas as pd
+
+    origin = None
+    if kind == "duration":
+        spans = pd.to_timedelta(np.atleast_1d(times))
+    else:
+        dates = _dates(times, name)
+        origin = dates[0] if start is None else _dates(start, "start")[0]
+        if (origin.tzinfo is None) != (dates.tz is None):
+            raise InputError(
+                f"Only one of {name} ({dates[0]}) and start ({origin}) has a time zone. "
+                "Give a zone to both or to neither."
+            )
+        spans, origin = dates - origin, origin.to_pydatetime()
+    return concrete(np.reshape(spans / pd.Timedelta(seconds=1), np.shape(times)), name), origin
+
+
+def as_rising_seconds(times: Any, name: str, start: Any = None) -> tuple[np.ndarray, Date | None]:
+    seconds, origin = as_seconds(times, name, start)
+    if seconds.ndim != 1 or not seconds.size:
+        raise InputError(f"{name} must be a list of one or more times, but has shape {seconds.shape}.")
+    rising = np.diff(seconds, prepend=-np.inf) > 0
+    require(rising, seconds, name, "Each time must be later than the one before: sort, and drop repeats.")
+    return seconds, origin
+
+
+def common_start(starts: Iterable[Date | None]) -> Date | None:
+    """The one date that all dated inputs of a run count from."""
+    dates = {start for start in starts if start is not None}
+    if len(dates) > 1:
+        raise InputError(
+            f"This run's times count from different dates: {', '.join(sorted(map(str, dates)))}. "
+            "Give the same start= to every TimeSeries and observer that has dates."
+        )
+    return next(iter(dates), None)
+
+
+def _kind(times: Any) -> str:
+    if is_traced(times):
+        return "number"
+    try:
+        first = np.asarray(times).flat[0]
+    except (IndexError, ValueError):
+        return "number"
+    if isinstance(first, datetime.timedelta | np.timedelta64):
+        return "duration"
+    return "date" if isinstance(first, datetime.date | np.datetime64 | str) else "number"
+
+
+def _dates(times: Any, name: str) -> Any:
+    import pandas as pd
+
+    values = np.atleast_1d(times)
+    try:
+        first = pd.Timestamp(values.tolist()[0] if values.dtype.kind == "U" else values[0])
+        dates = pd.to_datetime(values, format="ISO8601", utc=first.tzinfo is not None)
+        if values.dtype.kind == "U" and "-" not in values[0]:
+            raise ValueError
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be seconds, durations or dates such as 2024-03-31T06:00, not {times!r:.80}."
+        ) from None
+    return dates

@@ -1,0 +1,1 @@
+"""The protocols that solvers and observers meet, and the one time loop that serves them all."""

@@ -1,0 +1,134 @@
+"""What a solver provides. The loop, observers, fitting and plots are written against these alone."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.kernels.backend import Backend
+
+# One value per cell in the domain's private order; a vector is a tuple of its components.
+Values = Array | tuple[Array, ...]
+
+
+def join_components(values: Values) -> Array:
+    return jnp.stack(values, axis=-1) if isinstance(values, tuple) else values
+
+
+class Balance(eqx.Module):
+    """The ledger of one conserved quantity over one run.
+
+    Attributes:
+        initial, final: the amount stored at the start and at the end.
+        boundaries: the net amount that came in through each open boundary.
+        sources: the amount that sources added, less what sinks really took.
+    """
+
+    initial: Array
+    final: Array
+    boundaries: dict[str, Array]
+    sources: Array
+
+    @property
+    def inflow(self) -> Array:
+        """All that came in, less all that left."""
+        return sum(self.boundaries.values(), self.sources)
+
+    @property
+    def error(self) -> Array:
+        """What is stored at the end but not accounted for."""
+        return (self.final - self.initial) - self.inflow
+
+
+class Fault(NamedTuple):
+    """Something that must not happen. `message` may use {value} and {place}."""
+
+    message: str
+    where: Array
+    value: Array
+
+
+class Domain(eqx.Module):
+    """Where values live. Points are concrete, (points, dimensions), in the user's coordinates."""
+
+    @abc.abstractmethod
+    def publish(self, values: Array) -> Array:
+        """Values whose last axis is in private order, rearranged as the user numbers them."""
+
+    @abc.abstractmethod
+    def sample(self, values: Array, points: np.ndarray) -> Array: ...
+
+    @abc.abstractmethod
+    def nearest(self, allowed: Array, points: np.ndarray) -> Array:
+        """The private number of each point's own cell if allowed, or else of the nearest allowed cell."""
+
+    @abc.abstractmethod
+    def user_number(self, cell: Array) -> Array: ...
+
+
+class Stepper(eqx.Module):
+    """A model made ready for one run, inside the trace. A state is any tree of arrays."""
+
+    domain: eqx.AbstractVar[Domain]
+    # Fields that give the height of a free surface, and so mean nothing in a dry cell.
+    levels: ClassVar[tuple[str, ...]] = ()
+
+    @abc.abstractmethod
+    def start(self, initial: Any) -> Any:
+        """The state for what `Model.read_initial` returned."""
+
+    @abc.abstractmethod
+    def step_limit(self, state: Any, time: Compensated, horizon: Array) -> Array:
+        """The longest stable step. Forcing is linear from `time` for `horizon`, which no step passes."""
+
+    @abc.abstractmethod
+    def advance(self, state: Any, time: Compensated, dt: Array) -> Any:
+        """The state after `dt`. A step of zero leaves every field and ledger exactly as it is."""
+
+    @abc.abstractmethod
+    def field(self, state: Any, name: str) -> Values: ...
+
+    @abc.abstractmethod
+    def is_wet(self, state: Any) -> Array:
+        """Whether each cell holds fluid."""
+
+    @abc.abstractmethod
+    def restart(self, state: Any) -> dict[str, Array]:
+        """An `initial` that goes on from this state."""
+
+    @abc.abstractmethod
+    def balance(self, first: Any, last: Any) -> dict[str, Balance]: ...
+
+    @abc.abstractmethod
+    def faults(self, state: Any) -> list[Fault]:
+        """Bad parameters and bad values, most telling first."""
+
+    @abc.abstractmethod
+    def limiting_cell(self, state: Any) -> Array:
+        """The private number of the cell that sets the step."""
+
+
+class Model(eqx.Module):
+    """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
+
+    @property
+    @abc.abstractmethod
+    def geometry(self) -> Any:
+        """The concrete mesh or grid. It is hashable, and has `describe(cell)`."""
+
+    @property
+    @abc.abstractmethod
+    def field_units(self) -> Mapping[str, str]:
+        """The name and unit of each field."""
+
+    @abc.abstractmethod
+    def read_initial(self, initial: Any) -> Any:
+        """The user's `initial`, checked and turned into arrays. Its own result passes through."""
+
+    @abc.abstractmethod
+    def prepare(self, backend: Backend) -> Stepper: ...

@@ -1,0 +1,60 @@
+"""What `simulate` returns."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Hashed, is_traced
+from difflow.base.compensated import Compensated
+from difflow.core.model import Balance
+from difflow.core.status import Status
+
+
+class State(eqx.Module):
+    """Where a run ended. Pass it as `initial` to go on from there."""
+
+    _fields: dict[str, Array]
+    _clock: Compensated
+    # Under a trace the clock cannot be read, but a run that did not fail has reached its `until`.
+    _until: float = eqx.field(static=True)
+
+    @property
+    def time(self) -> float:
+        return self._until if is_traced(self._clock) else float(self._clock.exact())
+
+
+class Run(eqx.Module):
+    """The result of `simulate`. Cell arrays are in the user's order.
+
+    Attributes:
+        fields: each field at the end.
+        records: what each observer recorded.
+        dry: for each observer at points, which of its values had no fluid to measure.
+        balance: the ledger of each conserved quantity.
+        time, steps: when the run ended, and after how many steps.
+        state: pass it as `initial` to go on.
+        status: how the run ended; print it.
+        backend: "xla", "pallas" or "interpret".
+    """
+
+    fields: dict[str, Array]
+    records: dict[str, Any]
+    dry: dict[str, Array]
+    balance: dict[str, Balance]
+    time: Array
+    steps: Array
+    state: State = eqx.field(repr=False)
+    status: Status
+    backend: str = eqx.field(static=True)
+    _times: tuple[tuple[str, Hashed], ...] = eqx.field(static=True, repr=False)
+
+    @property
+    def ok(self) -> Array:
+        return self.status.code == 0
+
+    @property
+    def times(self) -> dict[str, np.ndarray]:
+        """The times of each timed observer's rows, in seconds."""
+        return {name: times.array for name, times in self._times}

@@ -1,0 +1,83 @@
+"""Checks the times of a run against each other, on the host."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from difflow.base.arrays import concrete
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError, warn
+from difflow.base.time_series import TimeSeries
+from difflow.base.times import as_seconds, common_start
+from difflow.core.model import Model
+from difflow.core.observer import Observer, TimedObserver
+from difflow.core.stepping import Schedule
+
+DEFAULT_MAX_STEPS = 10**8
+_MOST_STEPS = 2**31 - 1
+# Lets times made in float32, or by repeated addition, count as the start or the end.
+_SLACK = 2e-7
+
+
+def read_until(until: Any, model: Model, observers: dict[str, Observer], start: float) -> float:
+    timed = [observer for observer in observers.values() if isinstance(observer, TimedObserver)]
+    origin = common_start(item.start for item in [*_time_series(model).values(), *timed])
+    seconds, own_origin = as_seconds(until, "until", origin)
+    if origin is None and own_origin is not None:
+        raise InputError(f"until is the date {until}, but nothing in this run has dates. Give it in seconds.")
+    if seconds.ndim or seconds < start:
+        raise InputError(f"until is {until}, but must be one time, at or after the start (t = {start:g} s).")
+    return float(seconds)
+
+
+def read_count(value: Any, name: str, most: int) -> int:
+    number = concrete(value, name)
+    if number.ndim or not 1 <= number <= most:
+        raise InputError(f"{name} is {value}, but must be a number from 1 to {most:,}.")
+    return int(number)
+
+
+def read_max_steps(max_steps: Any) -> int:
+    return DEFAULT_MAX_STEPS if max_steps is None else read_count(max_steps, "max_steps", _MOST_STEPS)
+
+
+def observer_times(observers: dict[str, Observer], start: float, until: float) -> dict[str, np.ndarray]:
+    slack = _SLACK * max(abs(start), abs(until))
+    result = {}
+    for name, observer in observers.items():
+        if isinstance(observer, TimedObserver):
+            times = observer.schedule(start, until)
+            if times[0] < start - slack or times[-1] > until + slack:
+                raise InputError(
+                    f'Observer "{name}" has times from {times[0]:g} to {times[-1]:g} s, but the run goes '
+                    f"from {start:g} to {until:g} s. Change until, or leave out the times beyond the run."
+                )
+            result[name] = np.clip(times, start, until)
+    return result
+
+
+def make_schedule(
+    model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int
+) -> Schedule:
+    bends = [np.empty(0)]
+    for path, series in _time_series(model).items():
+        first, last = series.times[[0, -1]]
+        if len(series.times) > 1 and (first > start or last < until * (1 - _SLACK)):
+            warn(
+                f"The time series model{path} covers {first:g} to {last:g} s, but the run goes from "
+                f"{start:g} to {until:g} s. Its end values are held beyond it."
+            )
+        bends.append(series.times)
+    stops = np.append(np.minimum(np.unique(np.concatenate(bends)), until), until)
+    return Schedule(
+        Compensated.of(stops),
+        {name: Compensated.of(values) for name, values in times.items()},
+        jnp.asarray(np.int32(max_steps)),
+    )
+
+
+def _time_series(model: Model) -> dict[str, TimeSeries]:
+    nodes = jax.tree.leaves_with_path(model, is_leaf=lambda node: isinstance(node, TimeSeries))
+    return {jax.tree_util.keystr(path): node for path, node in nodes if isinstance(node, TimeSeries)}

@@ -1,0 +1,84 @@
+"""How a run ended, and if it failed, when, where and why."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import is_traced
+from difflow.core.model import Fault
+from difflow.core.stepping import Carry, Course
+
+_FINISHED = "the run finished at t = {time:.10g} s after {steps:,} steps."
+_STALLED = (
+    "the step fell to {value:.2g} s at t = {time:.7g} s, limited by {place}. If that cell is a sliver, remove "
+    "it from the mesh; if not, look for an extreme inflow, level or speed."
+)
+_OUT_OF_STEPS = (
+    "the run used up max_steps = {steps:,} at t = {time:.7g} s, with a step of {value:.2g} s limited by "
+    "{place}. Raise max_steps, or coarsen the mesh there."
+)
+_INTERRUPTED = "the run was interrupted at t = {time:.7g} s after {steps:,} steps."
+
+
+class Status(eqx.Module):
+    """`code` is zero for a run that finished. `str(status)` says what happened.
+
+    Attributes:
+        time: when the run ended.
+        cell: where it failed, as the user numbers cells; -1 if it did not.
+    """
+
+    code: Array
+    time: Array
+    cell: Array
+    _steps: Array
+    _value: Array
+    _messages: tuple[str, ...] = eqx.field(static=True)
+    _geometry: Any = eqx.field(static=True)
+
+    def __str__(self) -> str:
+        if is_traced(self):
+            return "Status(traced)"
+        parts = (self.code, self.time, self.cell, self._steps, self._value)
+        return "\n".join(
+            self._messages[code].format(
+                time=time, steps=steps, value=value, place=self._geometry.describe(cell) if code else ""
+            )
+            for code, time, cell, steps, value in zip(*map(np.ravel, parts), strict=True)
+        )
+
+    def __repr__(self) -> str:
+        return f"Status({str(self)!r})"
+
+
+def has_fault(faults: list[Fault]) -> Array:
+    return jnp.stack([fault.where.any() for fault in faults]).any()
+
+
+def find_status(course: Course, carry: Carry, geometry: Any) -> Status:
+    """A failed run's state is frozen where it failed, so the place is found once, afterwards."""
+    stepper, faults = course.stepper, course.stepper.faults(carry.state)
+    cells = [jnp.argmax(fault.where) for fault in faults]
+    limit = stepper.step_limit(carry.state, carry.time, course.next_stop(carry.time).minus(carry.time))
+    limiting = stepper.limiting_cell(carry.state)
+    is_short = course.schedule.until.minus(carry.time) > 0
+    endings = [
+        *((fault.message, fault.where[i], i, fault.value[i]) for fault, i in zip(faults, cells, strict=True)),
+        (_STALLED, carry.stalled, limiting, limit),
+        (_OUT_OF_STEPS, is_short & (carry.steps >= course.schedule.max_steps), limiting, limit),
+        (_INTERRUPTED, is_short, limiting, limit),
+    ]
+    messages, happened, places, values = zip(*endings, strict=True)
+    first, failed = jnp.argmax(jnp.stack(happened)), jnp.stack(happened).any()
+    return Status(
+        jnp.where(failed, first + 1, 0).astype(jnp.int32),
+        carry.time.value,
+        jnp.where(failed, stepper.domain.user_number(jnp.stack(places)[first]), -1),
+        carry.steps,
+        jnp.stack(values)[first],
+        (_FINISHED, *messages),
+        geometry,
+    )

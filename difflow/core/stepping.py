@@ -1,0 +1,127 @@
+"""A block of steps: the unit that the loop repeats, checkpoints and differentiates."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.base.compensated import Compensated
+from difflow.core.model import Stepper
+from difflow.core.observer import Observer, RunningObserver, TimedObserver
+
+BLOCK_STEPS = 8
+# A run has stalled once the rest of it would take this many steps of the present length.
+HOPELESS_STEPS = 1e10
+
+
+class Schedule(NamedTuple):
+    """The concrete numbers of a run, as arrays so that new values compile nothing.
+
+    `stops` are the times that a step must end on: where a forcing bends, and last of all the end.
+    """
+
+    stops: Compensated
+    times: dict[str, Compensated]
+    max_steps: Array
+
+    @property
+    def until(self) -> Compensated:
+        return self.stops.at(-1)
+
+
+class Carry(NamedTuple):
+    """All that one step hands to the next, and so all that a checkpoint holds."""
+
+    state: Any
+    time: Compensated
+    steps: Array
+    stalled: Array
+    memories: dict[str, Any]
+
+
+class Trace(NamedTuple):
+    """The clock and the timed observers' probes, before a block and after each of its steps."""
+
+    times: list[Compensated]
+    probes: list[dict[str, Any]]
+
+
+class Course(eqx.Module):
+    """All that stays the same from step to step."""
+
+    stepper: Stepper
+    schedule: Schedule
+    observers: tuple[tuple[str, Observer], ...] = eqx.field(static=True)
+    # Unrolled, a block is one GPU graph with no copies. On a CPU that only slows the compiler.
+    unroll: bool = eqx.field(static=True)
+
+    def begin(self, state: Any, time: Compensated, unfit: Array) -> Carry:
+        memories = {
+            name: observer.begin(observer.probe(self.stepper, state), time.value)
+            for name, observer in self.observers
+            if isinstance(observer, RunningObserver)
+        }
+        return Carry(state, time, jnp.zeros((), jnp.int32), unfit, memories)
+
+    def is_running(self, carry: Carry) -> Array:
+        is_early = self.schedule.until.minus(carry.time) > 0
+        return is_early & ~carry.stalled & (carry.steps < self.schedule.max_steps)
+
+    def probe(self, state: Any) -> dict[str, Any]:
+        return {
+            name: observer.probe(self.stepper, state)
+            for name, observer in self.observers
+            if isinstance(observer, TimedObserver)
+        }
+
+    def next_stop(self, time: Compensated) -> Compensated:
+        stops = self.schedule.stops
+        last = len(stops.high) - 1
+        return stops.at(jnp.minimum(stops.count_until(time), last) if last else 0)
+
+    def block(self, carry: Carry) -> tuple[Carry, Trace]:
+        """Take BLOCK_STEPS steps. Those past the end, or past a failure, have no length."""
+
+        def step(carry: Carry, _: None) -> tuple[Carry, Any]:
+            carry = self._step(carry)
+            return carry, (carry.time, self.probe(carry.state))
+
+        readings = [(carry.time, self.probe(carry.state))]
+        if self.unroll:
+            jitted = jax.jit(step)
+            for _ in range(BLOCK_STEPS):
+                carry, reading = jitted(carry, None)
+                readings.append(reading)
+        else:
+            carry, stacked = lax.scan(step, carry, length=BLOCK_STEPS)
+            leaves, structure = jax.tree.flatten(stacked)
+            readings += [structure.unflatten(row) for row in zip(*map(jnp.unstack, leaves), strict=True)]
+        return carry, Trace([time for time, _ in readings], [probes for _, probes in readings])
+
+    def _step(self, carry: Carry) -> Carry:
+        stop = self.next_stop(carry.time)
+        horizon = stop.minus(carry.time)
+        limit = self.stepper.step_limit(carry.state, carry.time, horizon)
+        running = self.is_running(carry)
+        # Written so that a limit of NaN stalls too.
+        moving = running & (limit * HOPELESS_STEPS > self.schedule.until.minus(carry.time))
+        landing = moving & (limit >= horizon)
+        dt = jnp.where(moving, jnp.where(landing, horizon, limit), 0)
+
+        state = self.stepper.advance(carry.state, carry.time, dt)
+        time = jax.tree.map(lambda exact, summed: jnp.where(landing, exact, summed), stop, carry.time.plus(dt))
+        memories = {
+            name: observer.update(
+                carry.memories[name],
+                observer.probe(self.stepper, carry.state),
+                observer.probe(self.stepper, state),
+                carry.time.value,
+                dt,
+            )
+            for name, observer in self.observers
+            if isinstance(observer, RunningObserver)
+        }
+        steps = carry.steps + moving.astype(jnp.int32)
+        return Carry(state, time, steps, carry.stalled | (running & ~moving), memories)

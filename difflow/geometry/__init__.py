@@ -1,0 +1,1 @@
+"""Meshes, their private ordering and point location. All NumPy, at set-up time."""

@@ -1,0 +1,53 @@
+"""Finding the cell that holds a point."""
+
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import concrete
+from difflow.base.errors import InputError, point_text
+from difflow.geometry.polygons import contains
+
+_FIRST_CANDIDATES = 12
+
+
+def as_points(points: Any, name: str = "points") -> np.ndarray:
+    array = np.atleast_2d(concrete(points, name))
+    if array.ndim != 2 or array.shape[1] not in (2, 3) or not len(array):
+        raise InputError(f"{name} must have one row of coordinates per point, not shape {array.shape}.")
+    return array
+
+
+class Locator:
+    def __init__(self, nodes: np.ndarray, cells: np.ndarray, centroids: np.ndarray) -> None:
+        from scipy.spatial import KDTree
+
+        self._nodes, self._cells = nodes, cells
+        self._tree = KDTree(centroids, balanced_tree=False)
+
+    def find(self, points: Any) -> np.ndarray:
+        """A point on an edge belongs to the lowest-numbered cell there."""
+        points, count = as_points(points), len(self._cells)
+        if points.shape[1] != 2:
+            raise InputError(f"Points on a mesh are (x, y), but these have shape {points.shape}.")
+        _, near = self._tree.query(points, k=min(_FIRST_CANDIDATES, count))
+        near = np.reshape(near, (len(points), -1))
+        inside = contains(self._nodes[self._cells[near]], points[:, None])
+        found = np.where(inside, near, count).min(axis=1)
+        # Beside much smaller cells, a large cell's centroid may not be among the nearest.
+        for index in np.flatnonzero(found == count):
+            found[index] = self._search_all(points[index], index)
+        return found
+
+    def _search_all(self, point: np.ndarray, index: int) -> int:
+        below, above = (self._nodes <= point)[self._cells], (self._nodes >= point)[self._cells]
+        boxed = np.flatnonzero((below.any(axis=1) & above.any(axis=1)).all(axis=1))
+        holding = boxed[contains(self._nodes[self._cells[boxed]], point)]
+        if not holding.size:
+            raise InputError(
+                f"Point {index} at {point_text(point)} is outside the mesh, "
+                f"{self._tree.query(point)[0]:.4g} m from the nearest cell's centre. The mesh spans "
+                f"{point_text(self._nodes.min(axis=0))} to {point_text(self._nodes.max(axis=0))}: "
+                "move the point, or check its coordinate system."
+            )
+        return int(holding[0])

@@ -1,0 +1,210 @@
+"""An unstructured mesh of triangles and quadrilaterals."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import concrete, digest, read_only
+from difflow.base.errors import InputError, point_text, warn
+from difflow.base.names import by_name
+from difflow.geometry import polygons
+from difflow.geometry.locate import Locator
+
+
+class Mesh:
+    """Triangles, quadrilaterals or both, in metres, with named boundaries and regions.
+
+    Args:
+        nodes: (nodes, 2) coordinates. A third column is the elevation, and gives `bed`.
+        cells: rows of 3 or 4 node numbers, from 0, either way round. Pad triangles with -1 or not.
+        boundaries: by name, a test `f(x, y)` of the outer edges' midpoints, or (edges, 2) node numbers.
+        regions: by name, a test `f(x, y)` of the centroids, or a mask of cells.
+        bed: the elevation of each cell, or a function `f(x, y)`.
+
+    Attributes:
+        nodes, cells: as given, but with cells turned anticlockwise and padded with -1.
+        centroids, areas, bed: per cell, in the order given. `bed` is None if there is none.
+        boundaries: (edges, 2) node numbers by name.
+        regions: a mask of cells by name.
+    """
+
+    def __init__(
+        self,
+        nodes: Any,
+        cells: Any,
+        boundaries: Mapping[Any, Any] | None = None,
+        *,
+        regions: Mapping[Any, Any] | None = None,
+        bed: Any = None,
+    ) -> None:
+        points = concrete(nodes, "nodes")
+        if points.ndim != 2 or points.shape[1] not in (2, 3):
+            raise InputError(f"nodes must have shape (nodes, 2) or (nodes, 3), not {points.shape}.")
+        self.nodes = read_only(np.ascontiguousarray(points[:, :2]))
+        table = polygons.read_cells(cells, len(points))
+        self._corners, areas, centroids = polygons.measure(self.nodes, table)
+        self.areas, self.centroids = read_only(areas), read_only(centroids)
+        padding = self._corners == self._corners[:, :1]
+        padding[:, 0] = False
+        self.cells = read_only(np.where(padding, -1, self._corners))
+
+        self._twin = polygons.pair_faces(self.nodes, self._corners)
+        unpaired = np.flatnonzero(self._twin == np.arange(self._twin.size))
+        self._outer = unpaired[~padding.ravel()[unpaired]]
+        self._warn_of_cracks()
+        if bed is None and points.shape[1] == 3:
+            bed = np.mean(points[self._corners, 2], axis=1, where=~padding)
+        self._faces: dict[str, np.ndarray] = {}
+        self._regions: dict[str, np.ndarray] = {}
+        self.bed: np.ndarray | None = None
+        self._label(boundaries, regions, bed)
+
+    @classmethod
+    def rectangle(
+        cls,
+        *,
+        size: tuple[float, float],
+        cells: tuple[int, int],
+        origin: tuple[float, float] = (0, 0),
+        shape: str = "quad",
+    ) -> "Mesh":
+        """A regular mesh whose sides are named left, right, bottom and top.
+
+        Cells are numbered with y running fastest, so a field of quads reshapes to `cells`.
+        With `shape="triangle"` each quad is cut in two.
+        """
+        extent, count, corner = concrete(size, "size"), concrete(cells, "cells"), concrete(origin, "origin")
+        if extent.shape != (2,) or corner.shape != (2,) or np.any(extent <= 0):
+            raise InputError(f"size must be two positive lengths and origin a point, not {size}, {origin}.")
+        if count.shape != (2,) or np.any(count < 1) or np.any(count % 1):
+            raise InputError(f"cells must be two whole numbers of at least 1, not {cells}.")
+        if shape not in ("quad", "triangle"):
+            raise InputError(f'shape must be "quad" or "triangle", not {shape!r}.')
+        axes = [corner[axis] + np.linspace(0, extent[axis], int(count[axis]) + 1) for axis in (0, 1)]
+        nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        ids = np.arange(nodes.size // 2).reshape(nodes.shape[:2])
+        quads = np.stack([ids[:-1, :-1], ids[1:, :-1], ids[1:, 1:], ids[:-1, 1:]], axis=-1).reshape(-1, 4)
+        sides = {"left": ids[0], "right": ids[-1], "bottom": ids[:, 0], "top": ids[:, -1]}
+        return cls(
+            nodes.reshape(-1, 2),
+            quads if shape == "quad" else quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3),
+            {name: np.stack([line[:-1], line[1:]], axis=-1) for name, line in sides.items()},
+        )
+
+    def replace(
+        self,
+        *,
+        boundaries: Mapping[Any, Any] | None = None,
+        regions: Mapping[Any, Any] | None = None,
+        bed: Any = None,
+    ) -> "Mesh":
+        """The same cells with other boundaries, regions or bed; what is not given is kept."""
+        mesh = copy.copy(self)
+        vars(mesh).pop("_digest", None)
+        mesh._label(boundaries, regions, bed)
+        return mesh
+
+    @property
+    def boundaries(self) -> Mapping[str, np.ndarray]:
+        ends = {name: polygons.face_ends(self._corners, faces) for name, faces in self._faces.items()}
+        return MappingProxyType(ends)
+
+    @property
+    def regions(self) -> Mapping[str, np.ndarray]:
+        return MappingProxyType(self._regions)
+
+    def locate(self, points: Any) -> np.ndarray:
+        """The number of the cell that holds each of `points`, shaped (points, 2)."""
+        return self._locator.find(points)
+
+    def describe(self, cell: int) -> str:
+        """A cell's number, place and size, for a message."""
+        return f"cell {cell} at {point_text(self.centroids[cell])}, whose area is {self.areas[cell]:.3g} m²"
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and self._digest == other._digest
+
+    def __repr__(self) -> str:
+        quads = int(np.sum(self.cells[:, 3:] >= 0))
+        return (
+            f"Mesh({len(self.cells) - quads:,} triangles, {quads:,} quads, "
+            f"boundaries={list(self._faces)}, regions={list(self._regions)})"
+        )
+
+    @functools.cached_property
+    def _locator(self) -> Locator:
+        return Locator(self.nodes, self._corners, self.centroids)
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        named = {**self._faces, **{f"/{name}": mask for name, mask in self._regions.items()}}
+        bed = np.empty(0) if self.bed is None else self.bed
+        return digest(self.nodes, self._corners, bed, np.array(list(named), "U"), *named.values())
+
+    def _label(self, boundaries: Mapping[Any, Any] | None, regions: Mapping[Any, Any] | None, bed: Any) -> None:
+        if boundaries is not None:
+            rules = by_name(boundaries, "boundary")
+            self._faces = {name: self._select_faces(name, rule) for name, rule in rules.items()}
+        if regions is not None:
+            rules = by_name(regions, "region")
+            self._regions = {name: self._select_cells(name, rule) for name, rule in rules.items()}
+        if bed is not None:
+            self.bed = self._read_bed(bed)
+
+    def _outer_midpoints(self) -> np.ndarray:
+        return self.nodes[polygons.face_ends(self._corners, self._outer)].mean(axis=1)
+
+    def _warn_of_cracks(self) -> None:
+        midpoints, counts = np.unique(self._outer_midpoints(), axis=0, return_counts=True)
+        if (counts > 1).any():
+            warn(
+                f"The mesh has {np.sum(counts > 1)} edges where cells touch without sharing nodes, the first "
+                f"at {point_text(midpoints[counts > 1][0])}. They act as walls: merge the repeated nodes "
+                "if water should cross."
+            )
+
+    def _select_faces(self, name: str, rule: Any) -> np.ndarray:
+        if callable(rule):
+            chosen = _as_mask(rule(*self._outer_midpoints().T), len(self._outer), f'Boundary "{name}"')
+        else:
+            edges = concrete(rule, f'Boundary "{name}"').astype(np.int64)
+            if edges.ndim != 2 or edges.shape[1] != 2:
+                raise InputError(f'Boundary "{name}" must be a function f(x, y) or pairs of node numbers.')
+            outer = polygons.edge_keys(*polygons.face_ends(self._corners, self._outer).T, len(self.nodes))
+            wanted = polygons.edge_keys(*edges.T, len(self.nodes))
+            if not (found := np.isin(wanted, outer)).all():
+                raise InputError(
+                    f'Boundary "{name}" has the edge {edges[~found][0].tolist()}, which is not on the '
+                    "outside of the mesh. List only outer edges."
+                )
+            chosen = np.isin(outer, wanted)
+        if not chosen.any():
+            raise InputError(
+                f'Boundary "{name}" selects no edge. The mesh spans {point_text(self.nodes.min(axis=0))} to '
+                f"{point_text(self.nodes.max(axis=0))}, and a function tests the midpoints of outer edges."
+            )
+        return self._outer[chosen]
+
+    def _select_cells(self, name: str, rule: Any) -> np.ndarray:
+        mask = rule(*self.centroids.T) if callable(rule) else rule
+        return read_only(_as_mask(mask, len(self.areas), f'Region "{name}"'))
+
+    def _read_bed(self, bed: Any) -> np.ndarray:
+        values = concrete(bed(*self.centroids.T) if callable(bed) else bed, "The mesh's bed")
+        if values.shape not in ((), self.areas.shape):
+            raise InputError(f"bed has shape {values.shape}, but there are {len(self.areas)} cells.")
+        return np.broadcast_to(values, self.areas.shape)
+
+
+def _as_mask(value: Any, count: int, name: str) -> np.ndarray:
+    mask = np.asarray(value)
+    if mask.dtype != bool or mask.shape not in ((), (count,)):
+        raise InputError(f"{name} must give {count} of True or False, not {mask.dtype} {mask.shape}.")
+    return np.broadcast_to(mask, count).copy()

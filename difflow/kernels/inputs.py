@@ -1,0 +1,52 @@
+"""How a pointwise update reads its arguments.
+
+Within an argument, a flat array gives each cell its own entry and a scalar is shared by all cells.
+`Linked` and `Sparse` mark the other two ways to read.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+_SIDE_BITS = 2
+MOST_CELLS = 2 ** (31 - _SIDE_BITS)
+
+
+class Linked(NamedTuple):
+    """Arrays that a cell also reads across its faces. The update receives a `Surroundings`."""
+
+    values: Any
+    links: tuple[Array, ...]
+
+
+class Surroundings(NamedTuple):
+    """A cell's own values, and those across each face. An outer face shows the cell's own."""
+
+    own: Any
+    across: list[Any]
+    is_outer: list[Array]
+
+
+class Sparse(NamedTuple):
+    """Short arrays with a row for a few cells. The update receives the row, or zeros for other cells.
+
+    `row_of_cell` is -1 for those others, and `cell_of_row` is its inverse.
+    """
+
+    values: Any
+    row_of_cell: Array
+    cell_of_row: Array
+
+
+def pack_links(neighbour: np.ndarray, far_side: np.ndarray) -> np.ndarray:
+    """The neighbour and the face's place in it, in one word, so the adjoint needs no second table."""
+    return ((neighbour << _SIDE_BITS) | far_side).astype(np.int32)
+
+
+def linked_cell(link: Array) -> Array:
+    return link >> _SIDE_BITS
+
+
+def linked_side(link: Array) -> Array:
+    return link & (2**_SIDE_BITS - 1)

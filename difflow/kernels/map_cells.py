@@ -1,0 +1,81 @@
+"""Applies a pointwise update to every cell, differentiably, on any back end."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from difflow.base.arrays import is_float
+from difflow.kernels.backend import Backend
+from difflow.kernels.body import Results
+from difflow.kernels.stencil import Stencil
+
+
+@functools.partial(jax.jit, static_argnames=("update", "size", "backend"))
+def map_cells(update: Callable[..., Any], *arguments: Any, size: int, backend: Backend) -> Any:
+    """Call `update(*arguments)` for each of `size` cells. See `inputs` for how arguments are read.
+
+    `update` is a module-level function that returns `(cells, totals, largest)`: a tree of values to
+    keep per cell, a tree of values to sum over the cells, and a positive value whose soft maximum over
+    the cells is wanted. Any of the three may be None.
+    """
+    stencil, arrays = Stencil.of(update, arguments, size, backend)
+    results = (_with_adjoint if backend.derivative == "reverse" else _with_tangent)(stencil, arrays)
+    return jax.tree.unflatten(stencil.result_structure(arrays), jax.tree.leaves(results))
+
+
+class Perturbed(eqx.Module):
+    """The places, in a list of arguments, of those that are being differentiated."""
+
+    places: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def among(cls, primals: list[Any]) -> "Perturbed":
+        return cls(tuple(i for i, primal in enumerate(primals) if primal.perturbed and is_float(primal.value)))
+
+
+def filled(cotangent: Any) -> Array:
+    is_zero = isinstance(cotangent, SymbolicZero)
+    return jnp.zeros(cotangent.shape, cotangent.dtype) if is_zero else cotangent
+
+
+_forward = jax.jit(Stencil.forward, static_argnums=0)
+_adjoint = jax.jit(Stencil.adjoint, static_argnums=(0, 4))
+
+
+def _keep_inputs(stencil: Stencil, primals: list[Any]) -> tuple[Results, Any]:
+    arrays = [primal.value for primal in primals]
+    results = _forward(stencil, arrays)
+    return results, (arrays, results.largest, Perturbed.among(primals))
+
+
+def _pull_back(stencil: Stencil, kept: Any, cotangents: Results) -> tuple[list[Array | None]]:
+    arrays, largest, perturbed = kept
+    pulled = _adjoint(stencil, arrays, largest, jax.tree.map(filled, cotangents), perturbed.places)
+    return ([pulled.get(place) for place in range(len(arrays))],)
+
+
+def _push_forward(stencil: Stencil, primals: Any, tangents: Any) -> tuple[Results, Results]:
+    (arrays,), (changes,) = primals, tangents
+    results = _forward(stencil, arrays)
+    given = {
+        place: change
+        for place, change in enumerate(changes)
+        if not isinstance(change, SymbolicZero) and is_float(arrays[place])
+    }
+    return results, stencil.tangent(arrays, results.largest, given)
+
+
+def _plain(stencil: Stencil, arrays: list[Array]) -> Results:
+    return _forward(stencil, arrays)
+
+
+_with_adjoint = jax.custom_vjp(_plain, nondiff_argnums=(0,))
+_with_adjoint.defvjp(_keep_inputs, _pull_back, symbolic_zeros=True)
+_with_tangent = jax.custom_jvp(_plain, nondiff_argnums=(0,))
+_with_tangent.defjvp(_push_forward, symbolic_zeros=True)

@@ -1,0 +1,200 @@
+"""A pointwise update with its arguments flattened, and the kernel bodies derived from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.kernels import triton, xla
+from difflow.kernels.backend import Backend
+from difflow.kernels.body import Body, Load, Results
+from difflow.kernels.inputs import Linked, Sparse, Surroundings, linked_cell, linked_side
+from difflow.kernels.soft_maximum import influence
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one flat array is read. `through` gives the places of the index arrays it needs."""
+
+    kind: str  # "own", "shared", "linked", "sparse", or "index" for what the others are read through
+    through: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """The static half of a call of `update`; the other half is a list of arrays."""
+
+    update: Callable[..., tuple[Any, Any, Array | None]]
+    structure: Any
+    readings: tuple[Reading, ...]
+    size: int
+    backend: Backend
+
+    @classmethod
+    def of(
+        cls, update: Callable[..., Any], arguments: tuple[Any, ...], size: int, backend: Backend
+    ) -> tuple["Stencil", list[Array]]:
+        readings: list[Reading] = []
+        for node in jax.tree.leaves(arguments, is_leaf=_is_marked):
+            if not _is_marked(node):
+                readings.append(Reading("own" if node.ndim else "shared"))
+                continue
+            count, indices = len(jax.tree.leaves(node.values)), len(jax.tree.leaves(node[1:]))
+            through = tuple(len(readings) + count + place for place in range(indices))
+            readings += count * [Reading("linked" if isinstance(node, Linked) else "sparse", through)]
+            readings += indices * [Reading("index")]
+        arrays, structure = jax.tree.flatten(arguments)
+        return cls(update, structure, tuple(readings), size, backend), arrays
+
+    def forward(self, arrays: list[Array]) -> Results:
+        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+            return self._evaluate(ids, self._read(ids, load, refs))
+
+        return self._launch(body, arrays)
+
+    def tangent(self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array]) -> Results:
+        """The change in the results when the arrays at the given places change by `tangents`."""
+        places = list(tangents)
+
+        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+            extra = iter(refs[len(arrays) :])
+            values = self._read(ids, load, refs)
+            changes = [self._read_one(ids, load, next(extra), place, values) for place in places]
+            function = self._linearisable(ids, values, places, _shared(load, extra, largest))
+            return jax.jvp(function, ([values[place] for place in places],), (changes,))[1]
+
+        cells, totals, _ = self._launch(body, [*arrays, *tangents.values(), *_listed(largest)])
+        return Results(cells, totals, None if largest is None else totals.pop())
+
+    def adjoint(
+        self, arrays: list[Array], largest: Array | None, cotangents: Results, places: tuple[int, ...]
+    ) -> dict[int, Array]:
+        """The cotangents of the arrays at `places`."""
+        kinds = {place: self.readings[place].kind for place in places}
+        sums = [*cotangents.totals, *_listed(cotangents.largest)]
+
+        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+            extra = iter(refs[len(arrays) :])
+            values = self._read(ids, load, refs)
+            seeds = Results(
+                [load(next(extra), ids) for _ in cotangents.cells],
+                [jnp.broadcast_to(load(next(extra), 0), ids.shape) for _ in sums],
+            )
+            function = self._linearisable(ids, values, list(places), _shared(load, extra, largest))
+            (pulled,) = jax.vjp(function, [values[place] for place in places])[1](seeds)
+            by_place = dict(zip(places, pulled, strict=True))
+            return Results(
+                [by_place[place] for place in places if kinds[place] != "shared"],
+                [by_place[place] for place in places if kinds[place] == "shared"],
+            )
+
+        results = self._launch(body, [*arrays, *cotangents.cells, *sums, *_listed(largest)])
+        cells, totals = iter(results.cells), iter(results.totals)
+        pulled = {place: next(totals if kinds[place] == "shared" else cells) for place in places}
+        for place in places:
+            if kinds[place] == "sparse":
+                pulled[place] = pulled[place][arrays[self.readings[place].through[1]]]
+        for through in {self.readings[place].through for place in places if kinds[place] == "linked"}:
+            group = [place for place in places if self.readings[place].through == through]
+            collected = self._collect([pulled[place] for place in group], [arrays[link] for link in through])
+            pulled.update(zip(group, collected, strict=True))
+        return pulled
+
+    def _collect(self, slots: list[Array], links: list[Array]) -> list[Array]:
+        """Each cell sums its own slot and those its neighbours wrote for it, so no atomics are needed."""
+
+        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+            words = [load(ref, ids) for ref in refs[len(slots) :]]
+            places = [ids] + [(linked_side(word) + 1) * self.size + linked_cell(word) for word in words]
+            return Results([sum(load(ref, place) for place in places) for ref in refs[: len(slots)]], [])
+
+        return self._launch(body, [*slots, *links]).cells
+
+    def _launch(self, body: Body, arrays: list[Array]) -> Results:
+        flat = [jnp.atleast_1d(array) for array in arrays]
+        if self.backend.name == "xla":
+            return xla.launch(body, flat, self.size)
+        return triton.launch(body, flat, self.size, interpret=self.backend.name == "interpret")
+
+    def _read(self, ids: Array, load: Load, refs: list[Any]) -> list[Any]:
+        values: list[Any] = [None] * len(self.readings)
+        for place in {place for reading in self.readings for place in reading.through[: _loaded(reading)]}:
+            values[place] = load(refs[place], ids)
+        for place, reading in enumerate(self.readings):
+            if reading.kind != "index":
+                values[place] = self._read_one(ids, load, refs[place], place, values)
+        return values
+
+    def _read_one(self, ids: Array, load: Load, ref: Any, place: int, values: list[Any]) -> Any:
+        reading = self.readings[place]
+        if reading.kind == "shared":
+            return jnp.broadcast_to(load(ref, 0), ids.shape)
+        if reading.kind == "sparse":
+            row = values[reading.through[0]]
+            return jnp.where(row >= 0, load(ref, jnp.maximum(row, 0)), 0)
+        if reading.kind == "linked":
+            return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
+        return load(ref, ids)
+
+    def call_update(self, ids: Array, values: list[Any]) -> tuple[Any, Any, Array | None]:
+        def present(node: Any) -> Any:
+            if isinstance(node, Sparse):
+                return jax.tree.map(values.__getitem__, node.values)
+            if isinstance(node, Linked):
+                own, *across = (
+                    jax.tree.map(lambda place, side=side: values[place][side], node.values)
+                    for side in range(1 + len(node.links))
+                )
+                return Surroundings(own, across, [linked_cell(values[link]) == ids for link in node.links])
+            return values[node]
+
+        places = jax.tree.unflatten(self.structure, range(len(values)))
+        return self.update(*jax.tree.map(present, places, is_leaf=_is_marked))
+
+    def _evaluate(self, ids: Array, values: list[Any]) -> Results:
+        cells, totals, largest = self.call_update(ids, values)
+        return Results(jax.tree.leaves(cells), jax.tree.leaves(totals), largest)
+
+    def _linearisable(
+        self, ids: Array, values: list[Any], places: list[int], largest: Array | None
+    ) -> Callable[[list[Any]], Results]:
+        """The update as a function of some values, its soft maximum swapped for a sum of equal slope."""
+
+        def function(varied: list[Any]) -> Results:
+            changed = dict(zip(places, varied, strict=True))
+            cells, totals, rates = self._evaluate(ids, [changed.get(*entry) for entry in enumerate(values)])
+            if rates is not None and largest is not None:
+                totals.append(influence(lax.stop_gradient(rates), largest) * rates)
+            return Results(cells, totals)
+
+        return function
+
+    def result_structure(self, arrays: list[Array]) -> Any:
+        """The shape of the update's own result, with None wherever it gives None."""
+
+        def one_cell(arrays: list[Array]) -> Any:
+            ids = jnp.zeros(1, jnp.int32)
+            flat = [jnp.atleast_1d(array) for array in arrays]
+            return self.call_update(ids, self._read(ids, lambda array, index: array[index], flat))
+
+        return jax.tree.structure(jax.eval_shape(one_cell, arrays))
+
+
+def _is_marked(node: Any) -> bool:
+    return isinstance(node, Linked | Sparse)
+
+
+def _loaded(reading: Reading) -> int:
+    """How many of a reading's index arrays have an entry per cell."""
+    return 1 if reading.kind == "sparse" else len(reading.through)
+
+
+def _listed(value: Array | None) -> list[Array]:
+    return [] if value is None else [value]
+
+
+def _shared(load: Load, refs: Iterator[Any], present: Array | None) -> Array | None:
+    return None if present is None else load(next(refs), 0)

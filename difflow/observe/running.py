@@ -1,0 +1,95 @@
+"""Observers that watch every step."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Hashed, concrete
+from difflow.base.errors import InputError
+from difflow.core.model import Model, Stepper
+from difflow.core.observer import Record, RunningObserver
+from difflow.observe.common import check_field, hashed_points, scalar_field
+
+
+class Peak(RunningObserver):
+    """The highest value that a field reaches: in every cell, or at `points`.
+
+    The peak stage at a point is a high-water mark. Where the point's own cell is never wetted it is
+    read in the nearest cell that is, so that it still responds to the flow. `run.dry` marks such points.
+    """
+
+    field: str = eqx.field(static=True)
+    _points: Hashed | None = eqx.field(static=True)
+
+    def __init__(self, field: str, points: Any = None) -> None:
+        self.field, self._points = field, hashed_points(points)
+
+    @property
+    def points(self) -> np.ndarray | None:
+        return None if self._points is None else self._points.array
+
+    def check(self, model: Model) -> None:
+        check_field(model, self.field)
+
+    def probe(self, stepper: Stepper, state: Any) -> Any:
+        return scalar_field(stepper, state, self.field), stepper.is_wet(state)
+
+    def begin(self, probe: Any, time: Array) -> Any:
+        return probe
+
+    def update(self, memory: Any, before: Any, after: Any, time: Array, dt: Array) -> Any:
+        (peak, wetted), (values, wet) = memory, after
+        return jnp.where(values > peak, values, peak), wetted | wet
+
+    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+        (peak, wetted), domain = gathered, stepper.domain
+        if self.points is None:
+            return Record(domain.publish(peak), ~domain.publish(wetted))
+        dry = ~domain.sample(wetted, self.points)
+        if self.field in stepper.levels:
+            return Record(peak[domain.nearest(wetted, self.points)], dry)
+        return Record(domain.sample(peak, self.points), dry)
+
+
+class Arrival(RunningObserver):
+    """When a field first exceeds `threshold`, interpolated between steps: in every cell, or at `points`.
+
+    Where it never does, the record is NaN and `run.dry` is true.
+    """
+
+    field: str = eqx.field(static=True)
+    threshold: float = eqx.field(static=True)
+    _points: Hashed | None = eqx.field(static=True)
+
+    def __init__(self, field: str, points: Any = None, *, threshold: float) -> None:
+        level = concrete(threshold, "threshold")
+        if level.ndim:
+            raise InputError(f"threshold must be one number, but has shape {level.shape}.")
+        self.field, self.threshold, self._points = field, float(level), hashed_points(points)
+
+    @property
+    def points(self) -> np.ndarray | None:
+        return None if self._points is None else self._points.array
+
+    def check(self, model: Model) -> None:
+        check_field(model, self.field)
+
+    def probe(self, stepper: Stepper, state: Any) -> Array:
+        values = scalar_field(stepper, state, self.field)
+        return values if self.points is None else stepper.domain.sample(values, self.points)
+
+    def begin(self, probe: Array, time: Array) -> Any:
+        return jnp.broadcast_to(time, probe.shape), probe > self.threshold
+
+    def update(self, memory: Any, before: Array, after: Array, time: Array, dt: Array) -> Any:
+        arrival, arrived = memory
+        arriving = ~arrived & (after > self.threshold)
+        share = (self.threshold - before) / jnp.where(arriving, after - before, 1)
+        return jnp.where(arriving, time + share * dt, arrival), arrived | arriving
+
+    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+        arrival, arrived = gathered if self.points is not None else map(stepper.domain.publish, gathered)
+        return Record(jnp.where(arrived, arrival, jnp.nan), ~arrived)
