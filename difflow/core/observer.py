@@ -1,14 +1,21 @@
 """What an observer provides. Observers read the run and never change it."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jax import Array
 
+from difflow.base.arrays import Hashed
+from difflow.base.errors import unknown_name
 from difflow.base.times import Date
 from difflow.core.model import Model, Stepper
+
+
+def check_field(model: Model, name: str) -> None:
+    if not isinstance(name, str) or name not in model.field_units:
+        raise unknown_name("Field", name, "this model", model.field_units)
 
 
 class Record(NamedTuple):
@@ -32,6 +39,26 @@ class Observer(eqx.Module):
     @abc.abstractmethod
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         """The record, from a timed observer's probes (times first) or a running observer's memory."""
+
+
+class FieldObserver(Observer):
+    """Records one field as one array, which measurements can be set against."""
+
+    field: eqx.AbstractVar[str]
+    _points: eqx.AbstractVar[Hashed | None]
+    # What the record holds where it is marked dry.
+    dry_meaning: ClassVar[str]
+
+    @property
+    def points(self) -> np.ndarray | None:
+        """None if every cell is recorded."""
+        return None if self._points is None else self._points.array
+
+    def check(self, model: Model) -> None:
+        check_field(model, self.field)
+
+    def unit(self, model: Model) -> str:
+        return model.field_units[self.field]
 
 
 class TimedObserver(Observer):

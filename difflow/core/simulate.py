@@ -81,7 +81,7 @@ def simulate(
     schedule = make_schedule(model, times, start, until, max_steps)
     chosen = choose_backend(backend, derivative)
     options = _Options(chosen, tuple(observers.items()), model.geometry, tuple(model.field_units))
-    inputs = (jax.tree.map(_as_array, model), model.read_initial(initial), clock, schedule)
+    inputs = (as_arrays(model), model.read_initial(initial), clock, schedule)
 
     def as_run(parts: dict[str, Any]) -> Run:
         state = State(*parts.pop("state"), until)
@@ -114,8 +114,12 @@ def _read_observers(model: Model, record: Mapping[str, Observer] | None) -> dict
     return observers
 
 
-def _as_array(leaf: Any) -> Array:
+def as_arrays(model: Model) -> Model:
     """A Python number put into a model by `tree_at` must not compile a program of its own."""
+    return jax.tree.map(_as_array, model)
+
+
+def _as_array(leaf: Any) -> Array:
     if isinstance(leaf, jax.Array) and not leaf.weak_type and (leaf.dtype == float_type() or not is_float(leaf)):
         return leaf
     is_index = not is_float(leaf) and jnp.ndim(leaf) > 0

@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jax import Array
+
+# Cells to a program on a GPU: one warp, whose sums need no barrier. 128 was a fifth slower on an H100.
+BLOCK = 32
 
 
 class Results(NamedTuple):
@@ -24,3 +29,12 @@ Load = Callable[[Any, Array | int], Array]
 
 # body(ids, load, refs): `refs` stand for flat arrays, which only `load(ref, index)` may read.
 Body = Callable[[Array, Load, list[Any]], Results]
+
+
+def lane_ids() -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((BLOCK,), jnp.int32)
+
+
+def stand_in(array: Array, index: Array | int) -> Array:
+    """A `load` that reads nothing, for finding the shapes of a body's results."""
+    return jnp.zeros(jnp.shape(index), array.dtype)

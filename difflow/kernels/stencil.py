@@ -1,5 +1,6 @@
 """A pointwise update with its arguments flattened, and the kernel bodies derived from it."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from jax import Array, lax
 
 from difflow.kernels import triton, xla
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import Body, Load, Results
+from difflow.kernels.body import Body, Load, Results, lane_ids, stand_in
 from difflow.kernels.inputs import Linked, Sparse, Surroundings, linked_cell, linked_side
 from difflow.kernels.soft_maximum import influence
 
@@ -139,7 +140,7 @@ class Stencil:
             return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
         return load(ref, ids)
 
-    def call_update(self, ids: Array, values: list[Any]) -> tuple[Any, Any, Array | None]:
+    def _call_update(self, ids: Array, values: list[Any]) -> tuple[Any, Any, Array | None]:
         def present(node: Any) -> Any:
             if isinstance(node, Sparse):
                 return jax.tree.map(values.__getitem__, node.values)
@@ -152,10 +153,10 @@ class Stencil:
             return values[node]
 
         places = jax.tree.unflatten(self.structure, range(len(values)))
-        return self.update(*jax.tree.map(present, places, is_leaf=_is_marked))
+        return _traced_once(self.update, *jax.tree.map(present, places, is_leaf=_is_marked))
 
     def _evaluate(self, ids: Array, values: list[Any]) -> Results:
-        cells, totals, largest = self.call_update(ids, values)
+        cells, totals, largest = self._call_update(ids, values)
         return Results(jax.tree.leaves(cells), jax.tree.leaves(totals), largest)
 
     def _linearisable(
@@ -175,12 +176,15 @@ class Stencil:
     def result_structure(self, arrays: list[Array]) -> Any:
         """The shape of the update's own result, with None wherever it gives None."""
 
-        def one_cell(arrays: list[Array]) -> Any:
-            ids = jnp.zeros(1, jnp.int32)
-            flat = [jnp.atleast_1d(array) for array in arrays]
-            return self.call_update(ids, self._read(ids, lambda array, index: array[index], flat))
+        def one_block(ids: Array) -> Any:
+            return self._call_update(ids, self._read(ids, stand_in, arrays))
 
-        return jax.tree.structure(jax.eval_shape(one_cell, arrays))
+        return jax.tree.structure(jax.eval_shape(one_block, lane_ids()))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _traced_once(update: Callable[..., Any], *arguments: Any) -> Any:
+    return update(*arguments)
 
 
 def _is_marked(node: Any) -> bool:

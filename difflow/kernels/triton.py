@@ -8,25 +8,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.kernels import xla
-from difflow.kernels.body import Body, Results
+from difflow.kernels.body import BLOCK, Body, Results, lane_ids, stand_in
+from difflow.kernels.hardware_maths import on_hardware
 from difflow.kernels.soft_maximum import Partial, finish, merge
 
-BLOCK = 128
-WARPS = 4
-_MERGE_BLOCK = 1024
+_MERGE_BLOCK = 4096
 
 # kernel(program, ids, valid, *refs)
 _Kernel = Callable[..., None]
 
 
 def launch(body: Body, arrays: list[Array], size: int, *, interpret: bool) -> Results:
-    shapes = jax.eval_shape(lambda arrays: xla.launch(body, arrays, size), arrays)
+    shapes = jax.eval_shape(lambda ids: body(ids, stand_in, arrays), lane_ids())
+    stored = [jax.tree.leaves(values) for values in shapes.cells]
     reduced = shapes.totals + ([] if shapes.largest is None else 2 * [shapes.largest])
-    outputs = shapes.cells + [_per_program(size, BLOCK, shape.dtype) for shape in reduced]
+    outputs = [jax.ShapeDtypeStruct((len(parts) * size,), parts[0].dtype) for parts in stored]
+    outputs += [_per_program(size, BLOCK, shape.dtype) for shape in reduced]
 
     def kernel(program: Array, ids: Array, valid: Array, *refs: Any) -> None:
-        cells, totals, largest = body(ids, lambda ref, index: ref[index], list(refs[: len(arrays)]))
+        def compute(ids: Array) -> Results:
+            return body(ids, lambda ref, index: ref[index], list(refs[: len(arrays)]))
+
+        cells, totals, largest = compute(ids) if interpret else on_hardware(compute, ids)
         targets = iter(refs[len(arrays) :])
         for values, target in zip(cells, targets, strict=False):
             for part, vector in enumerate(values if isinstance(values, tuple) else (values,)):
@@ -37,7 +40,7 @@ def launch(body: Body, arrays: list[Array], size: int, *, interpret: bool) -> Re
         for partial, target in zip(partials, targets, strict=True):
             target[program] = partial
 
-    results = _call(kernel, arrays, outputs, size, BLOCK, WARPS, interpret)
+    results = _call(kernel, arrays, outputs, size, BLOCK, interpret, body.__qualname__)
     cells, partials = results[: len(shapes.cells)], results[len(shapes.cells) :]
     totals = [jnp.sum(partial) for partial in partials[: len(shapes.totals)]]
     largest = None if shapes.largest is None else _merge_all(Partial(*partials[-2:]), interpret)
@@ -54,7 +57,7 @@ def _merge_all(parts: Partial, interpret: bool) -> Array:
     while (size := len(parts.scale)) > 1:
         block = min(_MERGE_BLOCK, max(32, 1 << (size - 1).bit_length()))
         outputs = 2 * [_per_program(size, block, parts.scale.dtype)]
-        parts = Partial(*_call(kernel, list(parts), outputs, size, block, min(4, block // 32), interpret))
+        parts = Partial(*_call(kernel, list(parts), outputs, size, block, interpret, "merge"))
     return finish(Partial(parts.scale[0], parts.weight[0]))
 
 
@@ -63,7 +66,7 @@ def _per_program(size: int, block: int, dtype: Any) -> jax.ShapeDtypeStruct:
 
 
 def _call(
-    kernel: _Kernel, arrays: list[Array], outputs: list[Any], size: int, block: int, warps: int, interpret: bool
+    kernel: _Kernel, arrays: list[Array], outputs: list[Any], size: int, block: int, interpret: bool, name: str
 ) -> list[Array]:
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import triton
@@ -77,12 +80,14 @@ def _call(
         # Lanes past the end repeat the last cell, so no load or store needs a mask.
         kernel(number, jnp.minimum(lanes, size - 1), lanes < size, *refs)
 
+    # What a profiler calls the kernel.
+    program.__name__ = program.__qualname__ = name.split(".<")[0].replace(".", "_")
     return list(
         pl.pallas_call(
             program,
             out_shape=outputs,
             grid=(-(-size // block),),
             interpret=interpret,
-            compiler_params=triton.CompilerParams(num_warps=warps, num_stages=1),
+            compiler_params=triton.CompilerParams(num_warps=max(1, block // 256), num_stages=1),
         )(*arrays)
     )

@@ -1,8 +1,12 @@
 """Runs a kernel body on all cells at once, as ordinary array operations."""
 
-import jax.numpy as jnp
-from jax import Array
+from typing import Any
 
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.kernels.backend import default_device
 from difflow.kernels.body import Body, Results
 from difflow.kernels.soft_maximum import soft_maximum
 
@@ -15,9 +19,24 @@ def launch(body: Body, arrays: list[Array], size: int) -> Results:
             return array[:size]
         return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    cells, totals, largest = body(ids, load, arrays)
+    results = body(ids, load, arrays)
+    cells, totals, largest = _in_one_pass(results) if default_device().platform == "cpu" else results
     return Results(
         [jnp.concatenate(values) if isinstance(values, tuple) else values for values in cells],
         [jnp.sum(values) for values in totals],
         None if largest is None else soft_maximum(largest),
     )
+
+
+def _in_one_pass(results: Any) -> Any:
+    """The same values, computed in one loop.
+
+    On a CPU, XLA gives each output a loop of its own that repeats all they share, which slowed the
+    adjoint 8 to 70 times. A reduction is the one loop with several outputs, so each is summed from halves.
+    """
+    leaves, structure = jax.tree.flatten(results)
+    if len(leaves) < 2:
+        return results
+    halves = [jnp.broadcast_to(0.5 * leaf[:, None], (len(leaf), 2)) for leaf in leaves]
+    zeros = [jnp.zeros((), leaf.dtype) for leaf in leaves]
+    return structure.unflatten(lax.reduce(halves, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))

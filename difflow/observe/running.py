@@ -1,20 +1,19 @@
 """Observers that watch every step."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from difflow.base.arrays import Hashed, concrete
 from difflow.base.errors import InputError
 from difflow.core.model import Model, Stepper
-from difflow.core.observer import Record, RunningObserver
-from difflow.observe.common import check_field, hashed_points, scalar_field
+from difflow.core.observer import FieldObserver, Record, RunningObserver
+from difflow.geometry.locate import as_points
 
 
-class Peak(RunningObserver):
+class Peak(FieldObserver, RunningObserver):
     """The highest value that a field reaches: in every cell, or at `points`.
 
     The peak stage at a point is a high-water mark. Where the point's own cell is never wetted it is
@@ -23,19 +22,13 @@ class Peak(RunningObserver):
 
     field: str = eqx.field(static=True)
     _points: Hashed | None = eqx.field(static=True)
+    dry_meaning: ClassVar[str] = "A stage there is read in the nearest cell that was wetted."
 
     def __init__(self, field: str, points: Any = None) -> None:
-        self.field, self._points = field, hashed_points(points)
-
-    @property
-    def points(self) -> np.ndarray | None:
-        return None if self._points is None else self._points.array
-
-    def check(self, model: Model) -> None:
-        check_field(model, self.field)
+        self.field, self._points = field, _hashed(points)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
-        return scalar_field(stepper, state, self.field), stepper.is_wet(state)
+        return _scalar_field(stepper, state, self.field), stepper.is_wet(state)
 
     def begin(self, probe: Any, time: Array) -> Any:
         return probe
@@ -54,7 +47,7 @@ class Peak(RunningObserver):
         return Record(domain.sample(peak, self.points), dry)
 
 
-class Arrival(RunningObserver):
+class Arrival(FieldObserver, RunningObserver):
     """When a field first exceeds `threshold`, interpolated between steps: in every cell, or at `points`.
 
     Where it never does, the record is NaN and `run.dry` is true.
@@ -63,22 +56,19 @@ class Arrival(RunningObserver):
     field: str = eqx.field(static=True)
     threshold: float = eqx.field(static=True)
     _points: Hashed | None = eqx.field(static=True)
+    dry_meaning: ClassVar[str] = "The wave counts as arriving there when the run ends."
 
     def __init__(self, field: str, points: Any = None, *, threshold: float) -> None:
         level = concrete(threshold, "threshold")
         if level.ndim:
             raise InputError(f"threshold must be one number, but has shape {level.shape}.")
-        self.field, self.threshold, self._points = field, float(level), hashed_points(points)
+        self.field, self.threshold, self._points = field, float(level), _hashed(points)
 
-    @property
-    def points(self) -> np.ndarray | None:
-        return None if self._points is None else self._points.array
-
-    def check(self, model: Model) -> None:
-        check_field(model, self.field)
+    def unit(self, model: Model) -> str:
+        return "s"
 
     def probe(self, stepper: Stepper, state: Any) -> Array:
-        values = scalar_field(stepper, state, self.field)
+        values = _scalar_field(stepper, state, self.field)
         return values if self.points is None else stepper.domain.sample(values, self.points)
 
     def begin(self, probe: Array, time: Array) -> Any:
@@ -93,3 +83,14 @@ class Arrival(RunningObserver):
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         arrival, arrived = gathered if self.points is not None else map(stepper.domain.publish, gathered)
         return Record(jnp.where(arrived, arrival, jnp.nan), ~arrived)
+
+
+def _hashed(points: Any) -> Hashed | None:
+    return None if points is None else Hashed(as_points(points))
+
+
+def _scalar_field(stepper: Stepper, state: Any, name: str) -> Array:
+    values = stepper.field(state, name)
+    if isinstance(values, tuple):
+        raise InputError(f'"{name}" is a vector, which has no peak or threshold. Use a scalar, such as "speed".')
+    return values

@@ -1,7 +1,7 @@
 """Observers that record at given times, interpolated linearly between steps."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,14 +11,13 @@ from difflow.base.arrays import Hashed, float_type
 from difflow.base.errors import InputError
 from difflow.base.times import Date, as_rising_seconds, as_seconds
 from difflow.core.model import Model, Stepper, join_components
-from difflow.core.observer import Record, TimedObserver
+from difflow.core.observer import FieldObserver, Record, TimedObserver, check_field
 from difflow.geometry.locate import as_points
-from difflow.observe.common import check_field
 
 _MOST_SNAPSHOTS = 10**6
 
 
-class Gauges(TimedObserver):
+class Gauges(FieldObserver, TimedObserver):
     """A field at points and times. The record is (times, points), with a last axis for a vector.
 
     `times` are seconds, durations or dates. Dates count from `start`, by default the first of them.
@@ -29,28 +28,22 @@ class Gauges(TimedObserver):
     start: Date | None = eqx.field(static=True)
     _points: Hashed = eqx.field(static=True)
     _times: Hashed = eqx.field(static=True)
+    dry_meaning: ClassVar[str] = "While a gauge is dry it reads the bed, and cannot pull on the fit."
 
     def __init__(self, field: str, points: Any, times: Any, *, start: Any = None) -> None:
         seconds, self.start = as_rising_seconds(times, "Gauge times", start)
         self.field, self._points, self._times = field, Hashed(as_points(points)), Hashed(seconds)
 
     @property
-    def points(self) -> np.ndarray:
-        return self._points.array
-
-    @property
     def times(self) -> np.ndarray:
         return self._times.array
-
-    def check(self, model: Model) -> None:
-        check_field(model, self.field)
 
     def schedule(self, start: float, until: float) -> np.ndarray:
         return self.times
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
         readings = (stepper.field(state, self.field), stepper.is_wet(state))
-        values, wet = jax.tree.map(lambda values: stepper.domain.sample(values, self.points), readings)
+        values, wet = jax.tree.map(lambda values: stepper.domain.sample(values, self._points.array), readings)
         return values, wet.astype(float_type())
 
     def finish(self, stepper: Stepper, gathered: Any) -> Record:

@@ -42,8 +42,12 @@ class OpenBoundary(eqx.Module):
     def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]: ...
 
     @classmethod
-    def update(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
-        return open_face(cls.rule, water, faces, target, gravity)
+    def exchange(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return *open_face(cls.rule, water, faces, target, gravity)[:2], None
+
+    @classmethod
+    def limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return None, None, open_face(cls.rule, water, faces, target, gravity)[2]
 
 
 def _given_discharge(inside: Side, faces: Faces, rise: Array, outward: Array, gravity: Array) -> tuple[Flux, Side]:

@@ -55,13 +55,13 @@ Rule = Callable[[Side, Faces, Array, Any, Array], tuple[Flux, Side]]
 def open_face(
     rule: Rule, water: Water, faces: Faces, target: Any, gravity: Array
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
-    """The gain of the face's cell, the discharge that enters, and the rate that limits the step."""
+    """The gain of the face's cell, the discharge that enters, and the wave rate beyond the face."""
     inside = Side(flowing_depth(water.depth), *rotate(water.u, water.v, faces.cos, faces.sin))
     # The cell's mirror image stands in for a neighbour. With no surface there to follow, the bed
     # may be followed for up to twice the loss of head.
-    stress_work = 4 * water.drag * (water.u * faces.reach_x + water.v * faces.reach_y)
-    most = -stress_work * reciprocal(water.depth + DAMP)
-    rise = 0.5 * sloping_rise(stress_work, 2 * water.depth, most, 2 * faces.bed_rise)
+    reach = (2 * faces.reach_x, 2 * faces.reach_y)
+    most = -2 * water.drag * (water.u * reach[0] + water.v * reach[1]) * reciprocal(water.depth + DAMP)
+    rise = 0.5 * sloping_rise(water, water, reach, most, 2 * faces.bed_rise)
 
     flux, outside = rule(inside, faces, rise, target, gravity)
     _, offset = rotate(faces.reach_x, faces.reach_y, faces.cos, faces.sin)

@@ -78,23 +78,26 @@ def riemann_flux(left: Side, right: Side, gravity: Array) -> Flux:
     return Flux(mass, normal, mass * right.tangent + positive_part(mass) * (left.tangent - right.tangent))
 
 
-def sloping_rise(stress_work: Array, depth_sum: Array, surface_rise: Array, bed_rise: Array) -> Array:
-    """How much of the way from one cell to the next the water climbs as a slope rather than as a step.
+def sloping_rise(
+    here: Water, there: Water, reach: tuple[Array, Array], surface_rise: Array, bed_rise: Array
+) -> Array:
+    """How much of the way to a neighbour, `reach` away, the water climbs as a slope rather than as a step.
 
     Hydrostatic reconstruction takes all of it as a step, and so diffuses uniform flow as if by extra
     friction. Taking friction's own loss of head as a slope cures that (Bouchut, 2004: apparent
     topography). For a sheet of water that loss is too stiff to use, and the part of the bed's rise that
     the surface follows is taken instead (Xia, Liang, Ming and Hou, 2017). Both are exact in uniform flow.
-
-    `stress_work` is the sum of both cells' drag times velocity, along the line between them.
     """
-    inverse_depth = reciprocal(depth_sum + DAMP)
-    friction_rise = -stress_work * inverse_depth
-    thinness = friction_rise * inverse_depth * (2 / SHEET_RATIO)
-    deep_share = reciprocal(1 + thinness * thinness)
+    inverse_depth = reciprocal(here.depth + there.depth + DAMP)
+    (ax, ay), (bx, by) = ((water.drag * water.u, water.drag * water.v) for water in (here, there))
+    friction_rise = -((ax + bx) * reach[0] + (ay + by) * reach[1]) * inverse_depth
+    # The blend must not depend on the flow's direction: if it does, thin films turn chaotic.
+    stress_square = 2 * (ax * ax + ay * ay + bx * bx + by * by)
+    scale = inverse_depth * inverse_depth * (2 / SHEET_RATIO)
+    thinness_square = stress_square * (reach[0] * reach[0] + reach[1] * reach[1]) * scale * scale
     uphill = positive_part(surface_rise)
     followed_rise = minimum(maximum(bed_rise, surface_rise - uphill), uphill)
-    return followed_rise + deep_share * (friction_rise - followed_rise)
+    return followed_rise + (friction_rise - followed_rise) * reciprocal(1 + thinness_square)
 
 
 def face_flux(left: Side, right: Side, bed_rise: Array, slope_rise: Array, gravity: Array) -> Flux:

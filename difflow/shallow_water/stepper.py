@@ -67,11 +67,11 @@ class Opening(eqx.Module):
     def setting(self, time: Compensated) -> Any:
         return self.condition.setting(time, self.datum)
 
-    def exchange(self, setting: Any, water: Water, gravity: Array, backend: Backend) -> Any:
+    def apply(self, update: Any, setting: Any, water: Water, gravity: Array, backend: Backend) -> Any:
         inside = jax.tree.map(lambda values: values.at[self.cells].get(mode="promise_in_bounds"), water)
         target = self.condition.target(setting, inside, self.faces, gravity)
         return map_cells(
-            self.condition.update, inside, self.faces, target, gravity, size=len(self.cells), backend=backend
+            update, inside, self.faces, target, gravity, size=len(self.cells), backend=backend
         )
 
 
@@ -116,21 +116,21 @@ class WaterStepper(Stepper):
 
     def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
         # Forcing is linear over the step, so it is strongest at one end or the other.
-        rate, end = state.rate, time.plus(jnp.minimum(horizon, COURANT / state.rate))
+        rates, end = [state.rate], time.plus(jnp.minimum(horizon, COURANT / state.rate))
         for opening in self.openings.values():
             setting = opening.setting(time)
             if opening.varies:
                 setting = opening.condition.stronger(setting, opening.setting(end))
-            rate = _larger(rate, opening.exchange(setting, state.water, self.gravity, self.backend)[2])
+            rates.append(opening.apply(opening.condition.limit, setting, state.water, self.gravity, self.backend)[2])
         if self.sources and self.rows is not None:
             rise_speed = jnp.maximum(self._rise_speeds(time), self._rise_speeds(end))
-            rate = _larger(rate, filling_rate(rise_speed, self.shape.crowding[self.rows.cells], self.gravity).max())
-        return COURANT / rate
+            rates.append(soft_maximum(filling_rate(rise_speed, self.shape.crowding[self.rows.cells], self.gravity)))
+        return COURANT / (soft_maximum(jnp.stack(rates)) if len(rates) > 1 else state.rate)
 
     def advance(self, state: Flow, time: Compensated, dt: Array) -> Flow:
         middle = time.plus(dt / 2)
         exchanges = {
-            name: opening.exchange(opening.setting(middle), state.water, self.gravity, self.backend)
+            name: opening.apply(opening.condition.exchange, opening.setting(middle), state.water, self.gravity, self.backend)
             for name, opening in self.openings.items()
         }
         water, supplied, rate = map_cells(
@@ -208,7 +208,3 @@ class WaterStepper(Stepper):
 
 def is_plausible(manning: Any) -> Any:
     return (manning >= 0) & (manning < ROUGHEST)
-
-
-def _larger(a: Array, b: Array) -> Array:
-    return soft_maximum(jnp.stack([a, b]))

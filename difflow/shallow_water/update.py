@@ -96,6 +96,7 @@ def gain_from(flux: Flux, cos: Array, sin: Array, length_over_area: Array) -> tu
     return -length_over_area * flux.mass, -length_over_area * x_flux, -length_over_area * y_flux
 
 
+@jax.jit  # Traced and differentiated once for all faces.
 def _gain(
     own: tuple[Water, tuple[Array, Array]],
     neighbour: tuple[Water, tuple[Array, Array]],
@@ -114,13 +115,8 @@ def _gain(
     right = Side(there.depth, *rotate(there.u, there.v, cos, sin))
     right = right._replace(normal=jnp.where(is_wall, -right.normal, right.normal))
     bed_rise = jnp.where(is_wall, 0, rise)
-    stress_x, stress_y = here.drag * here.u + there.drag * there.u, here.drag * here.v + there.drag * there.v
-    slope_rise = sloping_rise(
-        stress_x * (far_x - x) + stress_y * (far_y - y),
-        here.depth + there.depth,
-        (there.depth - here.depth) + bed_rise,
-        bed_rise,
-    )
+    surface_rise = (there.depth - here.depth) + bed_rise
+    slope_rise = sloping_rise(here, there, (far_x - x, far_y - y), surface_rise, bed_rise)
     flux = face_flux(left, right, bed_rise, slope_rise, gravity)
     push = jnp.where(is_wall, wall_push(here.drag, left.tangent, rise, gravity), 0)
     flux = Flux(jnp.where(is_wall, 0, flux.mass), flux.normal + push, flux.tangent)

@@ -1,0 +1,135 @@
+"""Optimisers' steps, taken on the host so that a failed simulation is only a rejected trial.
+
+Each generator yields the trials that it accepts, and returns whether it converged and why it stopped.
+"""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from difflow.base.arrays import float_type
+
+_FIRST_MOVE, _LONGEST_MOVE = 0.5, 2.0
+_SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
+_TRIALS_PER_STEP = 6
+# Half a unit of loss is one standard error, so a gain far below it changes no conclusion.
+_NEGLIGIBLE_LOSS = 0.05
+_ROUGH_SHARE = 0.01
+
+
+class Point(NamedTuple):
+    """A trial as the optimiser sees it: in the free vector, which has no bounds."""
+
+    free: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    trial: Any
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(np.isfinite(self.loss) and np.isfinite(self.gradient).all())
+
+
+Evaluate = Callable[[np.ndarray], Point]
+Descent = Generator[Point, None, tuple[bool, str]]
+
+
+def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
+    """L-BFGS directions from optax, with a weak Wolfe line search, which tolerates kinks."""
+    scaling = optax.scale_by_lbfgs(memory_size=20)
+    update = jax.jit(scaling.update)
+    state, is_fresh, small_gains = scaling.init(_device(point.free)), True, 0
+    # Scaled by the first gradient, so that products of gradients stay within float32.
+    scale = np.abs(point.gradient).max()
+    while point.gradient.any():
+        uphill, state = update(_device(point.gradient / scale), state, _device(point.free))
+        direction = -np.asarray(uphill, np.float64)
+        longest = np.abs(direction).max()
+        direction *= _FIRST_MOVE / longest if is_fresh else min(1, _LONGEST_MOVE / longest)
+        promised = -0.5 * point.gradient @ direction
+        if not is_fresh and 0 < promised < tolerance * point.loss and small_gains:
+            return True, "no further gain is in sight"
+        found = _search_line(evaluate, point, direction) if promised > 0 else None
+        if found is None:
+            if not is_fresh and 0 < promised < max(_NEGLIGIBLE_LOSS, _ROUGH_SHARE * point.loss):
+                return True, "what is left to gain is below the roughness of the loss"
+            if is_fresh:
+                return _at_dead_end(point)
+            state, is_fresh = scaling.init(_device(point.free)), True
+            continue
+        small_gains = small_gains + 1 if point.loss - found.loss < tolerance * point.loss else 0
+        point, is_fresh = found, False
+        yield point
+        if small_gains == 3:
+            return True, "the loss has stopped falling"
+    return _at_dead_end(point)
+
+
+def _at_dead_end(point: Point) -> tuple[bool, str]:
+    """Nothing lower lies along the gradient itself."""
+    if point.loss > _NEGLIGIBLE_LOSS and not point.gradient.any():
+        return False, "the data do not respond to the unknowns; check that water reaches the points in time"
+    nearest = _FIRST_MOVE * 0.3**_TRIALS_PER_STEP
+    if min(point.loss, nearest * np.abs(point.gradient).sum()) < _NEGLIGIBLE_LOSS:
+        return True, "no lower loss lies downhill"
+    return False, "every step downhill failed or raised the loss; see problem.check_gradient()"
+
+
+def _search_line(evaluate: Evaluate, start: Point, direction: np.ndarray) -> Point | None:
+    slope, step, best = start.gradient @ direction, 1.0, None
+    for attempt in range(_TRIALS_PER_STEP):
+        point = evaluate(start.free + step * direction)
+        enough = start.loss + _SUFFICIENT_DECREASE * step * slope
+        if point.is_usable and point.loss < (enough if best is None else best.loss):
+            best = point
+            is_still_steep = point.gradient @ direction < _CURVATURE * slope
+            if not is_still_steep or step < 1 or step * np.abs(direction).max() >= _LONGEST_MOVE:
+                break
+            step *= 2.5
+        elif best is not None or (attempt >= 2 and -slope < _NEGLIGIBLE_LOSS):
+            break
+        else:
+            # The bottom of the parabola through both losses and the first slope.
+            bottom = -slope * step / (2 * (point.loss - start.loss - slope * step)) if point.is_usable else 0.3
+            step *= np.clip(bottom, 0.1, 0.5)
+    return best
+
+
+def with_optax(
+    optimiser: optax.GradientTransformation,
+    evaluate: Evaluate,
+    traced_loss: Callable[[Any], Any],
+    point: Point,
+    tolerance: float,
+) -> Descent:
+    """Any optax optimiser; one with its own line search calls `traced_loss`. A failed step is shortened."""
+    full = optax.with_extra_args_support(optimiser)
+
+    @jax.jit
+    def update(gradient: Any, state: Any, free: Any, loss: Any) -> Any:
+        return full.update(gradient, state, free, value=loss, grad=gradient, value_fn=traced_loss)
+
+    state, losses = full.init(_device(point.free)), [point.loss]
+    while point.gradient.any():
+        change, state = update(_device(point.gradient), state, _device(point.free), _device(point.loss))
+        trials = (evaluate(point.free + np.asarray(change, np.float64) * 0.3**k) for k in range(_TRIALS_PER_STEP))
+        found = next((trial for trial in trials if trial.is_usable), None)
+        if found is None:
+            return False, "the simulation failed at every length of step; tighten the bounds"
+        point = found
+        losses.append(point.loss)
+        yield point
+        # Judged against the gain so far, so that a step size too small to move is not called converged.
+        if len(losses) > 10 and np.ptp(losses[-10:]) < tolerance * min(
+            losses[0] - point.loss, max(point.loss, _NEGLIGIBLE_LOSS)
+        ):
+            return True, "the loss has stopped falling"
+    return _at_dead_end(point)
+
+
+def _device(value: Any) -> jax.Array:
+    return jnp.asarray(np.asarray(value, float_type()))

@@ -1,0 +1,73 @@
+"""`fit`: the one way to calibrate any model."""
+
+import time
+
+import numpy as np
+import optax
+from tqdm import tqdm
+
+from difflow.base.errors import InputError
+from difflow.core.progress import wants_bar
+from difflow.core.schedule import read_count
+from difflow.inverse.descent import Point, quasi_newton, with_optax
+from difflow.inverse.problem import Problem
+from difflow.inverse.result import Fit
+
+
+def fit(
+    problem: Problem,
+    optimiser: optax.GradientTransformation | None = None,
+    *,
+    steps: int = 100,
+    tolerance: float = 1e-3,
+    progress: bool | None = None,
+) -> Fit:
+    """Minimise the problem's loss from the model's own values, and return the best values found.
+
+    Args:
+        optimiser: any from optax; by default L-BFGS. It moves a rescaled vector that has no bounds, in
+            which 0.05 is a change of a few per cent.
+        steps: the most steps to take.
+        tolerance: stop when steps lower the loss by less than this share of it.
+        progress: show the loss as it falls. By default, in a terminal or a notebook.
+
+    A trial whose simulation fails is rejected. On Ctrl-C the KeyboardInterrupt has the best so far as `.fit`.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
+    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
+        raise InputError(f"The optimiser is {optimiser!r:.80}. Give one from optax, such as optax.adam(0.05).")
+    steps, parameters, began = read_count(steps, "steps", 10**9), problem._parameters, time.perf_counter()
+    losses: list[float] = []
+    bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
+
+    def evaluate(free: np.ndarray) -> Point:
+        trial = problem._try(parameters.from_free(free))
+        losses.append(trial.loss)
+        bar.set_description_str(f"loss {trial.loss:.6g}", refresh=False)
+        bar.update()
+        return Point(free, trial.loss, parameters.pull_back(free, trial.gradient), trial)
+
+    def result(converged: bool, reason: str) -> Fit:
+        seconds = time.perf_counter() - began
+        return Fit(problem, first.trial, best.trial, path, losses, converged, reason, seconds)
+
+    with bar:
+        first = best = evaluate(parameters.to_free(parameters.start))
+        path = [first.trial.checked().loss]
+        descent = (
+            quasi_newton(evaluate, first, tolerance)
+            if optimiser is None
+            else with_optax(optimiser, evaluate, problem._traced_loss, first, tolerance)
+        )
+        try:
+            for _ in range(steps):
+                point = next(descent)
+                path.append(point.loss)
+                best = min(best, point, key=lambda point: point.loss)
+        except StopIteration as ending:
+            return result(*ending.value)
+        except KeyboardInterrupt as interruption:
+            interruption.fit = result(False, "it was interrupted")  # pyright: ignore[reportAttributeAccessIssue]
+            raise
+    return result(False, f"it used all {steps} steps; raise steps, or fit again from fit.model")

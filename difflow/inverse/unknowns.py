@@ -1,0 +1,190 @@
+"""Unknowns, and the map between their values and the free vector that optimisers move."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logit
+
+from difflow.base.arrays import as_leaf, concrete, is_float
+from difflow.base.errors import InputError
+from difflow.base.names import by_name
+
+# A start on a bound moves this far inside, since the bound itself lies at infinity.
+_NUDGE = 0.01
+_NEAR_BOUND = 0.005
+_LARGEST_LOG = 80.0
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Leaves of the model that a fit may change.
+
+    Args:
+        select: picks them from the model, as `lambda m: m.manning.values`: one leaf or any subtree.
+        bounds: (lowest, highest), either of which may be None. No trial ever leaves them.
+        tied: all the selected leaves share one value, starting from the first one's.
+    """
+
+    select: Callable[[Any], Any]
+    bounds: tuple[float | None, float | None] | None = None
+    tied: bool = False
+
+
+class _Place:
+    """Stands for a leaf while `select` runs."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One array of unknown numbers, which sets the model's leaves at `places`."""
+
+    label: str
+    places: tuple[int, ...]
+    shape: tuple[int, ...]
+    span: slice
+
+
+class Parameters:
+    """All unknowns end to end in one vector, in float64 on the host.
+
+    A number between two bounds is a sigmoid of its free value: in its logarithm if both are positive, so
+    that a step means the same factor anywhere. One bound gives an exponential, and none a plain scale.
+    """
+
+    def __init__(self, model: Any, unknowns: Mapping[str, Unknown]) -> None:
+        self._leaves, self._structure = jax.tree.flatten(model)
+        self._selections: dict[str, Any] = {}
+        self.parts: list[_Part] = []
+        columns = [row for entry in by_name(unknowns, "unknown").items() for row in self._add(*entry)]
+        if not columns:
+            raise InputError('There are no unknowns. Give some, as {"n": Unknown(lambda m: m.manning)}.')
+        self.start, self._low, self._high, self._scale = np.concatenate(columns, axis=1)
+        self._both = np.isfinite(self._low) & np.isfinite(self._high)
+        self._in_logs = self._both & (self._low > 0)
+
+    @property
+    def places(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(part.places for part in self.parts)
+
+    @property
+    def labels(self) -> list[str]:
+        return [part.label + (str(list(i)) if i else "") for part in self.parts for i in np.ndindex(part.shape)]
+
+    def arrays(self, values: Any) -> list[jax.Array]:
+        return [as_leaf(values[part.span].reshape(part.shape), part.label) for part in self.parts]
+
+    def model(self, values: np.ndarray) -> Any:
+        return self._structure.unflatten(substitute(self._leaves, self.places, self.arrays(values)))
+
+    def shaped(self, values: np.ndarray) -> dict[str, Any]:
+        """By unknown, in the shape of what it selects."""
+        arrays = [values[part.span].reshape(part.shape)[()] for part in self.parts]
+        leaves = substitute(self._leaves, self.places, arrays)
+        return jax.tree.map(lambda place: leaves[place.number], self._selections)
+
+    def to_free(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            gap = np.where(np.isfinite(self._low), values - self._low, self._high - values)
+            share = self._share(values)
+            between = logit(np.where(share <= 0, _NUDGE, np.where(share >= 1, 1 - _NUDGE, share)))
+            beyond = np.log(np.where(gap > 0, gap, _NUDGE * self._scale))
+            return np.where(self._both, between, np.where(np.isfinite(gap), beyond, values / self._scale))
+
+    def from_free(self, free: Any) -> Any:
+        """NumPy in float64 for NumPy, and differentiable for JAX."""
+        maths = jnp if isinstance(free, jax.Array) else np
+        has_low, has_high = np.isfinite(self._low), np.isfinite(self._high)
+        low, high = np.where(has_low, self._low, 0), np.where(has_high, self._high, 0)
+        log_ratio = np.log(np.divide(high, low, out=np.ones_like(low), where=self._in_logs))
+        share, growth = 0.5 + 0.5 * maths.tanh(free / 2), maths.exp(maths.minimum(free, _LARGEST_LOG))
+        values = [low * maths.exp(log_ratio * share), low + (high - low) * share, low + growth, high - growth]
+        return maths.select([self._in_logs, self._both, has_low, has_high], values, self._scale * free)
+
+    def pull_back(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The gradient by the free vector, from that by the values."""
+        slopes = jax.grad(lambda free: self.from_free(free).sum())(as_leaf(free, "An unknown"))
+        return gradient * np.asarray(slopes, np.float64)
+
+    def on_bound(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            gap = np.minimum(values - self._low, self._high - values) / self._scale
+            return np.where(self._both, 0.5 - np.abs(self._share(values) - 0.5), gap) < _NEAR_BOUND
+
+    def typical_change(self, values: np.ndarray) -> np.ndarray:
+        """A unit for differences, signed to point away from the nearer bound."""
+        size = np.minimum(np.maximum(np.abs(values), 0.1 * self._scale), self._high - self._low)
+        return np.where(self._high - values < values - self._low, -size, size)
+
+    def _share(self, values: np.ndarray) -> np.ndarray:
+        low, high = self._low, self._high
+        return np.where(self._in_logs, np.log(values / low) / np.log(high / low), (values - low) / (high - low))
+
+    def _add(self, name: str, unknown: Unknown) -> list[np.ndarray]:
+        """For each new part: rows of starts, lower bounds, upper bounds and scales."""
+        groups = self._select(name, unknown)
+        low, high = _read_bounds(name, unknown.bounds)
+        starts = [concrete(self._leaves[places[0]], label) for label, places in groups]
+        scale = max(np.abs(start).max() for start in starts) or 1.0
+        columns = []
+        for (label, places), start in zip(groups, starts, strict=True):
+            # The model holds its values in the working precision, and the bounds are exact.
+            inside = np.clip(start, low, high)
+            if (outside := ~np.isclose(start, inside, rtol=1e-6, atol=0)).any():
+                raise InputError(
+                    f"{label} starts at {start[outside].flat[0]:g}, outside its bounds ({low:g}, {high:g}). "
+                    "A fit starts from the model's own values: change them, or widen the bounds."
+                )
+            inside = np.where(np.isclose(inside, low, rtol=1e-6, atol=0), low, inside)
+            inside = np.where(np.isclose(inside, high, rtol=1e-6, atol=0), high, inside)
+            first = self.parts[-1].span.stop if self.parts else 0
+            self.parts.append(_Part(label, places, start.shape, slice(first, first + start.size)))
+            columns.append(np.stack(np.broadcast_arrays(inside.ravel(), low, high, scale)))
+        return columns
+
+    def _select(self, name: str, unknown: Unknown) -> list[tuple[str, tuple[int, ...]]]:
+        if not isinstance(unknown, Unknown):
+            raise InputError(f'Unknown "{name}" is {unknown!r:.80}. Wrap it: Unknown(lambda m: m.manning).')
+        cure = "It must pick whole leaves of the model, such as m.manning, and compute nothing from them."
+        try:
+            selection = unknown.select(self._structure.unflatten(map(_Place, range(len(self._leaves)))))
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+            reason = repr(error).replace("'_Place' object", "an array").replace("_Place", "array")
+            raise InputError(f'Unknown "{name}" failed on the model with {reason}. {cure}') from None
+        found = jax.tree.leaves_with_path(selection)
+        if not all(isinstance(place, _Place) for _, place in found):
+            raise InputError(f'Unknown "{name}" selects {selection!r:.80}, which is no parameter. {cure}')
+        paths = {place.number: path for path, place in found if is_float(self._leaves[place.number])}
+        if not paths:
+            raise InputError(f'Unknown "{name}" selects no parameter. {cure}')
+        for part in self.parts:
+            if paths.keys() & set(part.places):
+                raise InputError(f'Unknown "{name}" selects {part.label} again. Give each leaf to one unknown.')
+        self._selections[name] = selection
+        if not unknown.tied:
+            return [(name + jax.tree_util.keystr(path), (place,)) for place, path in paths.items()]
+        if len(shapes := {np.shape(self._leaves[place]) for place in paths}) > 1:
+            raise InputError(f'Unknown "{name}" ties leaves of shapes {sorted(shapes)}. They must be alike.')
+        return [(name, tuple(paths))]
+
+
+def substitute(leaves: list[Any], places: tuple[tuple[int, ...], ...], arrays: list[Any]) -> list[Any]:
+    changed = {place: array for group, array in zip(places, arrays, strict=True) for place in group}
+    return [changed.get(*entry) for entry in enumerate(leaves)]
+
+
+def _read_bounds(name: str, bounds: Any) -> tuple[float, float]:
+    try:
+        low, high = (None, None) if bounds is None else bounds
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low < high:
+        raise InputError(f'Unknown "{name}" has bounds {bounds!r}. Give (lowest, highest), each a number or None.')
+    return low, high

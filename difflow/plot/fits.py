@@ -1,0 +1,98 @@
+"""A fit as one figure: the map, the data beside the model, and the convergence."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from difflow.base.files import PathLike, atomic_path
+from difflow.inverse.data import Observed
+from difflow.inverse.result import Fit
+from difflow.observe.running import Peak
+from difflow.plot.maps import field
+
+_MOST_NAMED = 30
+_MOST_SERIES = 10
+_PANELS_PER_ROW = 3
+
+
+def fit(result: Fit, path: PathLike | None = None) -> Figure:
+    """Draw a fit, which takes one more simulation for the map. Save the figure too, if `path` is given."""
+    data = result.problem.data
+    columns = min(len(data) + 1, _PANELS_PER_ROW)
+    rows = -(-(len(data) + 1) // columns)
+    figure = plt.figure(figsize=(11, 4.4 + 3.8 * rows), layout="constrained")
+    top, bottom = figure.subfigures(2, 1, height_ratios=(4.4, 3.8 * rows))  # pyright: ignore[reportGeneralTypeIssues]
+    _draw_map(top.add_subplot(), result)
+    panels = [bottom.add_subplot(rows, columns, number + 1) for number in range(len(data) + 1)]
+    for number, (ax, item) in enumerate(zip(panels, data, strict=False)):
+        draw = _draw_marks if item.times is None else _draw_series
+        label = f"{item.observer.field} ({item.observer.unit(result.model)})"
+        draw(ax, item, result.predicted_before[number], result.predicted[number], label)
+        ax.set_title(f"{item!r}: RMSE {result.rmse[number]:.3g}", fontsize=10)
+    panels[-1].semilogy(result.history, "o-", markersize=4)
+    panels[-1].set(xlabel="step", ylabel="loss")
+    panels[-1].set_title("Converged" if result.converged else "Not converged", fontsize=10)
+    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    if path is not None:
+        with atomic_path(path) as scratch:
+            figure.savefig(scratch, dpi=110, format=scratch.suffix[1:] or "png")
+    # A notebook shows the returned figure, and would show an open one a second time.
+    if "inline" in plt.get_backend():
+        plt.close(figure)
+    return figure
+
+
+def _draw_map(ax: Axes, result: Fit) -> None:
+    model = result.model
+    name, unit = next(iter(model.field_units.items()))
+    run = result.problem._simulate(model, {"peak": Peak(name)})
+    mesh = model.geometry
+    ground = np.zeros(len(mesh.areas)) if mesh.bed is None else mesh.bed
+    field(mesh, ground, ax=ax, cmap=_part_of("Greys", 0.1, 0.5))
+    peak = np.where(run.dry["peak"], np.nan, run.records["peak"])
+    field(mesh, peak, ax=ax, label=f"peak {name} ({unit})", cmap=_part_of("Blues", 0.25, 1))
+    for item, dry in zip(result.problem.data, result.dry, strict=True):
+        if item.points is None:
+            continue
+        always_dry = dry.reshape(-1, len(item.points)).all(axis=0)
+        ax.scatter(*item.points.T, 22, np.where(always_dry, "white", "orange"), edgecolors="black", zorder=3)
+        for text, point in zip(item.names, item.points if len(item.points) <= _MOST_NAMED else (), strict=False):
+            ax.annotate(text, tuple(point), (3, 4), textcoords="offset points", fontsize=7, parse_math=False)
+    ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
+
+
+def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
+    assert item.times is not None
+    measured, before, after = (_lengths(values) for values in (item.values, before, after))
+    handles = [Line2D([], [], color="gray", **style) for style in ({"marker": ".", "ls": ""}, {"ls": ":"}, {})]
+    texts = ["measured", "start", "fitted"]
+    for number, name in enumerate(item.names[:_MOST_SERIES]):
+        ax.plot(item.times, measured[:, number], ".", color=f"C{number}", markersize=4)
+        ax.plot(item.times, before[:, number], ":", color=f"C{number}", linewidth=1)
+        handles += ax.plot(item.times, after[:, number], color=f"C{number}", linewidth=1.2)
+        texts.append(name)
+    for text in ax.legend(handles, texts, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
+        text.set_parse_math(False)
+    ax.set(xlabel="time (s)", ylabel=label)
+
+
+def _draw_marks(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
+    ax.axhline(0, color="black", linewidth=0.8)
+    ax.plot(item.values, before - item.values, "o", color="gray", fillstyle="none", label="start")
+    ax.plot(item.values, after - item.values, "o", color="C0", label="fitted")
+    ax.set(xlabel=f"measured {label}", ylabel="simulated − measured")
+    ax.legend(fontsize=8)
+
+
+def _lengths(values: np.ndarray) -> np.ndarray:
+    return values if values.ndim == 2 else np.linalg.norm(values, axis=-1)
+
+
+def _part_of(name: str, low: float, high: float) -> Any:
+    return ListedColormap(plt.get_cmap(name)(np.linspace(low, high, 128)))
