@@ -1,6 +1,7 @@
 """How numbers enter the package: as differentiable leaves, or as concrete geometry."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -58,7 +59,21 @@ def require(good: np.ndarray, values: np.ndarray, name: str, cure: str) -> None:
 
 def as_leaf(value: Any, name: str) -> Array:
     """A physical number as an array in the working precision, so that it can carry a gradient."""
-    return jnp.asarray(value if is_traced(value) else concrete(value, name), dtype=float_type())
+    if is_traced(value):
+        return jnp.asarray(value, dtype=float_type())
+    if _is_ready(value) and holds(lambda: jnp.isfinite(value)):
+        return value
+    return jnp.asarray(np.asarray(concrete(value, name), float_type()))
+
+
+def holds(condition: Callable[[], Array]) -> bool:
+    """Test concrete arrays where they are, with no copy to the host, even inside jit."""
+    with jax.ensure_compile_time_eval():
+        return bool(condition().all())
+
+
+def _is_ready(value: Any) -> bool:
+    return isinstance(value, Array) and value.dtype == float_type() and not value.weak_type
 
 
 class Frozen(eqx.Module):
@@ -85,8 +100,8 @@ class Frozen(eqx.Module):
 
 def remainder_of(value: Any) -> Frozen:
     """What `as_leaf` rounds away: 0.06 mm of a level at 1,500 m in float32. Zero for traced input."""
-    if is_traced(value):
-        return Frozen.of(np.zeros(jnp.asarray(value).shape))
+    if is_traced(value) or _is_ready(value):
+        return Frozen(jnp.zeros(jnp.asarray(value).shape, f"i{float_type().itemsize}"))
     exact = np.asarray(value, np.float64)
     return Frozen.of(exact - exact.astype(float_type()))
 

@@ -1,1 +1,201 @@
-def read_gauges(): ...
+"""Reads a table of gauge records: a column of times, then a column for each gauge."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.files import PathLike, read_bytes
+from difflow.base.times import Date, as_seconds
+from difflow.io import dates, numbers
+from difflow.io.table import Row, Table, split_table
+from difflow.io.text import decode
+
+_LARGEST = 2**26
+_FOOT = 0.3048
+_UNITS = {
+    **dict.fromkeys(("m", "metres", "meters", "m/s", "m3/s", "cumecs"), 1.0),
+    **dict.fromkeys(("ft", "feet", "ft/s"), _FOOT),
+    **dict.fromkeys(("cfs", "ft3/s"), _FOOT**3),
+    **{"cm": 0.01, "cm/s": 0.01, "mm": 0.001, "l/s": 0.001, "in": _FOOT / 12, "inches": _FOOT / 12},
+}
+_TIME_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    "ms": 0.001,
+}
+_TIME_NAME = re.compile(r"(t|time|date|date[ _]?time|timestamp|seconds|minutes|hours)(?![a-z0-9])", re.I)
+_ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
+
+
+@dataclass(frozen=True, eq=False)
+class GaugeRecords:
+    """Rising `times` in seconds, and (times, gauges) `values` in SI units with NaN for gaps.
+
+    `start` is the date of t = 0, or None if there are no dates.
+    """
+
+    names: tuple[str, ...]
+    times: np.ndarray
+    values: np.ndarray
+    start: Date | None
+
+
+def read_gauges(
+    path: PathLike,
+    *,
+    columns: Sequence[str] | None = None,
+    start: Any = None,
+    unit: str | None = None,
+    time_unit: str | None = None,
+    time_zone: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> GaugeRecords:
+    """Read gauge records from a CSV or other text table of up to 64 MiB.
+
+    Args:
+        columns: the gauges to read, in this order; by default all.
+        start: the date of t = 0; by default the earliest in the file.
+        unit, time_unit: for columns whose header gives none, such as "cm" and "h"; by default SI.
+        time_zone: of dates that have none, such as "Europe/London".
+        decimal, day_first: needed only where 1,234 or 01/02/2024 could be read either way.
+    """
+    path = Path(path)
+    content = read_bytes(path, limit=_LARGEST)
+    try:
+        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+            raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
+        if decimal not in (None, ".", ","):
+            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+        table = split_table(decode(content), _is_time, numbers.is_reading)
+        headers, rows = _line_up(table)
+        chosen = _choose(headers, columns)
+        cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
+        decimal = decimal or numbers.find_decimal(cells, table.delimiter)
+        times = [(row.line, row.cells[0]) for row in rows]
+        if dates.is_date(rows[0].cells[0]):
+            stamps = dates.read_dates(times, day_first, time_zone)
+            seconds, origin = as_seconds(stamps, "its dates", stamps.min() if start is None else start)
+        else:
+            scale = _split_unit(headers[0], _TIME_UNITS, time_unit, "time_unit")[1]
+            seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
+        names, scales = zip(*(_split_unit(headers[column], _UNITS, unit, "unit") for column in chosen), strict=True)
+        values = np.array([[_reading(row, column, headers, decimal) for column in chosen] for row in rows])
+        return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _is_time(cell: str) -> bool:
+    return numbers.is_number(cell) or dates.is_date(cell) or dates.clock_seconds(cell) is not None
+
+
+def _line_up(table: Table) -> tuple[list[str], list[Row]]:
+    """The headers, and rows of the same width with the time first."""
+    heading = [row.cells for row in table.heading]
+    rows = [row for row in table.rows if row.cells not in heading]
+    headers = _headers(heading)
+    # A date and a clock time side by side are one time.
+    if any(dates.is_date(row.cells[0]) and dates.CLOCK.match("".join(row.cells[1:2])) for row in rows[:2]):
+        rows = [Row(row.line, [" ".join(row.cells[:2]), *row.cells[2:]]) for row in rows]
+        if table.delimiter != " " or len(headers) > max(len(row.cells) for row in rows):
+            headers = headers[:1] + headers[2:]
+    width = max(len(_trimmed(row.cells)) for row in rows)
+    headers = _trimmed(headers) or ["time", *map(str, range(1, width))]
+    if width > len(headers):
+        row = next(row for row in rows if len(_trimmed(row.cells)) > len(headers))
+        raise InputError(
+            f"line {row.line} has {len(_trimmed(row.cells))} cells, but the header names {len(headers)}: "
+            f"{quoted(headers)}. Name every column; with decimal commas, separate columns by semicolons."
+        )
+    rows = [Row(row.line, row.cells + [""] * (len(headers) - len(row.cells))) for row in rows]
+    named = [column for column, header in enumerate(headers) if _TIME_NAME.match(header)]
+    time = named[0] if named else 0
+    if not named and not any(row.cells[0] for row in rows):
+        time = next(column for column, cell in enumerate(rows[0].cells) if cell)
+    order = [time, *(c for c, header in enumerate(headers) if c > time or (c < time and header.lower() not in _ROW_NUMBERS))]
+    order = [c for c in order if c == time or headers[c] or any(row.cells[c] for row in rows)]
+    return [headers[c] for c in order], [Row(row.line, [row.cells[c] for c in order]) for row in rows]
+
+
+def _headers(heading: list[list[str]]) -> list[str]:
+    """The last row above the data, or the one before if the last holds units. A lone cell is a title."""
+    heading = [cells for cells in heading if sum(map(bool, cells)) > 1 or not cells[0]]
+    units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
+    if len(heading) > 1 and any(units[1:]) and all(not unit or _plain(unit) in _UNITS for unit in units[1:]):
+        units += [""] * len(heading[-2])
+        is_known = [_plain(unit) in _UNITS | _TIME_UNITS for unit in units]
+        return [name + f" ({unit})" * known for name, unit, known in zip(heading[-2], units, is_known, strict=False)]
+    return heading[-1] if heading else []
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((place + 1 for place, cell in enumerate(cells) if cell), default=0)]
+
+
+def _plain(unit: str) -> str:
+    return unit.strip().lower().replace("^", "")
+
+
+def _choose(headers: list[str], columns: Sequence[str] | None) -> list[int]:
+    names = [_split_unit(header, _UNITS, None, "unit")[0] for header in headers]
+    wanted = names[1:] if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
+    for name in wanted:
+        if name not in names[1:] + headers[1:]:
+            raise unknown_name("Column", name, "the table", names[1:])
+        if names[1:].count(name) > 1 and headers[1:].count(name) != 1:
+            raise InputError(f'two columns are named "{name}". Rename one.')
+    if not wanted:
+        raise InputError("there is no gauge to read. The table needs a column of times and one for each gauge.")
+    return [(headers if name in headers[1:] else names).index(name, 1) for name in wanted]
+
+
+def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, float]:
+    """A column's name and its factor to SI, from "level (cm)", "level [cm]" or "level_cm"."""
+    if default is not None and _plain(default) not in known:
+        raise unknown_name("Unit", default, f"what {option} takes", known)
+    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", header)
+    name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
+    # "in" is as likely to mean an inlet as inches, unless it is in brackets.
+    if _plain(unit) not in known or (_plain(unit) == "in" and match and match[4]):
+        return header, known[_plain(default)] if default else 1.0
+    if default is not None and known[_plain(default)] != known[_plain(unit)]:
+        raise InputError(f'{option}="{default}" contradicts the header "{header}". Leave {option} out.')
+    return name or header, known[_plain(unit)]
+
+
+def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:
+    if (clock := dates.clock_seconds(cell)) is not None:
+        return clock
+    if (number := numbers.to_number(cell, decimal)) is None:
+        raise InputError(f'line {line} has the time "{cell:.60}". Mend it, or start the line with # to skip it.')
+    return number * scale
+
+
+def _reading(row: Row, column: int, headers: list[str], decimal: str) -> float:
+    if (reading := numbers.to_reading(row.cells[column], decimal)) is None:
+        raise InputError(
+            f'line {row.line} has "{row.cells[column]:.60}" in column "{headers[column]}", which is no number. '
+            "Leave a gap empty, or pass columns=[...] to read only the gauges."
+        )
+    return reading
+
+
+def _in_order(seconds: np.ndarray, values: np.ndarray, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted by time, with rows that are repeated exactly kept once."""
+    times, firsts, inverse = np.unique(seconds, return_index=True, return_inverse=True)
+    same = np.isclose(values, values[firsts][inverse], rtol=0, atol=0, equal_nan=True).all(axis=1)
+    if not same.all():
+        late = int(np.argmin(same))
+        raise InputError(
+            f'lines {rows[firsts[inverse[late]]].line} and {rows[late].line} have the same time, '
+            f'"{rows[late].cells[0]}", but different readings. Remove one; if the clocks changed, pass time_zone.'
+        )
+    return times, values[firsts]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, is_traced, require
+from difflow.base.arrays import Frozen, as_leaf, holds, is_traced, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import Field, as_field, per_cell
@@ -114,7 +114,7 @@ class ShallowWater(Model):
             raise InputError('initial has both "stage" and "depth". Give one; the bed supplies the other.')
         name, centres = "stage" if "stage" in given else "depth", self.mesh.centroids
         level, remainder = as_field(given.get(name, 0.0), f"The initial {name}", centres)
-        if name == "depth" and isinstance(level, jax.Array) and not is_traced(level):
+        if name == "depth" and isinstance(level, jax.Array) and not is_traced(level) and not holds(lambda: level >= 0):
             depth = np.asarray(level)
             require(depth >= 0, depth, "The initial depth", 'It cannot be negative: for a level, use "stage".')
         velocity, _ = as_field(given.get("velocity", (0.0, 0.0)), "The initial velocity", centres, 2)
