@@ -47,9 +47,12 @@ def report_fit(case, picture):
     seconds = time.perf_counter() - began
     before, after = fit.predicted_before[0] - case.levels, fit.predicted[0] - case.levels
     print(f"{fit}\n\nOne fit took {seconds:.1f} s with compilation, on {jax.devices()[0].device_kind}.")
-    print(f"RMSE on the 17 police marks: {rmse(before[POLICE]):.2f} m at n = {PUBLISHED_N}, {rmse(after[POLICE]):.2f} m fitted.")
+    print(f"RMSE on the 17 police marks: {rmse(before[POLICE]):.2f} m, {rmse(after[POLICE]):.2f} m fitted.")
     cut = 1 - rmse(after) / rmse(before)
-    print(f"RMSE on all 26 points: {rmse(before):.2f} m, {rmse(after):.2f} m fitted: {cut:.1%} less.", flush=True)
+    print(
+        f"RMSE on all 26 points: {rmse(before):.2f} m, {rmse(after):.2f} m fitted: {cut:.1%} less.",
+        flush=True,
+    )
     fit.plot(picture)
     print(f"The picture is in {picture}.", flush=True)
 
@@ -90,7 +93,9 @@ def report_precision(case):
     with jax.enable_x64():
         double = zone_gradient(case)
     for zone, exact in double.items():
-        print(f"d(loss)/dn, {zone:7} float32 {single[zone]:10.4f}  float64 {exact:10.4f}  {single[zone] / exact - 1:+.2%}")
+        print(
+            f"d(loss)/dn, {zone:7} float32 {single[zone]:10.4f}  float64 {exact:10.4f}  {single[zone] / exact - 1:+.2%}"
+        )
 
 
 if __name__ == "__main__":

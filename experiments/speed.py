@@ -42,7 +42,10 @@ def show(label, figure):
 def copy_bandwidth():
     values = jax.random.uniform(jax.random.key(0), (2**28,), jnp.float32)
     repeat = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x * 1.0001, x))
-    show("Copy bandwidth, read plus write", f"{200 * values.nbytes / timed(lambda: repeat(values))[1] / 1e9:.0f} GB/s")
+    show(
+        "Copy bandwidth, read plus write",
+        f"{200 * values.nbytes / timed(lambda: repeat(values))[1] / 1e9:.0f} GB/s",
+    )
 
 
 def basin(mesh, precision):
@@ -51,7 +54,9 @@ def basin(mesh, precision):
     model = sw.ShallowWater(mesh, bed=0.1 * random.random(cells), manning=0.03 + 0.01 * random.random(cells))
     depth = jnp.asarray(1 + 0.1 * random.random(cells))
     for backend, until in (("pallas", LONG), ("xla", SHORT)):
-        run, seconds = timed(lambda b=backend, t=until: dfl.simulate(model, initial={"depth": depth}, until=t, backend=b))
+        run, seconds = timed(
+            lambda b=backend, t=until: dfl.simulate(model, initial={"depth": depth}, until=t, backend=b)
+        )
         rate = cells * int(run.steps) / seconds / 1e9
         show(f"{precision}, {cells:,} triangles, {run.steps} steps, {backend}", f"{rate:.1f}e9 updates/s")
 
@@ -63,7 +68,10 @@ def basin(mesh, precision):
     (_, steps), forward_seconds = timed(lambda: forward(model.manning, model, depth))
     (slopes, _), seconds = timed(lambda: gradient(model.manning, model, depth))
     assert jnp.isfinite(slopes).all() and slopes.any()
-    show(f"{precision}, gradient by every cell's n over {steps} steps", f"{seconds / forward_seconds:.1f} forward runs")
+    show(
+        f"{precision}, gradient by every cell's n over {steps} steps",
+        f"{seconds / forward_seconds:.1f} forward runs",
+    )
 
 
 def geoswe(cells, precision):

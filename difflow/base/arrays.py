@@ -38,7 +38,7 @@ def concrete(value: Any, name: str, *, finite: bool = True) -> np.ndarray:
         if value is None or isinstance(value, str | bytes):
             raise TypeError
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.80}.") from None

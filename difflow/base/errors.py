@@ -30,8 +30,7 @@ def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the package the doubt arose."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE)
-        or frame.f_globals.get("__name__", "").startswith("equinox")
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("equinox")
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InputWarning, stacklevel=level)

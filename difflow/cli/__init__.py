@@ -16,7 +16,9 @@ def main() -> None:
 
 
 @app.command()
-def demo(picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("demo.png")) -> None:
+def demo(
+    picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("demo.png"),
+) -> None:
     """Recover a made-up river's Manning values from noisy gauges, and draw the result."""
     from difflow.cli.twin_river import run_demo
 

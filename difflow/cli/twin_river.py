@@ -53,7 +53,10 @@ def run_demo(picture: Path) -> bool:
     for zone, true in TRUTH.items():
         print(f"  {zone:8} true {true:.3f}, recovered {fit.values['n'][zone]:.4f} ({errors[zone]:+.1%})")
     recovered = all(abs(error) <= TOLERANCE for error in errors.values())
-    print(f"\n{'All' if recovered else 'NOT all'} are within {TOLERANCE:.0%} (back end: {run.backend}).", flush=True)
+    print(
+        f"\n{'All' if recovered else 'NOT all'} are within {TOLERANCE:.0%} (back end: {run.backend}).",
+        flush=True,
+    )
     fit.plot(picture)
     print(f"The picture is in {picture}.")
     return recovered

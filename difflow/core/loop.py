@@ -54,7 +54,9 @@ def run_reversibly(course: Course, carry: Carry, max_steps: int, memory: int | N
     def backward(kept: Any, cotangents: tuple[Carry, Rows]) -> tuple[list[Any], list[Any]]:
         course, checkpoints, blocks, perturbed = kept
         floats = [is_float(leaf) for leaf in carry_leaves]
-        seeds = [filled(seed) if real else None for seed, real in zip(jax.tree.leaves(cotangents[0]), floats, strict=True)]
+        seeds = [
+            filled(seed) if real else None for seed, real in zip(jax.tree.leaves(cotangents[0]), floats, strict=True)
+        ]
         row_seeds = {
             name: jax.tree.map(filled, tables)
             for name, tables in cotangents[1].items()
@@ -81,7 +83,12 @@ def _run_and_save(course: Course, carry: Carry, rows: Rows, slots: int) -> tuple
 
 
 def _run_backward(
-    course: Course, places: tuple[int, ...], checkpoints: Checkpoints, blocks: Array, seeds: Any, row_seeds: Rows
+    course: Course,
+    places: tuple[int, ...],
+    checkpoints: Checkpoints,
+    blocks: Array,
+    seeds: Any,
+    row_seeds: Rows,
 ) -> tuple[dict[int, Array], Any]:
     """The cotangents of the course's leaves at `places`, and of the first carry's leaves."""
     leaves, structure = jax.tree.flatten(course)
@@ -100,7 +107,12 @@ def _run_backward(
 
         (_, trace), pull_back = jax.vjp(run_block, parameters, floats)
         terms, seeds = pull_back((seeds, pull_back_rows(course, trace, row_seeds)))
-        return checkpoints.drop(checkpoints.blocks >= block), block - 1, jax.tree.map(jnp.add, sums, terms), seeds
+        return (
+            checkpoints.drop(checkpoints.blocks >= block),
+            block - 1,
+            jax.tree.map(jnp.add, sums, terms),
+            seeds,
+        )
 
     start = (checkpoints, blocks - 1, jax.tree.map(jnp.zeros_like, parameters), seeds)
     return lax.while_loop(lambda loop: loop[1] >= 0, reverse_one, start)[2:]

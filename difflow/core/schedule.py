@@ -58,9 +58,7 @@ def observer_times(observers: dict[str, Observer], start: float, until: float) -
     return result
 
 
-def make_schedule(
-    model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int
-) -> Schedule:
+def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int) -> Schedule:
     bends = [np.empty(0)]
     for path, series in _time_series(model).items():
         first, last = series.times[[0, -1]]

@@ -84,7 +84,8 @@ def simulate(
     inputs = (as_arrays(model), model.read_initial(initial), clock, schedule)
 
     def as_run(parts: dict[str, Any]) -> Run:
-        state = State(*parts.pop("state"), until)
+        fields, time = parts.pop("state")
+        state = State(fields, time, until)
         hashed = tuple((name, Hashed(values)) for name, values in times.items())
         return Run(**parts, state=state, backend=chosen.name, _times=hashed)
 

@@ -36,12 +36,12 @@ class Locator:
         found = np.where(inside, near, count).min(axis=1)
         # Beside much smaller cells, a large cell's centroid may not be among the nearest.
         for index in np.flatnonzero(found == count):
-            found[index] = self._search_all(points[index], index)
+            found[index] = self._search_all(points[index], int(index))
         return found
 
     def _search_all(self, point: np.ndarray, index: int) -> int:
         below, above = (self._nodes <= point)[self._cells], (self._nodes >= point)[self._cells]
-        boxed = np.flatnonzero((below.any(axis=1) & above.any(axis=1)).all(axis=1))
+        boxed = np.flatnonzero(np.all(below.any(axis=1) & above.any(axis=1), axis=-1))
         holding = boxed[contains(self._nodes[self._cells[boxed]], point)]
         if not holding.size:
             raise InputError(

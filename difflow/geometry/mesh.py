@@ -158,6 +158,9 @@ class Mesh:
         if bed is not None:
             self.bed = self._read_bed(bed)
 
+    def _outer_keys(self) -> np.ndarray:
+        return polygons.edge_keys(polygons.face_ends(self._corners, self._outer), len(self.nodes))
+
     def _outer_midpoints(self) -> np.ndarray:
         return self.nodes[polygons.face_ends(self._corners, self._outer)].mean(axis=1)
 
@@ -177,8 +180,7 @@ class Mesh:
             edges = concrete(rule, f'Boundary "{name}"').astype(np.int64)
             if edges.ndim != 2 or edges.shape[1] != 2:
                 raise InputError(f'Boundary "{name}" must be a function f(x, y) or pairs of node numbers.')
-            outer = polygons.edge_keys(*polygons.face_ends(self._corners, self._outer).T, len(self.nodes))
-            wanted = polygons.edge_keys(*edges.T, len(self.nodes))
+            outer, wanted = self._outer_keys(), polygons.edge_keys(edges, len(self.nodes))
             if not (found := np.isin(wanted, outer)).all():
                 raise InputError(
                     f'Boundary "{name}" has the edge {edges[~found][0].tolist()}, which is not on the '

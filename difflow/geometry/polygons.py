@@ -4,6 +4,7 @@ A table of cells has three or four columns. In a mixed mesh a triangle repeats i
 its fourth face has no length. Face k runs from corner k to corner k + 1.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def read_cells(cells: Any, node_count: int) -> np.ndarray:
     try:
         table = np.asarray(cells)
     except ValueError:
-        table = np.empty(0)
+        table = np.empty((0, 0))
     if table.ndim != 2 or table.shape[1] not in (3, 4) or not len(table):
         raise InputError(f"cells must be rows of 3 or 4 node numbers, not {cells!r:.80}.")
     if table.dtype.kind not in "iuf" or (table.dtype.kind == "f" and np.any(table != np.round(table))):
@@ -45,7 +46,7 @@ def measure(nodes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarra
     first = nodes[cells[:, 0]]
     # Offsets from the first corner keep their digits in map coordinates.
     spokes = [nodes[cells[:, k]] - first for k in range(1, cells.shape[1])]
-    fans = [(_cross(a, b) / 2, (a + b) / 3) for a, b in zip(spokes, spokes[1:], strict=False)]
+    fans = [(_cross(a, b) / 2, (a + b) / 3) for a, b in itertools.pairwise(spokes)]
     area = np.sum([part for part, _ in fans], axis=0)
     broken = np.abs(area) <= 1e-12 * np.einsum("ij,ij->i", spokes[1], spokes[1])
     if len(spokes) == 3:
@@ -71,14 +72,15 @@ def face_ends(cells: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return np.stack([cells[cell, corner], cells[cell, (corner + 1) % cells.shape[1]]], axis=-1)
 
 
-def edge_keys(start: np.ndarray, end: np.ndarray, node_count: int) -> np.ndarray:
-    return np.minimum(start, end) * node_count + np.maximum(start, end)
+def edge_keys(ends: np.ndarray, node_count: int) -> np.ndarray:
+    """One number for each pair of nodes, whichever way round."""
+    return np.minimum(ends[:, 0], ends[:, 1]) * node_count + np.maximum(ends[:, 0], ends[:, 1])
 
 
 def pair_faces(nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """For each face, the number of the face on its other side, or its own where there is none."""
     start, end = cells.ravel(), np.roll(cells, -1, axis=1).ravel()
-    keys = edge_keys(start, end, len(nodes))
+    keys = edge_keys(np.stack([start, end]).T, len(nodes))
     order = np.argsort(keys, kind="stable")
     order = order[(start != end)[order]]
     keys = keys[order]

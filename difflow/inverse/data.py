@@ -47,7 +47,12 @@ class Observed:
         return f"{type(self.observer).__name__} of {self.observer.field} at {len(self.names):,} points"
 
     def _is_one_gauge(self, array: np.ndarray) -> bool:
-        return self.times is not None and array.shape == self.times.shape and np.shape(self.points)[0] == 1
+        return (
+            self.times is not None
+            and array.shape == self.times.shape
+            and self.points is not None
+            and len(self.points) == 1
+        )
 
     def _shaped(self, measured: np.ndarray) -> np.ndarray:
         measured = np.atleast_1d(measured[:, None] if self._is_one_gauge(measured) else measured)

@@ -61,7 +61,7 @@ def check_gradient(
     for label, direction in _directions(parameters):
         change = direction * units
         exact, tried = float(gradient @ change), []
-        unit = np.linalg.norm(change)
+        unit = float(np.linalg.norm(change))
         for step in _STEPS[precision]:
             difference = (loss(start + step * change) - loss(start - step * change)) / (2 * step)
             error = abs(exact - difference) / max(abs(exact), abs(difference), floor)

@@ -29,7 +29,11 @@ def _unknowns(fit: Any) -> str:
         rows = [(label, f"{a:.4g}", f"{b:.4g}", f"{error:.2g}") for label, a, b, error in columns]
         return table(("unknown", "start", "fitted", "std. error"), rows)
     rows = [
-        (part.label, f"{best[part.span].size:,}", *(f"{f(best[part.span]):.4g}" for f in (np.min, np.mean, np.max)))
+        (
+            part.label,
+            f"{best[part.span].size:,}",
+            *(f"{f(best[part.span]):.4g}" for f in (np.min, np.mean, np.max)),
+        )
         for part in parameters.parts
     ]
     return table(("unknown", "numbers", "least", "mean", "most"), rows)
@@ -39,7 +43,15 @@ def _data(fit: Any) -> str:
     rows = []
     for data, before, after in zip(fit.problem.data, fit._rmse(fit.predicted_before), fit.rmse, strict=True):
         gaps, unit = int(np.isnan(data.values).sum()), data.observer.unit(fit.model)
-        rows.append((repr(data), f"{data.values.size - gaps:,}", f"{gaps:,}", f"{before:.3g} {unit}", f"{after:.3g} {unit}"))
+        rows.append(
+            (
+                repr(data),
+                f"{data.values.size - gaps:,}",
+                f"{gaps:,}",
+                f"{before:.3g} {unit}",
+                f"{after:.3g} {unit}",
+            )
+        )
     return table(("data", "values", "gaps", "RMSE at start", "RMSE fitted"), rows)
 
 

@@ -61,7 +61,7 @@ def read_gauges(
     """Read gauge records from a CSV or other text table of up to 64 MiB.
 
     Args:
-        columns: the gauges to read, in this order; by default all.
+        columns: the gauges to read, in this order; by default all, leaving out columns of words.
         start: the date of t = 0; by default the earliest in the file.
         unit, time_unit: for columns whose header gives none, such as "cm" and "h"; by default SI.
         time_zone: of dates that have none, such as "Europe/London".
@@ -76,13 +76,18 @@ def read_gauges(
             raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
         table = split_table(decode(content), _is_time, numbers.is_reading)
         headers, rows = _line_up(table)
-        chosen = _choose(headers, columns)
+        chosen = _choose(headers, rows, columns)
         cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
         decimal = decimal or numbers.find_decimal(cells, table.delimiter)
         times = [(row.line, row.cells[0]) for row in rows]
         if dates.is_date(rows[0].cells[0]):
             stamps = dates.read_dates(times, day_first, time_zone)
             seconds, origin = as_seconds(stamps, "its dates", stamps.min() if start is None else start)
+        elif "date" in headers[0].lower() and numbers.is_number(rows[0].cells[0]) and time_unit is None:
+            raise InputError(
+                f'column "{headers[0]}" holds numbers such as {rows[0].cells[0]}, not dates. Format it as dates '
+                'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
+            )
         else:
             scale = _split_unit(headers[0], _TIME_UNITS, time_unit, "time_unit")[1]
             seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
@@ -120,7 +125,10 @@ def _line_up(table: Table) -> tuple[list[str], list[Row]]:
     time = named[0] if named else 0
     if not named and not any(row.cells[0] for row in rows):
         time = next(column for column, cell in enumerate(rows[0].cells) if cell)
-    order = [time, *(c for c, header in enumerate(headers) if c > time or (c < time and header.lower() not in _ROW_NUMBERS))]
+    order = [
+        time,
+        *(c for c, header in enumerate(headers) if c > time or (c < time and header.lower() not in _ROW_NUMBERS)),
+    ]
     order = [c for c in order if c == time or headers[c] or any(row.cells[c] for row in rows)]
     return [headers[c] for c in order], [Row(row.line, [row.cells[c] for c in order]) for row in rows]
 
@@ -129,11 +137,18 @@ def _headers(heading: list[list[str]]) -> list[str]:
     """The last row above the data, or the one before if the last holds units. A lone cell is a title."""
     heading = [cells for cells in heading if sum(map(bool, cells)) > 1 or not cells[0]]
     units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
-    if len(heading) > 1 and any(units[1:]) and all(not unit or _plain(unit) in _UNITS for unit in units[1:]):
+    if len(heading) > 1 and any(units[1:]) and all(map(_is_unit_cell, units[1:])):
         units += [""] * len(heading[-2])
         is_known = [_plain(unit) in _UNITS | _TIME_UNITS for unit in units]
-        return [name + f" ({unit})" * known for name, unit, known in zip(heading[-2], units, is_known, strict=False)]
+        return [
+            name + f" ({unit})" * (known and not name.endswith((f"({unit})", f"[{unit}]")))
+            for name, unit, known in zip(heading[-2], units, is_known, strict=False)
+        ]
     return heading[-1] if heading else []
+
+
+def _is_unit_cell(cell: str) -> bool:
+    return cell in ("", "-") or _plain(cell) in _UNITS
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -144,9 +159,12 @@ def _plain(unit: str) -> str:
     return unit.strip().lower().replace("^", "")
 
 
-def _choose(headers: list[str], columns: Sequence[str] | None) -> list[int]:
+def _choose(headers: list[str], rows: list[Row], columns: Sequence[str] | None) -> list[int]:
     names = [_split_unit(header, _UNITS, None, "unit")[0] for header in headers]
-    wanted = names[1:] if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
+    if columns is None:
+        wanted = [name for column, name in enumerate(names) if column and not _is_remarks(rows, column)]
+    else:
+        wanted = [columns] if isinstance(columns, str) else list(map(str, columns))
     for name in wanted:
         if name not in names[1:] + headers[1:]:
             raise unknown_name("Column", name, "the table", names[1:])
@@ -155,6 +173,12 @@ def _choose(headers: list[str], columns: Sequence[str] | None) -> list[int]:
     if not wanted:
         raise InputError("there is no gauge to read. The table needs a column of times and one for each gauge.")
     return [(headers if name in headers[1:] else names).index(name, 1) for name in wanted]
+
+
+def _is_remarks(rows: list[Row], column: int) -> bool:
+    """Words and no digits, as in a column of quality flags."""
+    cells = {row.cells[column] for row in rows}
+    return not all(map(numbers.is_reading, cells)) and not any(re.search(r"\d", cell) for cell in cells)
 
 
 def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, float]:
@@ -195,7 +219,7 @@ def _in_order(seconds: np.ndarray, values: np.ndarray, rows: list[Row]) -> tuple
     if not same.all():
         late = int(np.argmin(same))
         raise InputError(
-            f'lines {rows[firsts[inverse[late]]].line} and {rows[late].line} have the same time, '
+            f"lines {rows[firsts[inverse[late]]].line} and {rows[late].line} have the same time, "
             f'"{rows[late].cells[0]}", but different readings. Remove one; if the clocks changed, pass time_zone.'
         )
     return times, values[firsts]

@@ -128,14 +128,11 @@ def _assemble(raw: Any, entity_groups: dict[_Group, list[int]] | None, names: di
     listed, edges = np.concatenate(tables[2]), np.concatenate(tables[1])
     _, firsts, copy_of = np.unique(np.sort(listed, axis=1), axis=0, return_index=True, return_inverse=True)
     kept = np.sort(firsts)
-    regions = {
-        name: np.isin(kept, firsts[copy_of.ravel()[np.concatenate(rows)]]) for name, rows in members[2].items()
-    }
+    regions = {name: np.isin(kept, firsts[copy_of.ravel()[np.concatenate(rows)]]) for name, rows in members[2].items()}
     points = raw.points if raw.points[:, 2].any() else raw.points[:, :2]
     mesh = Mesh(points, listed[kept], regions=regions)
 
-    outer = polygons.edge_keys(*polygons.face_ends(mesh._corners, mesh._outer).T, len(points))
-    is_outer = np.isin(polygons.edge_keys(*edges.T, len(points)), outer)
+    is_outer = np.isin(polygons.edge_keys(edges, len(points)), mesh._outer_keys())
     lines = {name: np.concatenate(rows) for name, rows in members[1].items()}
     boundaries = {name: edges[rows[is_outer[rows]]] for name, rows in lines.items() if is_outer[rows].any()}
     return mesh.replace(boundaries=boundaries)

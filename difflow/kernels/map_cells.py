@@ -40,8 +40,8 @@ class Perturbed(eqx.Module):
 
 
 def filled(cotangent: Any) -> Array:
-    is_zero = isinstance(cotangent, SymbolicZero)
-    return jnp.zeros(cotangent.shape, cotangent.dtype) if is_zero else cotangent
+    shape, dtype = cotangent.shape, cotangent.dtype
+    return jnp.zeros(shape, dtype) if isinstance(cotangent, SymbolicZero) else cotangent
 
 
 _forward = jax.jit(Stencil.forward, static_argnums=0)

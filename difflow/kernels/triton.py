@@ -66,7 +66,13 @@ def _per_program(size: int, block: int, dtype: Any) -> jax.ShapeDtypeStruct:
 
 
 def _call(
-    kernel: _Kernel, arrays: list[Array], outputs: list[Any], size: int, block: int, interpret: bool, name: str
+    kernel: _Kernel,
+    arrays: list[Array],
+    outputs: list[Any],
+    size: int,
+    block: int,
+    interpret: bool,
+    name: str,
 ) -> list[Array]:
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import triton

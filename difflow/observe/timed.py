@@ -62,9 +62,7 @@ class Snapshots(TimedObserver):
     start: Date | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
 
-    def __init__(
-        self, fields: str | Sequence[str], every: Any = None, *, times: Any = None, start: Any = None
-    ) -> None:
+    def __init__(self, fields: str | Sequence[str], every: Any = None, *, times: Any = None, start: Any = None) -> None:
         if (every is None) == (times is None):
             raise InputError("Snapshots needs one of every= and times=, but not both.")
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)

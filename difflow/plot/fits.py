@@ -19,6 +19,7 @@ from difflow.plot.maps import field
 _MOST_NAMED = 30
 _MOST_SERIES = 10
 _PANELS_PER_ROW = 3
+_KEY = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
 
 def fit(result: Fit, path: PathLike | None = None) -> Figure:
@@ -35,8 +36,8 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
         label = f"{item.observer.field} ({item.observer.unit(result.model)})"
         draw(ax, item, result.predicted_before[number], result.predicted[number], label)
         ax.set_title(f"{item!r}: RMSE {result.rmse[number]:.3g}", fontsize=10)
-    panels[-1].semilogy(result.history, "o-", markersize=4)
-    panels[-1].set(xlabel="step", ylabel="loss")
+    panels[-1].plot(result.history, "o-", markersize=4)
+    panels[-1].set(xlabel="step", ylabel="loss", yscale="log" if result.history[0] > 10 * result.loss else "linear")
     panels[-1].set_title("Converged" if result.converged else "Not converged", fontsize=10)
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     if path is not None:
@@ -61,7 +62,8 @@ def _draw_map(ax: Axes, result: Fit) -> None:
         if item.points is None:
             continue
         always_dry = dry.reshape(-1, len(item.points)).all(axis=0)
-        ax.scatter(*item.points.T, 22, np.where(always_dry, "white", "orange"), edgecolors="black", zorder=3)
+        colours = np.where(always_dry, "white", "orange")
+        ax.scatter(item.points[:, 0], item.points[:, 1], s=22, c=colours, edgecolors="black", zorder=3)
         for text, point in zip(item.names, item.points if len(item.points) <= _MOST_NAMED else (), strict=False):
             ax.annotate(text, tuple(point), (3, 4), textcoords="offset points", fontsize=7, parse_math=False)
     ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
@@ -70,8 +72,8 @@ def _draw_map(ax: Axes, result: Fit) -> None:
 def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
     assert item.times is not None
     measured, before, after = (_lengths(values) for values in (item.values, before, after))
-    handles = [Line2D([], [], color="gray", **style) for style in ({"marker": ".", "ls": ""}, {"ls": ":"}, {})]
-    texts = ["measured", "start", "fitted"]
+    handles = [Line2D([], [], color="gray", marker=mark, linestyle=line) for mark, line in _KEY.values()]
+    texts = list(_KEY)
     for number, name in enumerate(item.names[:_MOST_SERIES]):
         ax.plot(item.times, measured[:, number], ".", color=f"C{number}", markersize=4)
         ax.plot(item.times, before[:, number], ":", color=f"C{number}", linewidth=1)

@@ -1,6 +1,5 @@
 """Boundary conditions. Each value is constant or a TimeSeries, and is differentiable."""
 
-import abc
 from typing import Any
 
 import equinox as eqx
@@ -38,8 +37,9 @@ class OpenBoundary(eqx.Module):
         return setting
 
     @staticmethod
-    @abc.abstractmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]: ...
+    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        """By default the target is an outward discharge per unit width."""
+        return impose_discharge(inside, target, jnp.zeros_like(target), gravity)
 
     @classmethod
     def exchange(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
@@ -48,10 +48,6 @@ class OpenBoundary(eqx.Module):
     @classmethod
     def limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
         return None, None, open_face(cls.rule, water, faces, target, gravity)[2]
-
-
-def _given_discharge(inside: Side, faces: Faces, rise: Array, outward: Array, gravity: Array) -> tuple[Flux, Side]:
-    return impose_discharge(inside, outward, jnp.zeros_like(outward), gravity)
 
 
 class Discharge(OpenBoundary):
@@ -73,8 +69,6 @@ class Discharge(OpenBoundary):
         least = critical_depth(setting / jnp.sum(faces.length), gravity) + FILM
         level = maximum(_mean_level(water, faces), least)
         return -setting * _shares(jnp.where(setting < 0, water.depth, level - faces.height), faces)
-
-    rule = staticmethod(_given_discharge)
 
 
 class Velocity(OpenBoundary):
@@ -135,7 +129,7 @@ class NormalDepth(OpenBoundary):
     @staticmethod
     def rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
         outward = conveyance(inside.depth) * target * reciprocal(at_least(faces.manning, _SMOOTHEST))
-        return _given_discharge(inside, faces, rise, outward, gravity)
+        return OpenBoundary.rule(inside, faces, rise, outward, gravity)
 
 
 class RatingCurve(OpenBoundary):
@@ -175,8 +169,6 @@ class RatingCurve(OpenBoundary):
         total = positive_part(self.discharges[row] + slopes[row] * (level - setting[row]))
         return total * _shares(water.depth, faces)
 
-    rule = staticmethod(_given_discharge)
-
 
 class Outflow(OpenBoundary):
     """Water leaves as it arrives, and none enters.
@@ -186,7 +178,7 @@ class Outflow(OpenBoundary):
 
     @staticmethod
     def rule(inside: Side, faces: Faces, rise: Array, target: None, gravity: Array) -> tuple[Flux, Side]:
-        return _given_discharge(inside, faces, rise, inside.depth * positive_part(inside.normal), gravity)
+        return OpenBoundary.rule(inside, faces, rise, inside.depth * positive_part(inside.normal), gravity)
 
 
 def _mean_level(water: Water, faces: Faces) -> Array:

@@ -141,9 +141,7 @@ def _rim(mesh: Mesh, layout: Layout, faces: np.ndarray) -> Rim:
     reach = ends.mean(axis=1) - layout.centroids[cells]
     around, weights = layout.slope_weights(cells, reach)
     normal = _freeze_pair((along[1] / length, -along[0] / length))
-    return Rim(
-        indices(cells), indices(around), Frozen.of(weights), normal, Frozen.of(length), _freeze_pair(reach.T)
-    )
+    return Rim(indices(cells), indices(around), Frozen.of(weights), normal, Frozen.of(length), _freeze_pair(reach.T))
 
 
 def _sliver_warning(mesh: Mesh, crowding: np.ndarray) -> str | None:

@@ -136,8 +136,7 @@ class ShallowWater(Model):
             for link, offset in zip(domain.links, domain.wall_offsets, strict=True)
         )
         openings = {
-            name: _opening(self.boundaries[name], domain.rims[name], domain, bed, manning)
-            for name in self._open_names
+            name: _opening(self.boundaries[name], domain.rims[name], domain, bed, manning) for name in self._open_names
         }
         shape = Shape(domain.normals, rises, domain.crowding)
         return WaterStepper(domain, bed, shape, manning, self.gravity, openings, self.sources, self._rows, backend)

@@ -78,9 +78,7 @@ def riemann_flux(left: Side, right: Side, gravity: Array) -> Flux:
     return Flux(mass, normal, mass * right.tangent + positive_part(mass) * (left.tangent - right.tangent))
 
 
-def sloping_rise(
-    here: Water, there: Water, reach: tuple[Array, Array], surface_rise: Array, bed_rise: Array
-) -> Array:
+def sloping_rise(here: Water, there: Water, reach: tuple[Array, Array], surface_rise: Array, bed_rise: Array) -> Array:
     """How much of the way to a neighbour, `reach` away, the water climbs as a slope rather than as a step.
 
     Hydrostatic reconstruction takes all of it as a step, and so diffuses uniform flow as if by extra

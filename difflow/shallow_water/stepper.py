@@ -70,9 +70,7 @@ class Opening(eqx.Module):
     def apply(self, update: Any, setting: Any, water: Water, gravity: Array, backend: Backend) -> Any:
         inside = jax.tree.map(lambda values: values.at[self.cells].get(mode="promise_in_bounds"), water)
         target = self.condition.target(setting, inside, self.faces, gravity)
-        return map_cells(
-            update, inside, self.faces, target, gravity, size=len(self.cells), backend=backend
-        )
+        return map_cells(update, inside, self.faces, target, gravity, size=len(self.cells), backend=backend)
 
 
 class SupplyRows(NamedTuple):
@@ -109,7 +107,15 @@ class WaterStepper(Stepper):
         # Once a run, so not worth compiling kernels for.
         backend = Backend("xla", self.backend.derivative)
         water, _, rate = map_cells(
-            settle_cell, depth, u, v, self.manning, self.shape.crowding, self.gravity, size=domain.size, backend=backend
+            settle_cell,
+            depth,
+            u,
+            v,
+            self.manning,
+            self.shape.crowding,
+            self.gravity,
+            size=domain.size,
+            backend=backend,
         )
         zero = Compensated.of(0.0)
         return Flow(water, rate, dict.fromkeys(self.openings, zero), zero)
@@ -130,7 +136,9 @@ class WaterStepper(Stepper):
     def advance(self, state: Flow, time: Compensated, dt: Array) -> Flow:
         middle = time.plus(dt / 2)
         exchanges = {
-            name: opening.apply(opening.condition.exchange, opening.setting(middle), state.water, self.gravity, self.backend)
+            name: opening.apply(
+                opening.condition.exchange, opening.setting(middle), state.water, self.gravity, self.backend
+            )
             for name, opening in self.openings.items()
         }
         water, supplied, rate = map_cells(

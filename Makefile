@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# CUDA 13 needs NVIDIA's driver 580 or later.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda || echo cuda12))
+
+.PHONY: demo install test test-slow check
+
+demo: install
+	$(BIN)/difflow demo
+
+install: .venv/.installed
+
+test: .venv/.installed-test
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-slow: .venv/.installed-test
+	$(BIN)/pytest -m slow
+
+check: .venv/.installed-test
+	$(BIN)/ruff check difflow tests experiments
+	$(BIN)/ruff format --check difflow tests experiments
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "difflow needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(if $(CUDA),[$(CUDA)])'
+	touch $@
+
+.venv/.installed-test: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@

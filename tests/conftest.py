@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+# Compiling takes most of the suite's time, and light optimisation cuts it by a third on a CPU.
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def kernel_backend():
+    """The Pallas kernels: compiled on a GPU, and interpreted elsewhere."""
+    return "pallas" if jax.default_backend() == "gpu" else "interpret"
+
+
+@pytest.fixture
+def real_data():
+    folder = os.environ.get("DIFFLOW_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs measured data: set DIFFLOW_DATA to a mirror of it")
+    return Path(folder)
+
+
+@pytest.fixture
+def real_formats(real_data):
+    folder = real_data.resolve().parent / "formats"
+    if not folder.is_dir():
+        pytest.skip("needs real mesh files in a folder named formats beside DIFFLOW_DATA")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

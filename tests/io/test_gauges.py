@@ -1,0 +1,118 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import difflow as dfl
+
+CLEAN = "time,Bridge,Wehr Süd\n0,1.25,2.5\n1800,1.5,\n3600,-0.75,3\n"
+VALUES = [[1.25, 2.5], [1.5, np.nan], [-0.75, 3]]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("gauges") / "levels.csv"
+
+    def read(content, **options):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return dfl.read_gauges(path, **options)
+
+    return read
+
+
+def dated(*dates):
+    return "date,Bridge,Wehr Süd\n{},1.25,2.5\n{},1.5,\n{},-0.75,3\n".format(*dates)
+
+
+SAME = {
+    "clean": CLEAN,
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR and Latin": CLEAN.replace("\n", "\r").encode("cp1252"),
+    "UTF-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+    "quoted commas": 'time,Bridge,Wehr Süd\n0,"1,25","2,5"\n1800,"1,5",\n3600,"-0,75",3\n',
+    "title and comments": "Flood of 2024,,\nStation,Bridge\n\n# levels\n" + CLEAN.replace("\n1800", "\n,,\n# x\n1800"),
+    "commented header": "# " + CLEAN,
+    "ragged and unsorted": "time,Bridge,Wehr Süd,\n3600,-0.75,3,,\n1800,1.5\n0,1.25,2.5\n0,1.25,2.5",
+    "gap code": CLEAN.replace("1.5,", "1.5,-9999"),
+    "spaces": 'time Bridge "Wehr Süd"\n  0  1.25 2.5\n1800 1.5  NaN\n3600 −0.75 3\n',
+    "units": "time [h],Bridge (cm),Wehr Süd_mm\n0,125,2500\n0.5,150,\n1,-75,3000\n",
+    "row of units": "time,Bridge,Wehr Süd\nmin,cm,m\n0,125,2.5\n30,150,\n60,-75,3\n",
+    "units twice": "time (s),Bridge (m),Wehr Süd\ns,m,-\n" + CLEAN.split("\n", 1)[1],
+    "row numbers": ",time,Bridge,Wehr Süd\n0,0,1.25,2.5\n1,1800,1.5,\n2,3600,-0.75,3\n",
+    "time last": "Bridge,Wehr Süd,time\n1.25,2.5,0\n1.5,,1800\n-0.75,3,3600\n",
+    "remarks": "time,Bridge,Wehr Süd,Remarks\n0,1.25,2.5,ok\n1800,1.5,,lost\n3600,-0.75,3,\n",
+    "clock": dated("0:00", "0:30:00", "1:00"),
+    "zones": dated("2024-03-31T00:30Z", "2024-03-31T02:00+01:00", "2024-03-31 01:30:00 UTC"),
+    "day first": dated("13/02/2024 23:00", "13/02/2024 23:30", "13/02/2024 24:00"),
+    "month first": dated("2/13/24 11:30 AM", "2/13/24 12:00 PM", "2/13/24 12:30 PM"),
+    "date and time": "date,time,Bridge,Wehr Süd\n1.2.2024,6:00,1.25,2.5\n1.2.2024,6:30,1.5,\n1.2.2024,7:00,-0.75,3\n",
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_table_reads_the_same_however_it_was_saved(name, read):
+    gauges = read(SAME[name])
+    assert gauges.names == ("Bridge", "Wehr Süd")
+    assert_array_equal(gauges.times, [0, 1800, 3600])
+    assert_allclose(gauges.values, VALUES)
+
+
+def test_options_settle_what_a_file_leaves_open(read):
+    text = "date,a,b\n01/02/2024 06:00,1,2\n02/02/2024 06:00,3,4\n"
+    gauges = read(text, day_first=True, start="2024-02-01", columns=["b"], unit="ft")
+    assert gauges.start == datetime.datetime(2024, 2, 1)
+    assert_allclose([gauges.times, gauges.values[:, 0]], [[21600, 108000], [0.6096, 1.2192]])
+    spring = read("t,a\n2024-03-31 00:30,1\n2024-03-31 02:30,2\n", time_zone="Europe/London")
+    assert_array_equal(spring.times, [0, 3600])
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("t,a\n01/02/2024,1\n", "line 2.*day_first"),
+        ("t\ta\n0\t1,234\n", "line 2.*decimal="),
+        ("t;a\n0;1,5\n1;2.5\n", "one decimal mark"),
+        ("t,a\n0,1,5\n", "line 2 has 3 cells"),
+        ("t,a\n0,1\n1,high\n", 'line 3 has "high" in column "a"'),
+        ("t,a\n0,1\n0,2\n", "lines 2 and 3 have the same time"),
+        ("t,a\n0,1\nmean,1\n", 'line 3 has the time "mean"'),
+        ("t,a\n2024-01-01 00:00 EST,1\n", "zone that is not UTC"),
+        ("t,a\n2024-01-01T00:00Z,1\n2024-01-01T01:00,1\n", "line 3.*no time zone"),
+        ("date,a\n45365.25,1\n", "serial days"),
+        ("t,a,a\n0,1,2\n", 'two columns are named "a"'),
+        ("t,a\n", "holds a time and then a number"),
+        (b"PK\x03\x04....", "workbook"),
+        (b"0,1\n" * (2**24 + 1), "over the limit"),
+    ],
+    ids=range(14),
+)
+def test_an_unclear_table_names_the_cause(content, message, read):
+    with pytest.raises(dfl.InputError, match=rf"levels\.csv.*{message}"):
+        read(content)
+
+
+@given(
+    st.lists(st.tuples(*2 * [st.floats(-900, 1e6) | st.just(np.nan)]), min_size=1, max_size=6),
+    st.sampled_from([(",", "."), (";", ","), ("\t", "."), ("|", ".")]),
+    st.booleans(),
+)
+def test_what_pandas_writes_comes_back(read, rows, marks, index):
+    table = pd.DataFrame(rows, columns=["101", "b c"])
+    table.insert(0, "time", 60 * np.arange(len(rows)))
+    gauges = read(table.to_csv(sep=marks[0], decimal=marks[1], index=index))
+    assert gauges.names == ("101", "b c")
+    assert_array_equal(np.column_stack([gauges.times, gauges.values]), table)
+
+
+@given(st.text('0123456789,;.\t\n -:/"#aTe()', max_size=40))
+def test_any_text_is_read_or_refused_with_an_input_error(read, text):
+    try:
+        gauges = read(text)
+    except dfl.InputError:
+        return
+    assert gauges.values.shape == (len(gauges.times), len(gauges.names))

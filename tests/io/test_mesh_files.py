@@ -1,0 +1,171 @@
+import struct
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import difflow as dfl
+from difflow import shallow_water as sw
+
+NAMES = '$PhysicalNames\n3\n1 1 "inlet"\n1 2 "all sides"\n2 1 "forêt"\n$EndPhysicalNames\n'
+# A unit square. The left edge is in two groups; group 7 has no name; the diagonal is no boundary.
+GMSH_2 = f"""$MeshFormat\n2.2 0 8\n$EndMeshFormat\n{NAMES}$Nodes\n4\n1 0 0 0\n2 1 0 3\n5 1 1 3\n9 0 1 0\n$EndNodes
+$Elements\n8\n1 1 2 1 1 9 1\n2 1 2 2 1 9 1\n3 1 2 2 2 2 5\n4 1 2 7 2 2 5\n5 1 2 8 3 1 5
+6 2 2 1 1 1 2 5\n7 2 2 1 2 1 9 5\n8 2 2 4 2 1 9 5\n$EndElements\n"""
+# The same, with a fourth curve that is in no group.
+CURVES, SURFACES = {1: [1, 2], 2: [2, 7], 3: [8], 4: []}, {1: [1], 2: [1, 4]}
+BLOCKS = [
+    (1, 1, 1, [9, 1]),
+    (1, 2, 1, [2, 5]),
+    (1, 3, 1, [1, 5]),
+    (1, 4, 1, [1, 2]),
+    (2, 1, 2, [1, 2, 5]),
+    (2, 2, 2, [1, 9, 5]),
+]
+
+
+def gmsh_4(binary):
+    def pack(layout, *values):
+        return struct.pack("=" + layout, *values) if binary else " ".join(map(str, values)).encode() + b"\n"
+
+    def section(name, *parts):
+        return f"${name}\n".encode() + b"".join(parts) + b"\n" * binary + f"$End{name}\n".encode()
+
+    entities = [
+        pack(f"i6dQ{len(groups)}iQ", tag, 0, 0, 0, 1, 1, 0, len(groups), *groups, 0)
+        for tag, groups in (*CURVES.items(), *SURFACES.items())
+    ]
+    nodes = [pack("3iQ", 2, 1, 0, 4), *(pack("Q", tag) for tag in (1, 2, 5, 9))]
+    nodes += [pack("3d", *point) for point in ((0, 0, 0), (1, 0, 3), (1, 1, 3), (0, 1, 0))]
+    elements = [
+        pack("3iQ", *block[:3], 1) + pack(f"{len(block[3]) + 1}Q", i, *block[3]) for i, block in enumerate(BLOCKS, 1)
+    ]
+    return (
+        section("MeshFormat", f"4.1 {int(binary)} 8\n".encode(), struct.pack("=i", 1) * binary)
+        + NAMES.encode()
+        + section("Entities", pack("4Q", 0, 4, 2, 0), *entities)
+        + section("Nodes", pack("4Q", 1, 4, 1, 9), *nodes)
+        + section("Elements", pack("4Q", 6, 6, 1, 6), *elements)
+    )
+
+
+def selafin(order=">", real="f4", bed_name=b"BOTTOM", origin=(0, 0)):
+    def record(data):
+        frame = struct.pack(order + "i", len(data))
+        return frame + data + frame
+
+    def numbers(kind, *values):
+        return record(np.array(values, order + kind).tobytes())
+
+    names = [record(name.ljust(32)) for name in (b"BOTTOM FRICTION", bed_name)]
+    settings = numbers("i4", 1, 0, *origin, 0, 0, 0, 0, 0, 1) + numbers("i4", 1959, 12, 2, 21, 13, 0)
+    mesh = numbers("i4", 2, 4, 3, 1) + numbers("i4", 1, 2, 3, 1, 3, 4) + numbers("i4", 1, 2, 3, 4)
+    values = [numbers(real, *row) for row in ((0, 1, 1, 0), (0, 0, 1, 1), (0,), (30,) * 4, (0, 3, 3, 0))]
+    return b"".join([record(b" " * 80), numbers("i4", 2, 0), *names, settings, mesh, *values])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "mesh.dat").write_bytes(content)
+        return dfl.read_mesh(tmp_path / "mesh.dat")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GMSH_2.encode(),
+        GMSH_2.replace("\n", " \r\n\r\n").encode("utf-8-sig"),
+        GMSH_2.encode("utf-16"),
+        GMSH_2.replace("\n", "\r").encode("cp1252"),
+        gmsh_4(binary=False),
+        gmsh_4(binary=True),
+    ],
+    ids=["2.2", "Windows", "UTF-16", "CR and Latin", "4.1", "4.1 binary"],
+)
+def test_every_gmsh_group_is_reachable_and_conflicts_are_refused(content, read):
+    """F5."""
+    mesh = read(content)
+    assert_allclose([mesh.areas, mesh.bed], [[0.5, 0.5], [2, 1]])
+    assert {name: len(edges) for name, edges in mesh.boundaries.items()} == {
+        "inlet": 1,
+        "all sides": 2,
+        "7": 1,
+    }
+    assert {name: mask.tolist() for name, mask in mesh.regions.items()} == {
+        "forêt": [True, True],
+        "4": [False, True],
+    }
+    assert list(sw.ShallowWater(mesh, boundaries={"inlet": sw.Discharge(1), 7: sw.Outflow()}).boundaries) == [
+        "7",
+        "inlet",
+    ]
+    with pytest.raises(dfl.InputError, match='"all sides" and "inlet" share 1 edges'):
+        sw.ShallowWater(mesh, boundaries={"inlet": sw.Discharge(1), "all sides": sw.Outflow()})
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (
+            GMSH_2[: GMSH_2.index("6 2 2")].replace("$Elements\n8", "$Elements\n5") + "$EndElements\n",
+            "Physical Surface",
+        ),
+        (GMSH_2.replace("2.2 0 8", "4 0 8"), "version 4"),
+        (GMSH_2.replace("1 9 5\n$End", "1 9 6\n$End"), "does not list"),
+        (GMSH_2.replace("8 2 2 4 2 1 9 5", "8 4 2 4 2 1 2 9 5"), '"tetra"'),
+        (GMSH_2.replace("2 1 0 3", "2 1,5 0 3"), "damaged"),
+        ("MESH2D\nE3T 1 1 2 3", "neither a Gmsh nor a Selafin"),
+        ("", "is empty"),
+    ],
+)
+def test_bad_gmsh_files_are_named(content, message, read):
+    with pytest.raises(dfl.InputError, match=rf"mesh\.dat.*{message}"):
+        read(content.encode())
+
+
+@pytest.mark.parametrize("order, real, name", [(">", "f4", b"BOTTOM"), ("<", "f8", b"FOND")])
+def test_selafin_in_either_byte_order_precision_and_language(order, real, name, read):
+    mesh = read(selafin(order, real, name, origin=(500_000, 6_100_000)) + b"\n")
+    assert_allclose(mesh.bed, [2, 1])
+    assert_allclose(mesh.centroids[0] - (500_000, 6_100_000), (2 / 3, 1 / 3))
+
+
+@pytest.mark.parametrize("content", [selafin(), GMSH_2.encode(), gmsh_4(binary=True)], ids=["Selafin", "2.2", "4.1"])
+def test_a_file_cut_anywhere_is_refused(content, read):
+    for end in range(0, len(content) - 2, 7):
+        with pytest.raises(dfl.InputError):
+            read(content[:end])
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(dfl.InputError, match=r"nothing\.msh cannot be read"):
+        dfl.read_mesh(tmp_path / "nothing.msh")
+
+
+@pytest.mark.parametrize(
+    "name, nodes, cells, edges, groups",
+    [
+        ("gmsh22_headland.msh", 1345, 2552, 136, 5),
+        ("gmsh41_meander.msh", 2542, 4354, 728, 5),
+        ("gmsh41_planar_dam_10x5.msh", 63, 44, 36, 5),
+    ],
+)
+def test_real_gmsh_files(name, nodes, cells, edges, groups, real_formats):
+    mesh = dfl.read_mesh(real_formats / name)
+    assert (len(mesh.nodes), len(mesh.cells), sum(map(len, mesh.boundaries.values()))) == (
+        nodes,
+        cells,
+        edges,
+    )
+    assert len(mesh.boundaries) + len(mesh.regions) == groups
+
+
+def test_the_fine_malpasset_mesh_covers_the_coarse_one(real_data):
+    coarse, fine = (dfl.read_mesh(real_data / f"malpasset/geo_malpasset-{size}.slf") for size in ("small", "large"))
+    assert (len(coarse.cells), len(fine.cells)) == (26_000, 104_000)
+    assert_allclose(
+        [fine.areas.sum(), fine.areas @ fine.bed], [coarse.areas.sum(), coarse.areas @ coarse.bed], rtol=1e-3
+    )

@@ -1,0 +1,74 @@
+"""The kernel machinery on an update of its own, against plain indexing and JAX's own derivatives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from meshes import jittered
+from numpy.testing import assert_allclose
+
+from difflow.geometry.layout import Layout
+from difflow.kernels.backend import Backend
+from difflow.kernels.inputs import Linked, Sparse, pack_links
+from difflow.kernels.map_cells import map_cells
+
+LAYOUT = Layout(jittered((1, 1), (11, 5), "mixed"))
+SIZE = len(LAYOUT.areas)
+SUPPLIED = np.array([3, 40, SIZE - 1], np.int32)
+
+
+def mix(cells, weight, extra, scale):
+    pairs = zip(cells.across, cells.is_outer, strict=True)
+    new = weight * sum(jnp.where(outer, 1, jnp.log(cells.own * far)) for far, outer in pairs) + scale * extra
+    return {"new": new}, new / scale, 3 + jnp.exp(0.01 * new)
+
+
+def plain(values, weight, extra, scale):
+    outer = LAYOUT.neighbour == np.arange(SIZE)
+    new = weight * jnp.where(outer, 1, jnp.log(values[None] * values[LAYOUT.neighbour])).sum(axis=0)
+    new = new.at[SUPPLIED].add(scale * extra)
+    rates = 3 + jnp.exp(0.01 * new)
+    return {"new": new}, jnp.sum(new / scale), 4 * jnp.sum((rates / 4) ** 256) ** (1 / 256)
+
+
+def mapped(backend, values, weight, extra, scale):
+    row_of_cell = np.full(SIZE, -1, np.int32)
+    row_of_cell[SUPPLIED] = range(3)
+    links = tuple(pack_links(LAYOUT.neighbour, LAYOUT.far_side))
+    arguments = Linked(values, links), weight, Sparse(extra, row_of_cell, SUPPLIED), scale
+    return map_cells(mix, *arguments, size=SIZE, backend=backend)
+
+
+@pytest.mark.parametrize("precision, tolerance", [(32, 2e-4), (64, 1e-11)])
+@pytest.mark.parametrize("use_kernels", [False, True])
+def test_values_and_both_derivatives(use_kernels, precision, tolerance, kernel_backend):
+    name, random = kernel_backend if use_kernels else "xla", np.random.default_rng(0)
+
+    def same(found, expected):
+        jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=tolerance, atol=tolerance / 10), found, expected)
+
+    with jax.enable_x64(precision == 64):
+        inputs, changes = (tuple(jnp.asarray(random.uniform(1, 2, s)) for s in (SIZE, SIZE, 3, ())) for _ in "ab")
+        expected, expected_pull = jax.vjp(plain, *inputs)
+        found, pull = jax.vjp(lambda *a: mapped(Backend(name), *a), *inputs)
+        same(found, expected)
+        seeds = ({"new": changes[0]}, changes[3], 100 * changes[3])
+        same(pull(seeds), expected_pull(seeds))
+        pushed = jax.jvp(lambda *a: mapped(Backend(name, "forward"), *a), inputs, changes)[1]
+        same(pushed, jax.jvp(plain, inputs, changes)[1])
+
+
+def identity(values):
+    return None, values, values
+
+
+def test_reductions_over_more_cells_than_one_merge_holds(kernel_backend):
+    size = 131_072 + 33
+    values = jnp.ones(size).at[-1].set(1.05)
+    _, total, largest = map_cells(identity, values, size=size, backend=Backend(kernel_backend))
+    assert_allclose([total, largest], [size + 0.05, (size - 1 + 1.05**256) ** (1 / 256)], rtol=1e-5)
+
+
+def test_a_nan_reaches_the_soft_maximum(kernel_backend):
+    values = jnp.ones(70).at[41].set(jnp.nan)
+    assert np.isnan(map_cells(identity, values, size=70, backend=Backend(kernel_backend))[2])

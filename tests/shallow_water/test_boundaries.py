@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from meshes import jittered
+from numpy.testing import assert_allclose
+
+import difflow as dfl
+from difflow import observe
+from difflow import shallow_water as sw
+
+CHANNEL = dfl.Mesh.rectangle(size=(200, 10), cells=(40, 2))
+X = CHANNEL.centroids[:, 0]
+
+
+def normal_depth(discharge, slope, manning):
+    return (discharge * manning / slope**0.5) ** 0.6
+
+
+def channel(inlet, outlet, mesh=CHANNEL, slope=1e-3, manning=0.03, datum=0.0):
+    boundaries = {"left": inlet, "right": outlet}
+    return sw.ShallowWater(mesh, bed=lambda x, y: datum - slope * x, manning=manning, boundaries=boundaries)
+
+
+def test_a_dry_channel_fills_to_normal_depth_from_the_first_cell_on():
+    """S5."""
+    run = dfl.simulate(channel(sw.Discharge(10.0), sw.NormalDepth(1e-3)), until=3600)
+    assert_allclose(run.balance["volume"].boundaries["left"], 36000, rtol=1e-6)
+    assert_allclose(run.fields["depth"], 0.9689, rtol=1e-3)
+
+
+@pytest.mark.parametrize("mesh", [CHANNEL, dfl.Mesh.rectangle(size=(200, 10), cells=(40, 2), shape="triangle")])
+def test_a_sheet_shallower_than_the_bed_step_flows_at_normal_depth(mesh):
+    run = dfl.simulate(channel(sw.Discharge(0.5), sw.NormalDepth(0.02), mesh, 0.02, 0.05), until=1500)
+    assert_allclose(run.fields["depth"], normal_depth(0.05, 0.02, 0.05), rtol=1e-3)
+
+
+def test_a_sheet_on_an_irregular_mesh_has_the_normal_depth_on_average():
+    mesh = jittered((200, 20), (40, 4), "mixed")
+    run = dfl.simulate(channel(sw.Discharge(1.0), sw.NormalDepth(0.02), mesh, 0.02, 0.05), until=1500)
+    assert_allclose(run.balance["volume"].final / 4000, normal_depth(0.05, 0.02, 0.05), rtol=0.01)
+
+
+DEPTH = normal_depth(1, 1e-3, 0.03)
+
+
+@pytest.mark.parametrize(
+    "inlet, outlet",
+    [
+        (lambda: sw.Velocity((1 / DEPTH, 0)), lambda: sw.Stage(1499.8 + DEPTH)),
+        (lambda: sw.Stage(1500 + DEPTH), lambda: sw.Discharge(-10.0)),
+        (
+            lambda: sw.Discharge(10.0),
+            lambda: sw.RatingCurve(1499.8025 + DEPTH * np.array([0, 1, 2]), [0, 10, 30]),
+        ),
+    ],
+    ids=["velocity to stage", "stage to discharge", "discharge to rating curve"],
+)
+def test_each_pair_of_conditions_settles_to_uniform_flow_on_high_ground(inlet, outlet):
+    run = dfl.simulate(channel(inlet(), outlet(), datum=1500), initial={"depth": 1.2}, until=5000)
+    assert_allclose(run.fields["depth"], DEPTH, rtol=2e-4)
+    assert_allclose(run.fields["velocity"][:, 0], 1 / DEPTH, rtol=2e-4)
+
+
+def test_supercritical_flow_leaves_freely():
+    run = dfl.simulate(channel(sw.Discharge(10.0), sw.Outflow(), slope=0.05, manning=0.03), until=200)
+    assert_allclose(run.fields["depth"][X > 100], normal_depth(1, 0.05, 0.03), rtol=1e-3)
+
+
+def test_a_stage_below_the_bed_is_a_free_overfall():
+    run = dfl.simulate(channel(sw.Discharge(10.0), sw.Stage(-50.0)), until=1500)
+    critical = (1 / 9.81) ** (1 / 3)
+    assert critical < run.fields["depth"][-1] < 1.25 * critical
+    assert_allclose(run.fields["depth"] * run.fields["speed"], 1, rtol=0.05)
+
+
+def test_a_hydrograph_that_starts_late_on_dry_ground_is_not_stepped_over(float64):
+    flood = dfl.TimeSeries([0, 1000, 1010, 1100, 2000], [0, 0, 20, 0, 0])
+    run = dfl.simulate(channel(sw.Discharge(flood), sw.Wall()), until=2000, record={"peak": observe.Peak("depth")})
+    assert_allclose(run.fields["depth"] @ CHANNEL.areas, 1000, rtol=1e-12)
+    assert run.records["peak"].max() < 1.5
+
+
+def test_a_tide_floods_dry_ground_and_leaves_it(float64):
+    tide = dfl.TimeSeries([0, 3000, 4000, 7000], [-1, 0.5, 0.5, -1])
+    run = dfl.simulate(
+        channel(sw.Wall(), sw.Stage(tide)), until=7000, record={"g": observe.Gauges("stage", (2, 2), [3900])}
+    )
+    assert_allclose(run.records["g"], 0.5, atol=0.02)
+    assert run.fields["depth"].max() < 0.01
+    assert abs(run.balance["volume"].error) < 1e-9
+
+
+def test_still_water_stays_still_beside_open_boundaries_on_a_rough_bed(float64):
+    mesh = jittered((30, 30), (6, 6), "triangle")
+    bed = np.random.default_rng(1).uniform(0, 1.3, len(mesh.areas))
+    boundaries = {
+        "left": sw.Stage(1.0),
+        "right": sw.Outflow(),
+        "top": sw.Discharge(0.0),
+        "bottom": sw.Velocity((0, 0)),
+    }
+    run = dfl.simulate(
+        sw.ShallowWater(mesh, bed=bed, manning=0.03, boundaries=boundaries), initial={"stage": 1.0}, until=20
+    )
+    assert run.fields["speed"].max() < 1e-11
+
+
+def test_inflow_enters_the_channel_and_not_its_dry_banks():
+    mesh = dfl.Mesh.rectangle(size=(100, 25), cells=(20, 5))
+    bank = np.abs(mesh.centroids[:, 1] - 12.5) > 5
+    model = sw.ShallowWater(mesh, bed=3.0 * bank, manning=0.03, boundaries={"left": sw.Discharge(2.0)})
+    run = dfl.simulate(model, until=100)
+    assert not run.fields["depth"][bank].any()
+    assert_allclose(run.balance["volume"].final, 200, rtol=1e-5)
+
+
+def test_an_outward_discharge_takes_no_more_than_there_is(float64):
+    run = dfl.simulate(channel(sw.Wall(), sw.Discharge(-1e4)), initial={"depth": 1.0}, until=600)
+    assert run.fields["depth"].min() >= 0 and run.fields["speed"].max() < 3
+    assert_allclose(run.balance["volume"].boundaries["right"], run.fields["depth"] @ CHANNEL.areas - 2000, rtol=1e-12)

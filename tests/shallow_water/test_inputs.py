@@ -1,0 +1,113 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import difflow as dfl
+from difflow import observe
+from difflow import shallow_water as sw
+
+MESH = dfl.Mesh.rectangle(size=(40, 10), cells=(4, 1))
+OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda x, y: x == 0})
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"manning": np.nan}, "manning is nan"),
+        ({"manning": [0.03, 0.03, -0.03, 0.03]}, "manning is -0.03 at index 2"),
+        ({"manning": 30}, "manning is 30.*Strickler"),
+        ({"manning": [0.03, 0.03]}, r"shape \(2,\), but there are 4 cells"),
+        ({"bed": [0, 0, np.inf, 0]}, "bed is inf at index 2"),
+        (
+            {"boundaries": {"inflow": sw.Discharge(1)}},
+            '"inflow" is not in the mesh. It has: "bottom", "left"',
+        ),
+        ({"boundaries": {"left": 1.0}}, "such as Discharge"),
+        ({"sources": [sw.Source((50, 5), 1)]}, r"\(50, 5\) is outside the mesh"),
+        ({"gravity": -9.81}, "one positive number"),
+        ({"order": 2}, "order=1"),
+        ({"rain": 1e-6}, "rain is not supported"),
+    ],
+)
+def test_bad_models_are_named(options, message):
+    """S11."""
+    with pytest.raises(dfl.InputError, match=message):
+        sw.ShallowWater(MESH, **options)
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: sw.Discharge([1, 2]), "give a TimeSeries"),
+        (lambda: sw.Velocity(1.0), "2 components"),
+        (lambda: sw.NormalDepth(-0.001), "must be positive"),
+        (lambda: sw.RatingCurve([2, 1], [0, 1]), "above the one before"),
+        (lambda: sw.RatingCurve([1, 2], [1, 0]), "discharge is 0 at index 1"),
+        (lambda: sw.ShallowWater(MESH, manning=dfl.Zoned([1] * 4, {1: 30})), 'zone "1" is 30'),
+        (
+            lambda: sw.ShallowWater(OVERLAPPING, boundaries={"all": sw.Wall(), "left": sw.Outflow()}),
+            "share 1 edges",
+        ),
+        (lambda: jax.grad(lambda x: sw.Source((x, 5.0), 1).discharge)(1.0), "position must be concrete"),
+    ],
+)
+def test_bad_parts_are_named(make, message):
+    with pytest.raises(dfl.InputError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"initial": {"depth": [1, np.nan, 1, 1]}}, "depth is nan at index 1"),
+        ({"initial": {"depth": -1}}, "cannot be negative"),
+        ({"initial": {"depth": 1, "stage": 1}}, "both"),
+        ({"initial": {"level": 1}}, '"level" is not in'),
+        ({"initial": {"velocity": 1.0}}, r"Give shape \(2,\)"),
+        ({"record": {"p": observe.Peak("velocity")}}, '"speed"'),
+    ],
+)
+def test_bad_runs_are_named(options, message):
+    """S11."""
+    with pytest.raises(dfl.InputError, match=message):
+        dfl.simulate(sw.ShallowWater(MESH), until=1, **options)
+
+
+def test_bad_values_that_pass_the_constructor_stop_the_run_with_their_place():
+    """S11."""
+    model = sw.ShallowWater(MESH, manning=np.full(4, 0.03))
+    edited = eqx.tree_at(lambda m: m.manning, model, jnp.array([0.03, 0.03, 30, 0.03]))
+    with pytest.raises(dfl.SimulationError, match=r"manning is 30 in cell 2 at \(25, 5\)"):
+        dfl.simulate(edited, until=1e9)
+    run = jax.jit(lambda depth: dfl.simulate(model, initial={"depth": depth}, until=1e9))(jnp.array([1, np.nan, 1, 1]))
+    assert not run.ok and run.status.cell == 1 and "the depth is nan at t = 0 s" in str(run.status)
+
+
+def test_a_sliver_is_reported_with_its_place_and_cost():
+    """S10: a triangle with a base of 1 cm limits the step about 590 times more than one of 10 m."""
+    plain = dfl.Mesh.rectangle(size=(50, 50), cells=(5, 5), shape="triangle")
+    (a, b, c), new = plain.cells[0], len(plain.nodes)
+    mesh = dfl.Mesh([*plain.nodes, (9.99, 0)], [[a, new, c], *plain.cells[1:], [new, b, c]])
+    with pytest.warns(dfl.InputWarning, match=r"cell 50 at \(9.9967, 3.3333\).*about 5\d\d times as many steps"):
+        model = sw.ShallowWater(mesh)
+    with pytest.raises(dfl.SimulationError, match="limited by cell 50 "):
+        dfl.simulate(model, initial={"depth": 1.0}, until=100, max_steps=10)
+
+
+def test_a_mesh_travels_as_arguments_and_is_no_parameter():
+    def size_of_program(cells):
+        model = sw.ShallowWater(dfl.Mesh.rectangle(size=cells, cells=cells), manning=0.03)
+        function = jax.jit(lambda model: dfl.simulate(model, initial={"depth": 1.0}, until=1).fields["depth"])
+        return len(function.lower(model).as_text()), model
+
+    (small, _), (large, model) = size_of_program((10, 10)), size_of_program((200, 200))
+    assert large < 1.2 * small
+    assert len(jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array))) == len(("bed", "manning", "gravity"))
+
+
+def test_a_model_from_another_precision_is_refused():
+    model = sw.ShallowWater(MESH)
+    with jax.enable_x64(), pytest.raises(dfl.InputError, match="built in float32"):
+        dfl.simulate(model, until=1)

@@ -1,0 +1,174 @@
+"""What every model must do. To add a model, add a case."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from meshes import central_differences, jittered
+from numpy.testing import assert_allclose, assert_array_equal
+from tanks import POINTS, Tanks
+
+import difflow as dfl
+from difflow import observe
+from difflow import shallow_water as sw
+from difflow.kernels.body import BLOCK
+
+
+class Case(NamedTuple):
+    """`build` makes a model and its initial fields from the values, which between them reach every input."""
+
+    build: Callable
+    values: tuple
+    until: float
+    points: np.ndarray
+
+
+REACH = jittered((100, 35), (9, 4), "mixed")
+X, Y = REACH.centroids.T
+
+
+def build_reach(values):
+    n, bump, inflow, speed, stage, source, gravity, level = values
+    model = sw.ShallowWater(
+        REACH,
+        bed=-0.002 * X + bump * np.exp(-((X - 50) ** 2 + (Y - 10) ** 2) / 400),
+        manning=n * (1 + Y / 70),
+        boundaries={
+            "left": sw.Discharge(dfl.TimeSeries([0, 7, 40], inflow * np.array([0.5, 1, 0.8]))),
+            "top": sw.Velocity(speed * np.array([2.0, -1.0])),
+            "right": sw.Stage(stage),
+        },
+        sources=[sw.Source((31, 20), source)],
+        gravity=gravity,
+    )
+    return model, {"stage": level - 0.0017 * X + 0.0003 * Y, "velocity": (0.3, 0.02)}
+
+
+def build_tanks(values):
+    leak, inflow, depth = values
+    series = dfl.TimeSeries([0, 0.3, 2], inflow * np.array([0.5, 1, 0.8]))
+    return Tanks(leak * np.arange(1, 6), series, step=0.05, haste=1.0), {"depth": depth}
+
+
+CASES = {
+    "shallow_water": Case(
+        build_reach, (0.03, 0.2, 25.0, 0.05, 0.8, 1.0, 9.81, 1.0), 30.0, np.array([(21, 11), (71, 22)])
+    ),
+    "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
+}
+pytestmark = [pytest.mark.parametrize("name", CASES), pytest.mark.xdist_group("contract")]
+
+
+def run_case(name, values, **options):
+    case = CASES[name]
+    model, initial = case.build(values)
+    field = next(iter(model.field_units))
+    record = {
+        "gauges": observe.Gauges(field, case.points, case.until * np.array([0, 0.1, 0.101, 0.55, 1])),
+        "peak": observe.Peak(field, case.points),
+        "maps": observe.Snapshots(list(model.field_units), every=0.4 * case.until),
+    }
+    return dfl.simulate(model, initial=initial, until=case.until, record=record, **options)
+
+
+def summary(run):
+    leaves = jax.tree.leaves((run.fields, run.records))
+    return sum(jnp.mean(leaf**2) for leaf in leaves) + 1e-4 * run.balance["volume"].inflow
+
+
+@functools.cache
+def loss_and_gradient(name, backend):
+    return jax.jit(jax.value_and_grad(lambda values: summary(run_case(name, values, backend=backend))))
+
+
+def start(name):
+    return np.array(CASES[name].values)
+
+
+def test_cells_fill_no_block_exactly(name):
+    assert len(CASES[name].build(start(name))[0].geometry.areas) % BLOCK
+
+
+def test_gradient_matches_central_differences(name, float64):
+    function = loss_and_gradient(name, "xla")
+    differences = central_differences(lambda values: function(values)[0], start(name), 1e-6 * start(name))
+    assert np.all(np.abs(differences) > 1e-4)
+    assert_allclose(function(start(name))[1], differences, rtol=1e-6)
+
+
+def test_kernels_equal_xla_in_value_and_gradient(name, float64, kernel_backend):
+    value, gradient = loss_and_gradient(name, kernel_backend)(start(name))
+    expected_value, expected_gradient = loss_and_gradient(name, "xla")(start(name))
+    assert_allclose(value, expected_value, rtol=1e-12)
+    assert_allclose(gradient, expected_gradient, rtol=1e-9)
+
+
+def test_forward_mode_equals_reverse_mode(name, float64, kernel_backend):
+    def loss(values):
+        return summary(run_case(name, values, derivative="forward", backend=kernel_backend))
+
+    _, change = jax.jvp(loss, (start(name),), (start(name),))
+    assert_allclose(change, loss_and_gradient(name, "xla")(start(name))[1] @ start(name), rtol=1e-9)
+
+
+def test_jit_equals_a_plain_call(name, float64):
+    run = run_case(name, start(name), backend="xla")
+    assert run.ok and run.time == CASES[name].until
+    assert_allclose(summary(run), loss_and_gradient(name, "xla")(start(name))[0], rtol=1e-12)
+
+
+def test_vmap_equals_separate_runs_of_unequal_length(name, float64):
+    members = np.stack([start(name), 1.4 * start(name)])
+    runs = jax.vmap(lambda values: run_case(name, values))(members)
+    assert runs.steps[0] != runs.steps[1]
+    expected = [loss_and_gradient(name, "xla")(values)[0] for values in members]
+    assert_allclose(jax.vmap(summary)(runs), expected, rtol=1e-11)
+
+
+def test_float32_stays_float32_and_agrees(name, kernel_backend):
+    with jax.numpy_dtype_promotion("strict"):
+        run = run_case(name, start(name), backend=kernel_backend)
+    assert {leaf.dtype for leaf in jax.tree.leaves(eqx.filter(run, eqx.is_inexact_array))} == {np.dtype("f4")}
+    single = float(summary(run))
+    with jax.enable_x64():
+        double, _ = loss_and_gradient(name, "xla")(start(name))
+    assert double.dtype == np.float64
+    assert_allclose(single, float(double), rtol=1e-5)
+
+
+def test_new_values_compile_nothing_and_keep_memory_flat(name, float64, compilations):
+    """G5."""
+    run_case(name, start(name), backend="xla")
+    compilations.clear()
+    held = []
+    for factor in np.linspace(1, 1.1, 50):
+        run_case(name, factor * start(name), backend="xla")
+        held.append(len(jax.live_arrays()))
+    assert not compilations
+    assert max(held[10:]) <= max(held[:10])
+
+
+def test_the_ledger_closes(name, float64):
+    volume = run_case(name, start(name), backend="xla").balance["volume"]
+    assert abs(volume.inflow) > 0.01 * volume.final
+    assert abs(volume.error) < 1e-12 * volume.final
+
+
+def test_results_repeat_bit_for_bit(name, kernel_backend):
+    with jax.numpy_dtype_promotion("strict"):
+        first, second = (run_case(name, start(name), backend=kernel_backend) for _ in range(2))
+    jax.tree.map(assert_array_equal, first.fields, second.fields)
+
+
+def test_kernels_lower_for_cuda(name, monkeypatch):
+    monkeypatch.setattr("difflow.kernels.backend._obstacle_to_pallas", lambda: None)
+    card = jax.sharding.AbstractDevice("NVIDIA H100", 132, "gpu")
+    gradient = jax.jit(jax.grad(lambda values: summary(run_case(name, values, backend="pallas"))))
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
+        text = gradient.trace(start(name)).lower(lowering_platforms=("cuda",)).as_text()
+    assert "Stencil_forward" in text and "Stencil_adjoint" in text

@@ -1,0 +1,32 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import difflow as dfl
+from difflow import datasets, observe
+from difflow import shallow_water as sw
+
+
+def test_the_reservoir_holds_its_published_volume(real_data):
+    case = datasets.malpasset()
+    depth = np.maximum(case.initial["stage"] - case.mesh.bed, 0) * (case.initial["stage"] > 0)
+    assert len(case.mesh.areas) == 26_000
+    assert_allclose(depth @ case.mesh.areas, 48.9e6, rtol=0.005)
+
+
+def test_the_levels_are_the_published_ones(real_data):
+    if not (real_data / "tables").is_dir():
+        pytest.skip("the mirror has no tables")
+    table = pd.concat([pd.read_csv(real_data / f"tables/malpasset_{name}.csv") for name in ("police", "gauges")])
+    case = datasets.malpasset()
+    assert case.names == tuple(table["id"])
+    assert_array_equal(np.column_stack([case.points, case.levels]), table[["x_m", "y_m", "max_water_level_m"]])
+
+
+@pytest.mark.slow
+def test_the_police_marks_are_within_four_metres(real_data):
+    case = datasets.malpasset()
+    marks = {"marks": observe.Peak("stage", case.points[:17])}
+    run = dfl.simulate(sw.ShallowWater(case.mesh, manning=0.033), initial=case.initial, until=2400, record=marks)
+    assert np.sqrt(np.mean((run.records["marks"] - case.levels[:17]) ** 2)) < 4.0
