@@ -31,7 +31,7 @@ def as_seconds(times: Any, name: str, start: Any = None) -> tuple[np.ndarray, Da
                 "Give a zone to both or to neither."
             )
         spans, origin = dates - origin, origin.to_pydatetime()
-    return concrete(np.reshape(spans / pd.Timedelta(seconds=1), np.shape(times)), name), origin
+    return concrete(np.asarray(spans / pd.Timedelta(seconds=1)).reshape(np.shape(times)), name), origin
 
 
 def as_rising_seconds(times: Any, name: str, start: Any = None) -> tuple[np.ndarray, Date | None]:

@@ -178,5 +178,4 @@ def _poison(results: Any, inputs: Any, ok: Array) -> Any:
     """
     poison = jnp.where(ok, 0, jnp.nan).astype(float_type())
     every_input = sum(jnp.sum(poison * leaf) for leaf in jax.tree.leaves(inputs) if is_float(leaf))
-    factor = 1 + poison * every_input
-    return jax.tree.map(lambda value: value * factor, results)
+    return jax.tree.map(lambda value: value * (1 + poison) + every_input, results)

@@ -19,14 +19,16 @@ _TRIALS_PER_STEP = 6
 # Half a unit of loss is one standard error, so a gain far below it changes no conclusion.
 _NEGLIGIBLE_LOSS = 0.05
 _ROUGH_SHARE = 0.01
+_PINNED_SHARE = 0.05
 
 
 class Point(NamedTuple):
-    """A trial as the optimiser sees it: in the free vector, which has no bounds."""
+    """A trial as the optimiser sees it. `pinned` numbers press against a bound; their gradient is zeroed."""
 
     free: np.ndarray
     loss: float
     gradient: np.ndarray
+    pinned: np.ndarray
     trial: Any
 
     @property
@@ -47,8 +49,8 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
     scale = np.abs(point.gradient).max()
     while point.gradient.any():
         uphill, state = update(_device(point.gradient / scale), state, _device(point.free))
-        direction = -np.asarray(uphill, np.float64)
-        longest = np.abs(direction).max()
+        direction = np.where(point.pinned, 0, -np.asarray(uphill, np.float64))
+        longest = np.abs(direction).max() or 1.0
         direction *= _FIRST_MOVE / longest if is_fresh else min(1, _LONGEST_MOVE / longest)
         promised = -0.5 * point.gradient @ direction
         if not is_fresh and 0 < promised < tolerance * point.loss and small_gains:
@@ -62,7 +64,9 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
             state, is_fresh = scaling.init(_device(point.free)), True
             continue
         small_gains = small_gains + 1 if point.loss - found.loss < tolerance * point.loss else 0
-        point, is_fresh = found, False
+        # Curvature learnt with other numbers pinned misleads.
+        is_fresh = bool(np.mean(found.pinned != point.pinned) > _PINNED_SHARE)
+        point, state = found, scaling.init(_device(found.free)) if is_fresh else state
         yield point
         if small_gains == 3:
             return True, "the loss has stopped falling"
@@ -71,6 +75,8 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
 
 def _at_dead_end(point: Point) -> tuple[bool, str]:
     """Nothing lower lies along the gradient itself."""
+    if point.pinned.any() and not point.gradient.any():
+        return True, "every unknown that matters is on a bound"
     if point.loss > _NEGLIGIBLE_LOSS and not point.gradient.any():
         return False, "the data do not respond to the unknowns; check that water reaches the points in time"
     nearest = _FIRST_MOVE * 0.3**_TRIALS_PER_STEP
@@ -83,7 +89,7 @@ def _search_line(evaluate: Evaluate, start: Point, direction: np.ndarray) -> Poi
     slope, step, best = start.gradient @ direction, 1.0, None
     for attempt in range(_TRIALS_PER_STEP):
         point = evaluate(start.free + step * direction)
-        enough = start.loss + _SUFFICIENT_DECREASE * step * slope
+        enough = start.loss + _SUFFICIENT_DECREASE * min(0, start.gradient @ (point.free - start.free))
         if point.is_usable and point.loss < (enough if best is None else best.loss):
             best = point
             is_still_steep = point.gradient @ direction < _CURVATURE * slope
@@ -123,10 +129,10 @@ def with_optax(
         point = found
         losses.append(point.loss)
         yield point
-        # Judged against the gain so far, so that a step size too small to move is not called converged.
-        if len(losses) > 10 and np.ptp(losses[-10:]) < tolerance * min(
-            losses[0] - point.loss, max(point.loss, _NEGLIGIBLE_LOSS)
-        ):
+        # A step size too small to get anywhere must not pass for convergence.
+        gain = losses[0] - point.loss
+        settled = np.ptp(losses[-10:]) < tolerance * min(gain, max(point.loss, _NEGLIGIBLE_LOSS))
+        if len(losses) > 10 and settled and gain > tolerance * losses[0]:
             return True, "the loss has stopped falling"
     return _at_dead_end(point)
 

@@ -25,8 +25,8 @@ def fit(
     """Minimise the problem's loss from the model's own values, and return the best values found.
 
     Args:
-        optimiser: any from optax; by default L-BFGS. It moves a rescaled vector that has no bounds, in
-            which 0.05 is a change of a few per cent.
+        optimiser: any from optax; by default L-BFGS. It moves a rescaled vector, in which 0.05 is a
+            change of about 5 %. Each step is cut back to the bounds.
         steps: the most steps to take.
         tolerance: stop when steps lower the loss by less than this share of it.
         progress: show the loss as it falls. By default, in a terminal or a notebook.
@@ -39,14 +39,18 @@ def fit(
         raise InputError(f"The optimiser is {optimiser!r:.80}. Give one from optax, such as optax.adam(0.05).")
     steps, parameters, began = read_count(steps, "steps", 10**9), problem._parameters, time.perf_counter()
     losses: list[float] = []
+    low, high = parameters.box
     bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
 
     def evaluate(free: np.ndarray) -> Point:
+        free = np.clip(free, low, high)
         trial = problem._try(parameters.from_free(free))
         losses.append(trial.loss)
         bar.set_description_str(f"loss {trial.loss:.6g}", refresh=False)
         bar.update()
-        return Point(free, trial.loss, parameters.pull_back(free, trial.gradient), trial)
+        gradient = parameters.pull_back(trial.values, trial.gradient)
+        pinned = ((free <= low) & (gradient > 0)) | ((free >= high) & (gradient < 0))
+        return Point(free, trial.loss, np.where(pinned, 0, gradient), pinned, trial)
 
     def result(converged: bool, reason: str) -> Fit:
         seconds = time.perf_counter() - began

@@ -13,6 +13,8 @@ from difflow.inverse.unknowns import Parameters
 
 _MOST_SINGLY = 8
 _STEPS = {4: (1e-2, 3e-2, 3e-3, 1e-3), 8: (1e-5, 1e-6, 1e-7, 1e-4)}
+# A slope under this share of the largest is lost in the rounding of the loss, and is judged as that share.
+_FLOORS = {4: 3e-2, 8: 1e-3}
 _TOLERANCES = {4: 2e-2, 8: 1e-5}
 
 
@@ -55,8 +57,7 @@ def check_gradient(
     precision, start = float_type().itemsize, parameters.start
     tolerance = _TOLERANCES[precision] if tolerance is None else tolerance
     units = np.abs(parameters.typical_change(start))
-    # A slope this far below the largest is lost in the rounding of the loss.
-    floor = 1e-3 * np.max(np.abs(gradient * units)) + np.finfo(np.float64).tiny
+    floor = _FLOORS[precision] * np.max(np.abs(gradient * units)) + np.finfo(np.float64).tiny
     rows = []
     for label, direction in _directions(parameters):
         change = direction * units

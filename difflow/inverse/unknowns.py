@@ -7,16 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logit
 
 from difflow.base.arrays import as_leaf, concrete, is_float
 from difflow.base.errors import InputError
 from difflow.base.names import by_name
-
-# A start on a bound moves this far inside, since the bound itself lies at infinity.
-_NUDGE = 0.01
-_NEAR_BOUND = 0.005
-_LARGEST_LOG = 80.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +48,8 @@ class _Part:
 class Parameters:
     """All unknowns end to end in one vector, in float64 on the host.
 
-    A number between two bounds is a sigmoid of its free value: in its logarithm if both are positive, so
-    that a step means the same factor anywhere. One bound gives an exponential, and none a plain scale.
+    Optimisers move a free vector in which a unit means much the same for every unknown: the logarithm of a
+    number whose lower bound is positive, and otherwise the number over its scale.
     """
 
     def __init__(self, model: Any, unknowns: Mapping[str, Unknown]) -> None:
@@ -66,8 +60,7 @@ class Parameters:
         if not columns:
             raise InputError('There are no unknowns. Give some, as {"n": Unknown(lambda m: m.manning)}.')
         self.start, self._low, self._high, self._scale = np.concatenate(columns, axis=1)
-        self._both = np.isfinite(self._low) & np.isfinite(self._high)
-        self._in_logs = self._both & (self._low > 0)
+        self._in_logs = self._low > 0
 
     @property
     def places(self) -> tuple[tuple[int, ...], ...]:
@@ -89,49 +82,38 @@ class Parameters:
         leaves = substitute(self._leaves, self.places, arrays)
         return jax.tree.map(lambda place: leaves[place.number], self._selections)
 
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds of the free vector."""
+        return self.to_free(self._low), self.to_free(self._high)
+
     def to_free(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            gap = np.where(np.isfinite(self._low), values - self._low, self._high - values)
-            share = self._share(values)
-            between = logit(np.where(share <= 0, _NUDGE, np.where(share >= 1, 1 - _NUDGE, share)))
-            beyond = np.log(np.where(gap > 0, gap, _NUDGE * self._scale))
-            return np.where(self._both, between, np.where(np.isfinite(gap), beyond, values / self._scale))
+        return np.log(values, out=values / self._scale, where=self._in_logs)
 
     def from_free(self, free: Any) -> Any:
         """NumPy in float64 for NumPy, and differentiable for JAX."""
         maths = jnp if isinstance(free, jax.Array) else np
-        has_low, has_high = np.isfinite(self._low), np.isfinite(self._high)
-        low, high = np.where(has_low, self._low, 0), np.where(has_high, self._high, 0)
-        log_ratio = np.log(np.divide(high, low, out=np.ones_like(low), where=self._in_logs))
-        share, growth = 0.5 + 0.5 * maths.tanh(free / 2), maths.exp(maths.minimum(free, _LARGEST_LOG))
-        values = [low * maths.exp(log_ratio * share), low + (high - low) * share, low + growth, high - growth]
-        return maths.select([self._in_logs, self._both, has_low, has_high], values, self._scale * free)
+        values = maths.where(self._in_logs, maths.exp(maths.where(self._in_logs, free, 0)), self._scale * free)
+        return maths.where(values < self._low, self._low, maths.where(values > self._high, self._high, values))
 
-    def pull_back(self, free: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def pull_back(self, values: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient by the free vector, from that by the values."""
-        slopes = jax.grad(lambda free: self.from_free(free).sum())(as_leaf(free, "An unknown"))
-        return gradient * np.asarray(slopes, np.float64)
+        return gradient * np.where(self._in_logs, values, self._scale)
 
     def on_bound(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            gap = np.minimum(values - self._low, self._high - values) / self._scale
-            return np.where(self._both, 0.5 - np.abs(self._share(values) - 0.5), gap) < _NEAR_BOUND
+        return np.minimum(values - self._low, self._high - values) <= 1e-6 * np.abs(self.typical_change(values))
 
     def typical_change(self, values: np.ndarray) -> np.ndarray:
         """A unit for differences, signed to point away from the nearer bound."""
         size = np.minimum(np.maximum(np.abs(values), 0.1 * self._scale), self._high - self._low)
         return np.where(self._high - values < values - self._low, -size, size)
 
-    def _share(self, values: np.ndarray) -> np.ndarray:
-        low, high = self._low, self._high
-        return np.where(self._in_logs, np.log(values / low) / np.log(high / low), (values - low) / (high - low))
-
     def _add(self, name: str, unknown: Unknown) -> list[np.ndarray]:
         """For each new part: rows of starts, lower bounds, upper bounds and scales."""
         groups = self._select(name, unknown)
         low, high = _read_bounds(name, unknown.bounds)
         starts = [concrete(self._leaves[places[0]], label) for label, places in groups]
-        scale = max(np.abs(start).max() for start in starts) or 1.0
+        scale = min(max(np.abs(start).max() for start in starts) or 1.0, (high - low) / 2)
         columns = []
         for (label, places), start in zip(groups, starts, strict=True):
             # The model holds its values in the working precision, and the bounds are exact.
@@ -141,8 +123,6 @@ class Parameters:
                     f"{label} starts at {start[outside].flat[0]:g}, outside its bounds ({low:g}, {high:g}). "
                     "A fit starts from the model's own values: change them, or widen the bounds."
                 )
-            inside = np.where(np.isclose(inside, low, rtol=1e-6, atol=0), low, inside)
-            inside = np.where(np.isclose(inside, high, rtol=1e-6, atol=0), high, inside)
             first = self.parts[-1].span.stop if self.parts else 0
             self.parts.append(_Part(label, places, start.shape, slice(first, first + start.size)))
             columns.append(np.stack(np.broadcast_arrays(inside.ravel(), low, high, scale)))

@@ -19,7 +19,7 @@ from difflow.plot.maps import field
 _MOST_NAMED = 30
 _MOST_SERIES = 10
 _PANELS_PER_ROW = 3
-_KEY = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
+_KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
 
 def fit(result: Fit, path: PathLike | None = None) -> Figure:

@@ -8,7 +8,6 @@ from jax import Array, lax
 from difflow.base.maths import (
     at_least,
     maximum,
-    minimum,
     positive_part,
     reciprocal,
     safe_power,
@@ -21,6 +20,8 @@ FILM = 1e-6
 DAMP = 1e-5
 # The loss of head between two cells, over their depth, at which the flow counts as a sheet.
 SHEET_RATIO = 0.1
+# The rise between two cells, over the sum of their depths, under which the bed counts as level.
+LEVEL_RATIO = 2e-5
 
 
 class Water(NamedTuple):
@@ -86,15 +87,18 @@ def sloping_rise(here: Water, there: Water, reach: tuple[Array, Array], surface_
     topography). For a sheet of water that loss is too stiff to use, and the part of the bed's rise that
     the surface follows is taken instead (Xia, Liang, Ming and Hou, 2017). Both are exact in uniform flow.
     """
-    inverse_depth = reciprocal(here.depth + there.depth + DAMP)
+    depth_sum = here.depth + there.depth + DAMP
+    inverse_depth = reciprocal(depth_sum)
     (ax, ay), (bx, by) = ((water.drag * water.u, water.drag * water.v) for water in (here, there))
     friction_rise = -((ax + bx) * reach[0] + (ay + by) * reach[1]) * inverse_depth
     # The blend must not depend on the flow's direction: if it does, thin films turn chaotic.
     stress_square = 2 * (ax * ax + ay * ay + bx * bx + by * by)
     scale = inverse_depth * inverse_depth * (2 / SHEET_RATIO)
     thinness_square = stress_square * (reach[0] * reach[0] + reach[1] * reach[1]) * scale * scale
-    uphill = positive_part(surface_rise)
-    followed_rise = minimum(maximum(bed_rise, surface_rise - uphill), uphill)
+    # Without the level margin this would have no derivative on a flat bed.
+    uphill = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise))
+    bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
+    followed_rise = uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
     return followed_rise + (friction_rise - followed_rise) * reciprocal(1 + thinness_square)
 
 

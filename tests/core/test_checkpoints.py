@@ -92,12 +92,9 @@ def test_too_small_a_budget_says_what_is_needed():
 
 def test_a_prime_number_of_steps_under_two_budgets_passes_a_taylor_test(float64):
     """G3."""
-    roomy, tight = (basin_gradient((9, 5), until=PRIME_UNTIL, memory=memory) for memory in (None, TIGHT))
+    roomy, tight = (basin_gradient((9, 5), until=30.43, memory=memory) for memory in (None, 172_000))
     (value, steps), gradient = roomy(0.03)
     assert steps == 211
     assert_allclose(tight(0.03)[1], gradient, rtol=1e-12)
     remainders = [abs(roomy(0.03 + step)[0][0] - value - step * gradient) for step in (4e-4, 2e-4, 1e-4)]
     assert_allclose(np.log2(remainders[:-1]) - np.log2(remainders[1:]), 2, atol=0.1)
-
-
-PRIME_UNTIL, TIGHT = 30.0, 140_000

@@ -161,7 +161,10 @@ def test_the_progress_bar_shows_only_when_wanted(capsys):
     assert "2 of 2 s simulated" in capsys.readouterr().err
 
 
-def test_ctrl_c_keeps_the_run_so_far(monkeypatch):
+def test_ctrl_c_keeps_the_run_so_far(monkeypatch, request):
+    # A suite that was started in the background inherits a deaf ear.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     chunk = progress._chunk
 
     def interrupted(*arguments):

@@ -102,6 +102,7 @@ def test_an_unclear_table_names_the_cause(content, message, read):
     st.booleans(),
 )
 def test_what_pandas_writes_comes_back(read, rows, marks, index):
+    rows = [*rows, (1.5, np.nan)]
     table = pd.DataFrame(rows, columns=["101", "b c"])
     table.insert(0, "time", 60 * np.arange(len(rows)))
     gauges = read(table.to_csv(sep=marks[0], decimal=marks[1], index=index))

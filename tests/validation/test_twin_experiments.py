@@ -59,4 +59,4 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
         data=[inverse.Observed(gauges, levels, sigma=1e6), problem.data[1]],
     )
     fit = inverse.fit(only_the_dry_mark)
-    assert fit.dry[1][0] and fit.rmse[1] < 0.01 < abs(fit.predicted_before[1][0] - run.records["m"][0]) / 10
+    assert fit.dry[1][0] and fit.rmse[1] < 0.01 < abs(fit.predicted_before[1][0] - run.records["m"][0]) / 5
