@@ -29,11 +29,10 @@ flume = jax.jit(jax.value_and_grad(flume_loss))
     "depth, bump, inflow, moves",
     [
         (1.0 * (X < 40), 0.05, 1.0, True),
-        (1.0 * (X < 40), 0.0, 1.0, True),
         (1 - 0.3 * BUMPS, 0.3, 0.0, False),
         (0 * X, 0.05, 1.0, True),
     ],
-    ids=["dry-bed dam break", "the same on a flat bed", "lake at rest", "inflow to a dry mesh"],
+    ids=["dry-bed dam break", "lake at rest", "inflow to a dry mesh"],
 )
 def test_gradients_by_manning_bed_and_inflow_match_differences(depth, bump, inflow, moves, float64):
     """G1."""
@@ -42,6 +41,13 @@ def test_gradients_by_manning_bed_and_inflow_match_differences(depth, bump, infl
     differences = central_differences(lambda values: flume(values, depth)[0], values, np.full(3, 1e-7))
     assert_allclose(gradient, differences, rtol=2e-5, atol=1e-6)
     assert (abs(gradient[0]) > 1e-3) if moves else (abs(gradient[0]) < 1e-12)
+
+
+def test_on_a_flat_bed_the_gradient_by_the_bed_is_the_mean_of_both_sides(float64):
+    """G1. The step between two cells is a kink there, and only a tiny difference stays on it."""
+    values, depth = np.array([0.03, 0.0, 1.0]), 1.0 * (X < 40)
+    differences = central_differences(lambda values: flume(values, depth)[0], values, np.array([1e-7, 1e-10, 1e-7]))
+    assert_allclose(flume(values, depth)[1], differences, rtol=1e-3)
 
 
 def test_a_wholly_dry_mesh_has_a_finite_gradient(float64):
