@@ -39,5 +39,7 @@ def as_field(value: Any, name: str, centres: np.ndarray, components: int = 0) ->
 def per_cell(field: Field, shape: tuple[int, ...], remainder: Frozen | None = None) -> Compensated:
     if isinstance(field, Zoned):
         return spread(field)
+    if np.shape(field) not in ((), shape) or not isinstance(field, Array):
+        raise InputError(f"A field was edited to {field!r:.60}. It needs one number, or an array of shape {shape}.")
     low = jnp.zeros_like(field) if remainder is None else remainder.thaw()
     return Compensated(jnp.broadcast_to(field, shape), jnp.broadcast_to(low, shape))

@@ -65,6 +65,9 @@ def forcing_at(forcing: Forcing, time: Compensated, datum: Compensated | None = 
     if not isinstance(forcing, TimeSeries):
         return forcing if datum is None else (forcing - datum.high) - datum.low
 
+    if np.shape(forcing.values)[:1] != forcing.times.shape:
+        raise InputError(f"A TimeSeries of {len(forcing.times)} times was edited to {np.shape(forcing.values)} values.")
+
     def row(index: Any) -> Array:
         if datum is None:
             return forcing.values[index]

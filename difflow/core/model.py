@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
 from difflow.kernels.backend import Backend
 
@@ -43,6 +44,16 @@ class Balance(eqx.Module):
     def error(self) -> Array:
         """What is stored at the end but not accounted for."""
         return (self.final - self.initial) - self.inflow
+
+    def __repr__(self) -> str:
+        def text(amount: Any) -> str:
+            return "traced" if is_traced(amount) else np.array2string(np.asarray(amount), precision=7)
+
+        boundaries = ", ".join(f"{name!r}: {text(amount)}" for name, amount in self.boundaries.items())
+        return (
+            f"Balance(initial={text(self.initial)}, final={text(self.final)}, boundaries={{{boundaries}}}, "
+            f"sources={text(self.sources)}, error={text(self.error)})"
+        )
 
 
 class Fault(NamedTuple):
@@ -132,3 +143,10 @@ class Model(eqx.Module):
 
     @abc.abstractmethod
     def prepare(self, backend: Backend) -> Stepper: ...
+
+    def elevations(self) -> Any:
+        """The leaves that are heights above a datum, whose size says nothing of how far they may move."""
+        return ()
+
+    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+        """Warn of anything doubtful in the results of a finished, untraced run."""

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Hashed, is_traced
+from difflow.base.arrays import Hashed
 from difflow.base.compensated import Compensated
 from difflow.core.model import Balance
 from difflow.core.status import Status
@@ -17,12 +17,12 @@ class State(eqx.Module):
 
     _fields: dict[str, Array]
     _clock: Compensated
-    # Under a trace the clock cannot be read, but a run that did not fail has reached its `until`.
-    _until: float = eqx.field(static=True)
+    # Concrete even under a trace, where it is the run's `until`: a run that fell short is all NaN there.
+    _time: float = eqx.field(static=True)
 
     @property
     def time(self) -> float:
-        return self._until if is_traced(self._clock) else float(self._clock.exact())
+        return self._time
 
 
 class Run(eqx.Module):

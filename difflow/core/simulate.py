@@ -71,6 +71,8 @@ def simulate(
     observers = _read_observers(model, record)
     if devices is not None:
         raise InputError(f"devices is {devices}, but a run uses one device. Choose it with jax.default_device.")
+    if isinstance(initial, Run):
+        raise InputError("initial is a whole run. To go on from it, pass initial=run.state.")
     if isinstance(initial, State):
         start, clock, initial = initial.time, initial._clock, initial._fields
     else:
@@ -85,7 +87,8 @@ def simulate(
 
     def as_run(parts: dict[str, Any]) -> Run:
         fields, time = parts.pop("state")
-        state = State(fields, time, until)
+        is_short = not is_traced(parts) and parts["status"].code
+        state = State(fields, time, float(time.exact()) if is_short else until)
         hashed = tuple((name, Hashed(values)) for name, values in times.items())
         return Run(**parts, state=state, backend=chosen.name, _times=hashed)
 
@@ -101,6 +104,7 @@ def simulate(
         raise interruption
     if not run.ok:
         raise SimulationError(str(run.status), run)
+    model.review(run.fields, run.balance)
     return run
 
 
@@ -123,6 +127,8 @@ def as_arrays(model: Model) -> Model:
 def _as_array(leaf: Any) -> Array:
     if isinstance(leaf, jax.Array) and not leaf.weak_type and (leaf.dtype == float_type() or not is_float(leaf)):
         return leaf
+    if callable(leaf):
+        raise InputError(f"The model has {leaf!r:.60} in place of numbers. Only its constructor takes a function.")
     is_index = not is_float(leaf) and jnp.ndim(leaf) > 0
     return jnp.asarray(leaf, None if is_index else float_type())
 

@@ -78,7 +78,7 @@ def _at_dead_end(point: Point) -> tuple[bool, str]:
     if point.pinned.any() and not point.gradient.any():
         return True, "every unknown that matters is on a bound"
     if point.loss > _NEGLIGIBLE_LOSS and not point.gradient.any():
-        return False, "the data do not respond to the unknowns; check that water reaches the points in time"
+        return False, "the data do not respond; check that water reaches the points, and that no roughness starts at 0"
     nearest = _FIRST_MOVE * 0.3**_TRIALS_PER_STEP
     if min(point.loss, nearest * np.abs(point.gradient).sum()) < _NEGLIGIBLE_LOSS:
         return True, "no lower loss lies downhill"

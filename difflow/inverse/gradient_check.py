@@ -73,7 +73,7 @@ def check_gradient(
     check = GradientCheck(tuple(rows), tolerance)
     if not check.ok:
         warn(
-            f"{check}\nWetting, shocks and float32 make a loss rough, and a start at the optimum leaves no "
+            f"{check}\nWetting, shocks and float32 make a loss rough, and a start at 0 or the optimum leaves no "
             "slope to compare. Try float64 (jax_enable_x64), a shorter run or another start."
         )
     return check

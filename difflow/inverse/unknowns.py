@@ -12,6 +12,8 @@ from difflow.base.arrays import as_leaf, concrete, is_float
 from difflow.base.errors import InputError
 from difflow.base.names import by_name
 
+_ELEVATION_SCALE = 1.0
+
 
 @dataclass(frozen=True)
 class Unknown:
@@ -21,11 +23,14 @@ class Unknown:
         select: picks them from the model, as `lambda m: m.manning.values`: one leaf or any subtree.
         bounds: (lowest, highest), either of which may be None. No trial ever leaves them.
         tied: all the selected leaves share one value, starting from the first one's.
+        scale: the size of a large but plausible change. By default 1 m for an elevation, and otherwise
+            the starting value.
     """
 
     select: Callable[[Any], Any]
     bounds: tuple[float | None, float | None] | None = None
     tied: bool = False
+    scale: float | None = None
 
 
 class _Place:
@@ -49,18 +54,24 @@ class Parameters:
     """All unknowns end to end in one vector, in float64 on the host.
 
     Optimisers move a free vector in which a unit means much the same for every unknown: the logarithm of a
-    number whose lower bound is positive, and otherwise the number over its scale.
+    quantity whose lower bound is positive, and otherwise the number over its scale.
     """
 
     def __init__(self, model: Any, unknowns: Mapping[str, Unknown]) -> None:
         self._leaves, self._structure = jax.tree.flatten(model)
+        self._marked = self._structure.unflatten(map(_Place, range(len(self._leaves))))
         self._selections: dict[str, Any] = {}
         self.parts: list[_Part] = []
         columns = [row for entry in by_name(unknowns, "unknown").items() for row in self._add(*entry)]
         if not columns:
             raise InputError('There are no unknowns. Give some, as {"n": Unknown(lambda m: m.manning)}.')
-        self.start, self._low, self._high, self._scale = np.concatenate(columns, axis=1)
-        self._in_logs = self._low > 0
+        self.start, self._low, self._high, scale, is_relative = np.concatenate(columns, axis=1)
+        self._is_relative = is_relative > 0
+        self._in_logs = self._is_relative & (self._low > 0)
+        # Between narrow bounds, a unit is half the way across.
+        self._scale = np.minimum(
+            np.where(self._in_logs, 1, scale), (self._warp(self._high) - self._warp(self._low)) / 2
+        )
 
     @property
     def places(self) -> tuple[tuple[int, ...], ...]:
@@ -88,32 +99,40 @@ class Parameters:
         return self.to_free(self._low), self.to_free(self._high)
 
     def to_free(self, values: np.ndarray) -> np.ndarray:
-        return np.log(values, out=values / self._scale, where=self._in_logs)
+        return self._warp(values) / self._scale
 
     def from_free(self, free: Any) -> Any:
         """NumPy in float64 for NumPy, and differentiable for JAX."""
         maths = jnp if isinstance(free, jax.Array) else np
-        values = maths.where(self._in_logs, maths.exp(maths.where(self._in_logs, free, 0)), self._scale * free)
+        warped = self._scale * free
+        values = maths.where(self._in_logs, maths.exp(maths.where(self._in_logs, warped, 0)), warped)
         return maths.where(values < self._low, self._low, maths.where(values > self._high, self._high, values))
 
     def pull_back(self, values: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient by the free vector, from that by the values."""
-        return gradient * np.where(self._in_logs, values, self._scale)
+        return gradient * self._scale * np.where(self._in_logs, values, 1)
 
     def on_bound(self, values: np.ndarray) -> np.ndarray:
         return np.minimum(values - self._low, self._high - values) <= 1e-6 * np.abs(self.typical_change(values))
 
     def typical_change(self, values: np.ndarray) -> np.ndarray:
         """A unit for differences, signed to point away from the nearer bound."""
-        size = np.minimum(np.maximum(np.abs(values), 0.1 * self._scale), self._high - self._low)
+        size = np.where(self._is_relative, np.maximum(np.abs(values), 0.1 * self._scale), self._scale)
+        size = np.minimum(np.where(self._in_logs, values, size), self._high - self._low)
         return np.where(self._high - values < values - self._low, -size, size)
 
+    def _warp(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values, out=values.copy(), where=self._in_logs)
+
     def _add(self, name: str, unknown: Unknown) -> list[np.ndarray]:
-        """For each new part: rows of starts, lower bounds, upper bounds and scales."""
+        """For each new part: rows of starts, lower bounds, upper bounds, scales, and whether changes are relative."""
         groups = self._select(name, unknown)
         low, high = _read_bounds(name, unknown.bounds)
         starts = [concrete(self._leaves[places[0]], label) for label, places in groups]
-        scale = min(max(np.abs(start).max() for start in starts) or 1.0, (high - low) / 2)
+        size = max(np.abs(start).max() for start in starts) or 1.0
+        if unknown.scale is not None and not (np.isscalar(unknown.scale) and concrete(unknown.scale, "scale") > 0):
+            raise InputError(f'Unknown "{name}" has scale {unknown.scale!r}. Give one positive number.')
+        elevations = {place.number for place in jax.tree.leaves(self._marked.elevations())}
         columns = []
         for (label, places), start in zip(groups, starts, strict=True):
             # The model holds its values in the working precision, and the bounds are exact.
@@ -125,7 +144,8 @@ class Parameters:
                 )
             first = self.parts[-1].span.stop if self.parts else 0
             self.parts.append(_Part(label, places, start.shape, slice(first, first + start.size)))
-            columns.append(np.stack(np.broadcast_arrays(inside.ravel(), low, high, scale)))
+            scale = unknown.scale or (_ELEVATION_SCALE if places[0] in elevations else None)
+            columns.append(np.stack(np.broadcast_arrays(inside.ravel(), low, high, scale or size, scale is None)))
         return columns
 
     def _select(self, name: str, unknown: Unknown) -> list[tuple[str, tuple[int, ...]]]:
@@ -133,7 +153,7 @@ class Parameters:
             raise InputError(f'Unknown "{name}" is {unknown!r:.80}. Wrap it: Unknown(lambda m: m.manning).')
         cure = "It must pick whole leaves of the model, such as m.manning, and compute nothing from them."
         try:
-            selection = unknown.select(self._structure.unflatten(map(_Place, range(len(self._leaves)))))
+            selection = unknown.select(self._marked)
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
             reason = repr(error).replace("'_Place' object", "an array").replace("_Place", "array")
             raise InputError(f'Unknown "{name}" failed on the model with {reason}. {cure}') from None

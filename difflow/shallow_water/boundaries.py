@@ -29,6 +29,9 @@ class OpenBoundary(eqx.Module):
         """`datum` is the boundary's lowest bed."""
         return None
 
+    def elevations(self) -> Any:
+        return ()
+
     def stronger(self, first: Any, second: Any) -> Any:
         """Of two settings, the one that drives water in faster."""
         return jnp.maximum(first, second)
@@ -91,7 +94,7 @@ class Velocity(OpenBoundary):
     @staticmethod
     def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         normal, tangent = rotate(*target, cos=faces.cos, sin=faces.sin)
-        return impose_discharge(inside, inside.depth * normal, tangent, gravity)
+        return impose_discharge(inside, inside.depth * normal, tangent, gravity, may_shoot=True)
 
 
 class Stage(OpenBoundary):
@@ -103,6 +106,9 @@ class Stage(OpenBoundary):
     def __init__(self, stage: Any) -> None:
         self.stage = as_forcing(stage, "Stage")
         self._remainder = remainder_of(0.0 if isinstance(stage, TimeSeries) else stage)
+
+    def elevations(self) -> Any:
+        return self.stage
 
     def setting(self, time: Compensated, datum: Compensated) -> Array:
         return forcing_at(self.stage, time, datum) + self._remainder.thaw()
@@ -159,21 +165,37 @@ class RatingCurve(OpenBoundary):
             rising = np.diff(flows, prepend=0) >= 0
             require(rising, flows, "A RatingCurve discharge", "They are outward: start at 0 or more, and rise.")
 
+    def elevations(self) -> Any:
+        return self.stages
+
     def setting(self, time: Compensated, datum: Compensated) -> Array:
         return Compensated(self.stages, self._remainder.thaw()).minus(datum)
 
-    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> Array:
-        level = _mean_level(water, faces)
+    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
+        """Each face's discharge, and a bound on how fast it grows with the level."""
+        level, shares = _mean_level(water, faces), _shares(water.depth, faces)
         slopes = jnp.diff(self.discharges) / jnp.diff(setting)
         row = jnp.sum(setting[1:-1] <= level)
         total = positive_part(self.discharges[row] + slopes[row] * (level - setting[row]))
-        return total * _shares(water.depth, faces)
+        # The steeper side of each row, interpolated, so that the step never jumps.
+        padded = jnp.pad(slopes, 1, mode="edge")
+        return total * shares, jnp.interp(level, setting, maximum(padded[:-1], padded[1:])) * shares
+
+    @staticmethod
+    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        return OpenBoundary.rule(inside, faces, rise, target[0], gravity)
+
+    @classmethod
+    def limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        # In a longer step, a steep curve would overshoot its level and oscillate.
+        return None, None, super().limit(water, faces, target, gravity)[2] + target[1] * faces.length_over_area
 
 
 class Outflow(OpenBoundary):
     """Water leaves as it arrives, and none enters.
 
-    Exact for supercritical flow. It holds no level, so give a slow river a Stage or NormalDepth instead.
+    Exact for supercritical flow. Slower water has nothing to hold its level and may drift or drain away,
+    so give a slow river a Stage or NormalDepth instead.
     """
 
     @staticmethod

@@ -1,6 +1,7 @@
 """The shallow-water model: what the user describes, checked, and prepared for a run."""
 
 import itertools
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,20 +13,21 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, as_leaf, holds, is_traced, require
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.fields import Field, as_field, per_cell
 from difflow.base.names import by_name
 from difflow.base.zoned import Zoned
-from difflow.core.model import Model
+from difflow.core.model import Balance, Model
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import linked_cell
-from difflow.shallow_water.boundaries import OpenBoundary, Wall
+from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary, Outflow, Wall
 from difflow.shallow_water.domain import MeshDomain, Rim, host_tables, indices, make_domain
 from difflow.shallow_water.open_faces import Faces
 from difflow.shallow_water.sources import Source
 from difflow.shallow_water.stepper import (
     MANNING_CURE,
+    WET_DEPTH,
     Initial,
     Opening,
     SupplyRows,
@@ -33,6 +35,8 @@ from difflow.shallow_water.stepper import (
     is_plausible,
 )
 from difflow.shallow_water.update import Shape
+
+_SLOW_FROUDE = 0.5
 
 
 class ShallowWater(Model):
@@ -64,7 +68,8 @@ class ShallowWater(Model):
     _bed_remainder: Frozen = eqx.field(repr=False)
     _domain: MeshDomain = eqx.field(repr=False)
     _rows: SupplyRows | None = eqx.field(repr=False)
-    _open_names: tuple[str, ...] = eqx.field(static=True, repr=False)
+    # What `_rows` was built for.
+    _supplied: tuple[Any, ...] = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -82,7 +87,7 @@ class ShallowWater(Model):
             raise InputError(f"ShallowWater needs a Mesh, not {mesh!r:.80}. For a file, use difflow.read_mesh.")
         if order != 1:
             raise InputError(f"order is {order!r}, but only the first-order scheme exists. Use order=1.")
-        if not isinstance(rain, int | float) or rain != 0:
+        if not isinstance(rain, numbers.Real) or rain != 0:
             raise InputError(f"rain is {rain!r:.80}, but rain is not supported. Add water with sources.")
         if bed is None:
             bed = 0.0 if mesh.bed is None else mesh.bed
@@ -92,9 +97,11 @@ class ShallowWater(Model):
         self.manning = _read_manning(manning, mesh)
         self.boundaries = _read_boundaries(boundaries, mesh)
         self.sources = _read_sources(sources)
-        self._open_names = _open_names(self.boundaries)
+        self._supplied = self._supply_places()
+        if isinstance(manning, int | float) and manning == 0 and self._names_of(NormalDepth):
+            raise InputError("NormalDepth needs friction, but manning is 0. Give the model a manning value.")
         self._domain = make_domain(mesh)
-        self._rows = _supply_rows(mesh, self._open_names, self.sources)
+        self._rows = _supply_rows(mesh, self._names_of(OpenBoundary), self.sources)
 
     @property
     def geometry(self) -> Mesh:
@@ -122,7 +129,7 @@ class ShallowWater(Model):
         return Initial(level, remainder, velocity, is_stage=name == "stage")
 
     def prepare(self, backend: Backend) -> WaterStepper:
-        if _open_names(self.boundaries) != self._open_names or (self._rows is None and self.sources):
+        if self._supply_places() != self._supplied:
             raise InputError("Which boundaries are open, and where sources lie, cannot be edited. Build a new model.")
         is_frozen = lambda node: isinstance(node, Frozen)  # noqa: E731
         domain = jax.tree.map(lambda leaf: leaf.thaw() if is_frozen(leaf) else leaf, self._domain, is_leaf=is_frozen)
@@ -136,10 +143,35 @@ class ShallowWater(Model):
             for link, offset in zip(domain.links, domain.wall_offsets, strict=True)
         )
         openings = {
-            name: _opening(self.boundaries[name], domain.rims[name], domain, bed, manning) for name in self._open_names
+            name: _opening(self.boundaries[name], domain.rims[name], domain, bed, manning)
+            for name in self._names_of(OpenBoundary)
         }
         shape = Shape(domain.normals, rises, domain.crowding)
         return WaterStepper(domain, bed, shape, manning, self.gravity, openings, self.sources, self._rows, backend)
+
+    def elevations(self) -> Any:
+        return self.bed, [self.boundaries[name].elevations() for name in self._names_of(OpenBoundary)]
+
+    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+        volume = balance["volume"]
+        for name in self._names_of(Outflow):
+            cells = self.mesh._faces[name] // self.mesh.cells.shape[1]
+            depth, speed = (np.asarray(fields[field][cells]) for field in ("depth", "speed"))
+            wet = depth > WET_DEPTH
+            if not wet.any() or -volume.boundaries[name] < 0.01 * volume.final:
+                continue
+            froude = np.average(speed[wet] / np.sqrt(float(self.gravity) * depth[wet]), weights=depth[wet])
+            if froude < _SLOW_FROUDE:
+                warn(
+                    f'Water leaves by the Outflow "{name}" at a Froude number of {froude:.2g}. Nothing holds the '
+                    "level of water so slow, and it may drift or drain away. Use Stage or NormalDepth there."
+                )
+
+    def _names_of(self, kind: type) -> tuple[str, ...]:
+        return tuple(sorted(name for name, condition in self.boundaries.items() if isinstance(condition, kind)))
+
+    def _supply_places(self) -> tuple[Any, ...]:
+        return self._names_of(OpenBoundary), tuple(source.position for source in self.sources)
 
 
 def _opening(condition: OpenBoundary, rim: Rim, domain: MeshDomain, bed: Compensated, manning: Array) -> Opening:
@@ -202,10 +234,6 @@ def _read_sources(sources: Any) -> tuple[Source, ...]:
     if not isinstance(sources, list | tuple) or not all(isinstance(source, Source) for source in sources):
         raise InputError(f"sources must be a list of shallow_water.Source, not {sources!r:.80}.")
     return tuple(sources)
-
-
-def _open_names(boundaries: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(sorted(name for name, condition in boundaries.items() if not isinstance(condition, Wall)))
 
 
 def _supply_rows(mesh: Mesh, open_names: tuple[str, ...], sources: tuple[Source, ...]) -> SupplyRows | None:

@@ -76,15 +76,19 @@ def open_face(
     )
 
 
-def impose_discharge(inside: Side, outward: Array, tangent: Array, gravity: Array) -> tuple[Flux, Side]:
+def impose_discharge(
+    inside: Side, outward: Array, tangent: Array, gravity: Array, *, may_shoot: bool = False
+) -> tuple[Flux, Side]:
     """The flux that carries `outward` m²/s, or as much as would leave over a free overfall.
 
-    Water enters with the given tangential speed, and no faster than critical. The pressure answers the
-    mismatch in discharge along the outgoing characteristic, linearised.
+    Water enters with the given tangential speed, and no faster than critical unless it `may_shoot`.
+    The pressure answers the mismatch in discharge along the outgoing characteristic, linearised.
     """
     wave_speed = celerity(inside.depth, gravity)
     mass = jnp.where(outward > 0, minimum(outward, _overfall(inside, wave_speed)), outward)
-    depth = jnp.where(mass < 0, maximum(inside.depth, critical_depth(mass, gravity)), inside.depth)
+    depth = inside.depth
+    if not may_shoot:
+        depth = jnp.where(mass < 0, maximum(depth, critical_depth(mass, gravity)), depth)
     speed = mass * reciprocal(at_least(depth, DAMP))
     pressure = 0.5 * gravity * (depth - inside.depth) * (depth + inside.depth)
     pressure += (wave_speed + positive_part(inside.normal)) * (inside.depth * inside.normal - mass)

@@ -56,7 +56,7 @@ def test_a_failed_run_keeps_what_it_recorded():
     with pytest.raises(dfl.SimulationError, match=r"max_steps = 100 at t = 1\.5625 s.*cell 0 at \(0\.5") as caught:
         dfl.simulate(Tanks(), initial=FULL, until=3, record=record, max_steps=100)
     run = caught.value.run
-    assert not run.ok
+    assert not run.ok and run.state.time == 1.5625
     assert_allclose(run.records["g"][:, 0], [*exact_depth([0.5, 1], 0.5, 0, 1), np.nan], rtol=1e-5)
 
 

@@ -4,11 +4,13 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from tanks import POINTS, Tanks, exact_depth
+from tanks import MESH, POINTS, Tanks, exact_depth
 
 import difflow as dfl
 from difflow import inverse, observe
+from difflow import shallow_water as sw
 from difflow.inverse import Observed, Unknown
+from difflow.inverse.unknowns import Parameters
 
 TIMES = np.arange(1, 17) / 4
 GAUGES = observe.Gauges("depth", POINTS, TIMES)
@@ -140,3 +142,15 @@ def test_check_gradient_passes_a_right_gradient_and_catches_a_wrong_one(float64,
 def test_bad_problems_are_named(make, message):
     with pytest.raises(dfl.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("margin", [None, 5])
+def test_an_elevation_is_moved_in_metres_whatever_its_datum(margin):
+    moved = []
+    for datum in (0.0, 400.0):
+        river = sw.ShallowWater(MESH, bed=datum, boundaries={"right": sw.Stage(datum + 1.5)})
+        bounds = margin and (datum - margin, datum + margin)
+        levels = Parameters(river, {"z": Unknown(lambda m: (m.bed, m.boundaries["right"].stage), bounds)})
+        values = levels.from_free(levels.to_free(levels.start) + 0.5)
+        moved.append([values - datum, np.abs(levels.typical_change(values))])
+    assert_allclose(moved, 2 * [[[0.5, 2.0], [1, 1]]])

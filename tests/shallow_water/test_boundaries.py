@@ -117,3 +117,23 @@ def test_an_outward_discharge_takes_no_more_than_there_is(float64):
     run = dfl.simulate(channel(sw.Wall(), sw.Discharge(-1e4)), initial={"depth": 1.0}, until=600)
     assert run.fields["depth"].min() >= 0 and run.fields["speed"].max() < 3
     assert_allclose(run.balance["volume"].boundaries["right"], run.fields["depth"] @ CHANNEL.areas - 2000, rtol=1e-12)
+
+
+def test_a_steep_rating_curve_holds_a_steady_level():
+    model = channel(sw.Discharge(10.0), sw.RatingCurve([0, 0.9, 1.1], [0, 0, 100]), slope=0)
+    gauge = {"g": observe.Gauges("stage", (199, 2), np.arange(1990, 2000))}
+    assert_allclose(dfl.simulate(model, initial={"stage": 1.0}, until=2000, record=gauge).records["g"], 0.92, atol=1e-3)
+
+
+def test_a_velocity_keeps_up_a_supercritical_stream():
+    model = channel(sw.Velocity((2.0, 0)), sw.Outflow(), slope=0, manning=0)
+    run = dfl.simulate(model, initial={"depth": 0.1, "velocity": (2.0, 0)}, until=600)
+    assert_allclose(run.fields["depth"], 0.1, rtol=1e-3)
+
+
+def test_slow_water_at_a_free_outflow_is_reported():
+    with pytest.warns(dfl.InputWarning, match=r'Outflow "right" at a Froude number of 0\.33'):
+        run = dfl.simulate(
+            channel(sw.Discharge(10.0), sw.Outflow()), initial={"depth": DEPTH, "velocity": (1 / DEPTH, 0)}, until=100
+        )
+    assert "'left': 1000" in repr(run.balance["volume"])

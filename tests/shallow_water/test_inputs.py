@@ -27,6 +27,7 @@ OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda 
         ({"boundaries": {"left": 1.0}}, "such as Discharge"),
         ({"sources": [sw.Source((50, 5), 1)]}, r"\(50, 5\) is outside the mesh"),
         ({"gravity": -9.81}, "one positive number"),
+        ({"boundaries": {"right": sw.NormalDepth(0.001)}}, "needs friction"),
         ({"order": 2}, "order=1"),
         ({"rain": 1e-6}, "rain is not supported"),
     ],
@@ -111,3 +112,20 @@ def test_a_model_from_another_precision_is_refused():
     model = sw.ShallowWater(MESH)
     with jax.enable_x64(), pytest.raises(dfl.InputError, match="built in float32"):
         dfl.simulate(model, until=1)
+
+
+@pytest.mark.parametrize(
+    "select, value, message",
+    [
+        (lambda m: m.sources[0], sw.Source((35, 5), 1.0), "cannot be edited"),
+        (lambda m: m.boundaries["left"], sw.Wall(), "cannot be edited"),
+        (lambda m: m.boundaries["left"].discharge.values, np.ones(3), "2 times was edited"),
+        (lambda m: m.bed, np.ones(3), r"array of shape \(4,\)"),
+        (lambda m: m.bed, lambda x, y: x, "Only its constructor"),
+    ],
+)
+def test_edits_that_a_model_cannot_follow_are_refused(select, value, message):
+    inflow = {"left": sw.Discharge(dfl.TimeSeries([0, 1], [1, 1]))}
+    model = sw.ShallowWater(MESH, boundaries=inflow, sources=[sw.Source((5, 5), 1.0)])
+    with pytest.raises(dfl.InputError, match=message):
+        dfl.simulate(eqx.tree_at(select, model, value), until=1)

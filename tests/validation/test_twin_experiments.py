@@ -10,6 +10,10 @@ from difflow import shallow_water as sw
 
 MESH = dfl.Mesh.rectangle(size=(200, 30), cells=(20, 3))
 ON_BANK = (105, 25)
+UNKNOWNS = {
+    "n": inverse.Unknown(lambda m: m.manning, bounds=(0.01, 0.2)),
+    "u": inverse.Unknown(lambda m: m.boundaries["left"].velocity, bounds=(-2, 2)),
+}
 
 
 def reach(manning, speed):
@@ -30,10 +34,7 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
         reach(0.06, 0.4),
         initial={"stage": 0.8},
         until=200,
-        unknowns={
-            "n": inverse.Unknown(lambda m: m.manning, bounds=(0.01, 0.2)),
-            "u": inverse.Unknown(lambda m: m.boundaries["left"].velocity, bounds=(-2, 2)),
-        },
+        unknowns=UNKNOWNS,
         data=[
             inverse.Observed(gauges, levels, sigma=0.01, names=["inlet", "middle", r"bank $\x$"]),
             inverse.Observed(marks, [run.records["m"][0], np.nan], sigma=0.01, names=["wall", "post"]),
@@ -52,10 +53,7 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
         reach(0.06, 0.9),
         initial={"stage": 0.8},
         until=200,
-        unknowns={
-            "n": inverse.Unknown(lambda m: m.manning, bounds=(0.01, 0.2)),
-            "u": inverse.Unknown(lambda m: m.boundaries["left"].velocity, bounds=(-2, 2)),
-        },
+        unknowns=UNKNOWNS,
         data=[inverse.Observed(gauges, levels, sigma=1e6), problem.data[1]],
     )
     fit = inverse.fit(only_the_dry_mark)
