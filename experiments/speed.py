@@ -53,7 +53,7 @@ def basin(mesh, precision):
     cells, random = len(mesh.areas), np.random.default_rng(0)
     model = sw.ShallowWater(mesh, bed=0.1 * random.random(cells), manning=0.03 + 0.01 * random.random(cells))
     depth = jnp.asarray(1 + 0.1 * random.random(cells))
-    for backend, until in (("pallas", LONG), ("xla", SHORT)):
+    for backend, until in (("pallas", LONG), ("pallas", SHORT), ("xla", LONG)):
         run, seconds = timed(
             lambda b=backend, t=until: dfl.simulate(model, initial={"depth": depth}, until=t, backend=b)
         )

@@ -48,7 +48,7 @@ def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
     forcing = value if isinstance(value, TimeSeries) else as_leaf(value, name)
     found = forcing.values.shape[1:] if isinstance(forcing, TimeSeries) else forcing.shape
     if found != shape:
-        wanted = f"{shape[0]} components" if shape else "one number"
+        wanted = f"{shape[0]} numbers" if shape else "one number"
         raise InputError(
             f"{name} must be {wanted} at each time, but has shape {found}. "
             "For values that change in time, give a TimeSeries(times, values)."

@@ -21,9 +21,9 @@ _MOST_STEPS = 2**31 - 1
 _SLACK = 2e-7
 
 
-def read_until(until: Any, model: Model, observers: dict[str, Observer], start: float) -> float:
+def read_until(until: Any, forcings: dict[str, TimeSeries], observers: dict[str, Observer], start: float) -> float:
     timed = [observer for observer in observers.values() if isinstance(observer, TimedObserver)]
-    origin = common_start(item.start for item in [*_time_series(model).values(), *timed])
+    origin = common_start(item.start for item in [*forcings.values(), *timed])
     seconds, own_origin = as_seconds(until, "until", origin)
     if origin is None and own_origin is not None:
         raise InputError(f"until is the date {until}, but nothing in this run has dates. Give it in seconds.")
@@ -58,9 +58,11 @@ def observer_times(observers: dict[str, Observer], start: float, until: float) -
     return result
 
 
-def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int) -> Schedule:
+def make_schedule(
+    forcings: dict[str, TimeSeries], times: dict[str, np.ndarray], start: float, until: float, max_steps: int
+) -> Schedule:
     bends = [np.empty(0)]
-    for path, series in _time_series(model).items():
+    for path, series in forcings.items():
         first, last = series.times[[0, -1]]
         if len(series.times) > 1 and (first > start or last < until * (1 - _SLACK)):
             warn(
@@ -76,6 +78,7 @@ def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, unti
     )
 
 
-def _time_series(model: Model) -> dict[str, TimeSeries]:
+def find_time_series(model: Model) -> dict[str, TimeSeries]:
+    """By their paths in the model."""
     nodes = jax.tree.leaves_with_path(model, is_leaf=lambda node: isinstance(node, TimeSeries))
     return {jax.tree_util.keystr(path): node for path, node in nodes if isinstance(node, TimeSeries)}

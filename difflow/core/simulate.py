@@ -19,7 +19,14 @@ from difflow.core.observer import Observer
 from difflow.core.progress import run_in_chunks
 from difflow.core.recording import Rows, complete_rows, empty_rows
 from difflow.core.run import Run, State
-from difflow.core.schedule import make_schedule, observer_times, read_count, read_max_steps, read_until
+from difflow.core.schedule import (
+    find_time_series,
+    make_schedule,
+    observer_times,
+    read_count,
+    read_max_steps,
+    read_until,
+)
 from difflow.core.status import find_status, has_fault
 from difflow.core.stepping import Carry, Course, Schedule
 from difflow.kernels.backend import Backend, choose_backend
@@ -77,10 +84,11 @@ def simulate(
         start, clock, initial = initial.time, initial._clock, initial._fields
     else:
         start, clock = 0.0, Compensated.of(0.0)
-    until, max_steps = read_until(until, model, observers, start), read_max_steps(max_steps)
+    forcings = find_time_series(model)
+    until, max_steps = read_until(until, forcings, observers, start), read_max_steps(max_steps)
     memory = None if memory is None else read_count(memory, "memory", 2**60)
     times = observer_times(observers, start, until)
-    schedule = make_schedule(model, times, start, until, max_steps)
+    schedule = make_schedule(forcings, times, start, until, max_steps)
     chosen = choose_backend(backend, derivative)
     options = _Options(chosen, tuple(observers.items()), model.geometry, tuple(model.field_units))
     inputs = (as_arrays(model), model.read_initial(initial), clock, schedule)
@@ -125,7 +133,7 @@ def as_arrays(model: Model) -> Model:
 
 
 def _as_array(leaf: Any) -> Array:
-    if isinstance(leaf, jax.Array) and not leaf.weak_type and (leaf.dtype == float_type() or not is_float(leaf)):
+    if isinstance(leaf, jax.Array) and not leaf.weak_type and (leaf.dtype.kind != "f" or leaf.dtype == float_type()):
         return leaf
     if callable(leaf):
         raise InputError(f"The model has {leaf!r:.60} in place of numbers. Only its constructor takes a function.")

@@ -33,7 +33,7 @@ class OpenBoundary(eqx.Module):
         return ()
 
     def stronger(self, first: Any, second: Any) -> Any:
-        """Of two settings, the one that drives water in faster."""
+        """Of two settings, the one that needs the shorter step."""
         return jnp.maximum(first, second)
 
     def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
@@ -125,7 +125,7 @@ class NormalDepth(OpenBoundary):
 
     def __init__(self, slope: Any) -> None:
         self.slope = as_forcing(slope, "NormalDepth's slope")
-        if not is_traced(slope):
+        if not is_traced(self.slope):
             slopes = np.asarray(forcing_values(self.slope))
             require(slopes > 0, slopes, "NormalDepth's slope", "It is a fall per metre, and must be positive.")
 
@@ -141,45 +141,47 @@ class NormalDepth(OpenBoundary):
 class RatingCurve(OpenBoundary):
     """Water leaves at the discharge (m³/s) that a table gives for the boundary's mean stage.
 
-    The table is linear between rows, and its end slopes go on beyond it, down to no flow.
+    The table is linear between rows, and its end slopes go on beyond it, down to no flow. For a table
+    that changes, as a gate's does, `discharges` is a TimeSeries with a row of discharges for each time.
     """
 
     stages: Array
-    discharges: Array
+    discharges: Forcing
     _remainder: Frozen = eqx.field(repr=False)
 
     def __init__(self, stages: Any, discharges: Any) -> None:
         self.stages, self._remainder = as_leaf(stages, "RatingCurve stages"), remainder_of(stages)
-        self.discharges = as_leaf(discharges, "RatingCurve discharges")
-        if self.stages.ndim != 1 or len(self.stages) < 2 or self.discharges.shape != self.stages.shape:
-            raise InputError(
-                "A RatingCurve needs two or more stages and a discharge for each, but has shapes "
-                f"{self.stages.shape} and {self.discharges.shape}."
-            )
+        if self.stages.ndim != 1 or len(self.stages) < 2:
+            raise InputError(f"A RatingCurve needs a list of two or more stages, not shape {self.stages.shape}.")
+        self.discharges = as_forcing(discharges, "RatingCurve discharges", self.stages.shape)
         if not is_traced(stages):
             levels = concrete(stages, "RatingCurve stages")
             rising = np.diff(levels, prepend=-np.inf) > 0
             require(rising, levels, "A RatingCurve stage", "Each must be above the one before.")
-        if not is_traced(discharges):
-            flows = concrete(discharges, "RatingCurve discharges")
+        if not is_traced(self.discharges):
+            flows = np.asarray(forcing_values(self.discharges))
             rising = np.diff(flows, prepend=0) >= 0
             require(rising, flows, "A RatingCurve discharge", "They are outward: start at 0 or more, and rise.")
 
     def elevations(self) -> Any:
         return self.stages
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
-        return Compensated(self.stages, self._remainder.thaw()).minus(datum)
+    def setting(self, time: Compensated, datum: Compensated) -> tuple[Array, Array]:
+        return Compensated(self.stages, self._remainder.thaw()).minus(datum), forcing_at(self.discharges, time)
 
-    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
+    def stronger(self, first: Any, second: Any) -> Any:
+        return first[0], maximum(first[1], second[1])
+
+    def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
         """Each face's discharge, and a bound on how fast it grows with the level."""
         level, shares = _mean_level(water, faces), _shares(water.depth, faces)
-        slopes = jnp.diff(self.discharges) / jnp.diff(setting)
-        row = jnp.sum(setting[1:-1] <= level)
-        total = positive_part(self.discharges[row] + slopes[row] * (level - setting[row]))
+        levels, discharges = setting
+        slopes = jnp.diff(discharges) / jnp.diff(levels)
+        row = jnp.sum(levels[1:-1] <= level)
+        total = positive_part(discharges[row] + slopes[row] * (level - levels[row]))
         # The steeper side of each row, interpolated, so that the step never jumps.
         padded = jnp.pad(slopes, 1, mode="edge")
-        return total * shares, jnp.interp(level, setting, maximum(padded[:-1], padded[1:])) * shares
+        return total * shares, jnp.interp(level, levels, maximum(padded[:-1], padded[1:])) * shares
 
     @staticmethod
     def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:

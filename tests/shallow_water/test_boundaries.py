@@ -137,3 +137,11 @@ def test_slow_water_at_a_free_outflow_is_reported():
             channel(sw.Discharge(10.0), sw.Outflow()), initial={"depth": DEPTH, "velocity": (1 / DEPTH, 0)}, until=100
         )
     assert "'left': 1000" in repr(run.balance["volume"])
+
+
+def test_a_rating_curve_and_a_normal_slope_follow_their_time_series():
+    gate = sw.RatingCurve([0, 2], dfl.TimeSeries([0, 1000, 9000], [[0, 20], [0, 10], [0, 10]]))
+    run = dfl.simulate(channel(sw.Discharge(10.0), gate, slope=0), initial={"stage": 1.0}, until=9000)
+    assert_allclose(run.fields["stage"][-1], 2, rtol=1e-3)
+    outlet = sw.NormalDepth(dfl.TimeSeries([0, 1000, 5000], [1e-4, 1e-3, 1e-3]))
+    assert_allclose(dfl.simulate(channel(sw.Discharge(10.0), outlet), until=5000).fields["depth"], DEPTH, rtol=1e-3)

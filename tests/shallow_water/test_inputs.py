@@ -42,7 +42,7 @@ def test_bad_models_are_named(options, message):
     "make, message",
     [
         (lambda: sw.Discharge([1, 2]), "give a TimeSeries"),
-        (lambda: sw.Velocity(1.0), "2 components"),
+        (lambda: sw.Velocity(1.0), "2 numbers"),
         (lambda: sw.NormalDepth(-0.001), "must be positive"),
         (lambda: sw.RatingCurve([2, 1], [0, 1]), "above the one before"),
         (lambda: sw.RatingCurve([1, 2], [1, 0]), "discharge is 0 at index 1"),
