@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -54,6 +55,12 @@ def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
             "For values that change in time, give a TimeSeries(times, values)."
         )
     return forcing
+
+
+def find_time_series(tree: Any) -> dict[str, TimeSeries]:
+    """By their paths in the tree."""
+    nodes = jax.tree.leaves_with_path(tree, is_leaf=lambda node: isinstance(node, TimeSeries))
+    return {jax.tree_util.keystr(path): node for path, node in nodes if isinstance(node, TimeSeries)}
 
 
 def forcing_values(forcing: Forcing) -> Array:

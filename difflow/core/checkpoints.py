@@ -23,7 +23,7 @@ _MOST_SLOTS = 256
 _MOST_SWEEPS = 64
 _SHARE_OF_DEVICE = 0.25
 _HOST_BUDGET = 2**31
-# States alive while one block is differentiated, from XLA's own account of the compiled gradient.
+# An estimate of the states alive while one block is differentiated, by whether it is unrolled.
 _WORKING_STATES = {True: 4 * BLOCK_STEPS, False: 9 * BLOCK_STEPS}
 _EMPTY = -1
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,7 +10,6 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.time_series import TimeSeries
 from difflow.base.times import as_seconds, common_start
-from difflow.core.model import Model
 from difflow.core.observer import Observer, TimedObserver
 from difflow.core.stepping import Schedule
 
@@ -76,9 +74,3 @@ def make_schedule(
         {name: Compensated.of(values) for name, values in times.items()},
         jnp.asarray(np.int32(max_steps)),
     )
-
-
-def find_time_series(model: Model) -> dict[str, TimeSeries]:
-    """By their paths in the model."""
-    nodes = jax.tree.leaves_with_path(model, is_leaf=lambda node: isinstance(node, TimeSeries))
-    return {jax.tree_util.keystr(path): node for path, node in nodes if isinstance(node, TimeSeries)}

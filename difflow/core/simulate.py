@@ -13,6 +13,7 @@ from difflow.base.arrays import Hashed, float_type, is_float, is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, SimulationError
 from difflow.base.names import by_name
+from difflow.base.time_series import find_time_series
 from difflow.core.loop import TO_THE_END, run_blocks, run_reversibly
 from difflow.core.model import Model, join_components
 from difflow.core.observer import Observer
@@ -20,7 +21,6 @@ from difflow.core.progress import run_in_chunks
 from difflow.core.recording import Rows, complete_rows, empty_rows
 from difflow.core.run import Run, State
 from difflow.core.schedule import (
-    find_time_series,
     make_schedule,
     observer_times,
     read_count,

@@ -1,7 +1,7 @@
 """Swaps a traced function's costly operations for NVIDIA's own instructions.
 
 The library routines spend most of their time on subnormal and infinite arguments, which the guards in
-`base.maths` rule out. The instructions are within about two units in the last place.
+`base.maths` rule out. The instructions are approximate: on a GPU, the tests hold them against XLA.
 """
 
 import math

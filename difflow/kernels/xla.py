@@ -32,7 +32,7 @@ def _in_one_pass(results: Any) -> Any:
     """The same values, computed in one loop.
 
     On a CPU, XLA gives each output a loop of its own that repeats all they share, which slowed the
-    adjoint 8 to 70 times. A reduction is the one loop with several outputs, so each is summed from halves.
+    adjoint 7 to 70 times. A reduction is the one loop with several outputs, so each is summed from halves.
     """
     leaves, structure = jax.tree.flatten(results)
     if len(leaves) < 2:

@@ -32,6 +32,10 @@ class Water(NamedTuple):
     v: Array
     drag: Array
 
+    @property
+    def speed(self) -> Array:
+        return safe_sqrt(self.u * self.u + self.v * self.v)
+
 
 class Side(NamedTuple):
     """The water on one side of a face, along its outward normal and its tangent."""

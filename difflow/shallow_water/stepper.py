@@ -10,8 +10,7 @@ from jax import Array
 from difflow.base.arrays import Frozen
 from difflow.base.compensated import Compensated
 from difflow.base.fields import Field, per_cell
-from difflow.base.maths import safe_sqrt
-from difflow.base.time_series import TimeSeries, forcing_at
+from difflow.base.time_series import find_time_series, forcing_at
 from difflow.core.model import Balance, Fault, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Linked, Sparse
@@ -58,11 +57,6 @@ class Opening(eqx.Module):
     cells: Array
     faces: Faces
     datum: Compensated
-
-    @property
-    def varies(self) -> bool:
-        nodes = jax.tree.leaves(self.condition, is_leaf=lambda node: isinstance(node, TimeSeries))
-        return any(isinstance(node, TimeSeries) for node in nodes)
 
     def setting(self, time: Compensated) -> Any:
         return self.condition.setting(time, self.datum)
@@ -125,7 +119,7 @@ class WaterStepper(Stepper):
         rates, end = [state.rate], time.plus(jnp.minimum(horizon, COURANT / state.rate))
         for opening in self.openings.values():
             setting = opening.setting(time)
-            if opening.varies:
+            if find_time_series(opening.condition):
                 setting = opening.condition.stronger(setting, opening.setting(end))
             rates.append(opening.apply(opening.condition.limit, setting, state.water, self.gravity, self.backend)[2])
         if self.sources and self.rows is not None:
@@ -164,7 +158,7 @@ class WaterStepper(Stepper):
         if name == "stage":
             return self.bed.high + (self.bed.low + depth)
         if name == "speed":
-            return safe_sqrt(u * u + v * v)
+            return state.water.speed
         return {"depth": depth, "velocity": (u, v)}[name]
 
     def is_wet(self, state: Flow) -> Array:
@@ -191,8 +185,7 @@ class WaterStepper(Stepper):
         ]
 
     def limiting_cell(self, state: Flow) -> Array:
-        speed = safe_sqrt(state.water.u**2 + state.water.v**2)
-        rates = wave_rate(state.water.depth, speed, self.shape.crowding, self.gravity)
+        rates = wave_rate(state.water.depth, state.water.speed, self.shape.crowding, self.gravity)
         # A sliver lends its crowding to its neighbours, so name the smallest of the cells that share it.
         sharing = self.shape.crowding == self.shape.crowding[jnp.argmax(rates)]
         return jnp.argmax(jnp.where(sharing, rates / self.domain.areas, 0))
