@@ -3,33 +3,26 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.files import PathLike, read_bytes
+from difflow.base.errors import InputError, unknown_name
+from difflow.base.files import PathLike
 from difflow.base.times import Date, as_seconds
 from difflow.io import dates, numbers
-from difflow.io.table import Row, Table, split_table
-from difflow.io.text import decode
+from difflow.io.table import Row, Table, open_table, padded, read_cell, split_table, trimmed
+from difflow.io.units import DURATIONS, FOOT, LENGTHS, plain
 
-_LARGEST = 2**26
-_FOOT = 0.3048
 _UNITS = {
-    **dict.fromkeys(("m", "metres", "meters", "m/s", "m3/s", "cumecs"), 1.0),
-    **dict.fromkeys(("ft", "feet", "ft/s"), _FOOT),
-    **dict.fromkeys(("cfs", "ft3/s"), _FOOT**3),
-    **{"cm": 0.01, "cm/s": 0.01, "mm": 0.001, "l/s": 0.001, "in": _FOOT / 12, "inches": _FOOT / 12},
+    **LENGTHS,
+    **dict.fromkeys(("m/s", "m3/s", "cumecs"), 1.0),
+    **dict.fromkeys(("cfs", "ft3/s"), FOOT**3),
+    **{"ft/s": FOOT, "cm/s": 0.01, "l/s": 0.001},
 }
-_TIME_UNITS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
-    "ms": 0.001,
-}
+_WANTED = (
+    "a time and then a number. Save it as a text table with the time in the first column and a column for each gauge."
+)
 _TIME_NAME = re.compile(r"(t|time|date|date[ _]?time|timestamp|seconds|minutes|hours)(?![a-z0-9])", re.I)
 _ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
 
@@ -67,14 +60,8 @@ def read_gauges(
         time_zone: of dates that have none, such as "Europe/London".
         decimal, day_first: needed only where 1,234 or 01/02/2024 could be read either way.
     """
-    path = Path(path)
-    content = read_bytes(path, limit=_LARGEST)
-    try:
-        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
-        if decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
-        table = split_table(decode(content), _is_time, numbers.is_reading)
+    with open_table(path, decimal) as text:
+        table = split_table(text, _is_data, _is_time, _WANTED)
         headers, rows = _line_up(table)
         chosen = _choose(headers, rows, columns)
         cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
@@ -89,13 +76,16 @@ def read_gauges(
                 'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
             )
         else:
-            scale = _split_unit(headers[0], _TIME_UNITS, time_unit, "time_unit")[1]
+            scale = _split_unit(headers[0], DURATIONS, time_unit, "time_unit")[1]
             seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
         names, scales = zip(*(_split_unit(headers[column], _UNITS, unit, "unit") for column in chosen), strict=True)
-        values = np.array([[_reading(row, column, headers, decimal) for column in chosen] for row in rows])
+        cure = "pass columns=[...] to read only the gauges"
+        values = np.array([[read_cell(row, column, headers, decimal, cure) for column in chosen] for row in rows])
         return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+
+
+def _is_data(cells: list[str]) -> bool:
+    return len(cells) > 1 and _is_time(cells[0]) and any(numbers.is_reading(c) or _is_time(c) for c in cells[1:])
 
 
 def _is_time(cell: str) -> bool:
@@ -112,15 +102,9 @@ def _line_up(table: Table) -> tuple[list[str], list[Row]]:
         rows = [Row(row.line, [" ".join(row.cells[:2]), *row.cells[2:]]) for row in rows]
         if table.delimiter != " " or len(headers) > max(len(row.cells) for row in rows):
             headers = headers[:1] + headers[2:]
-    width = max(len(_trimmed(row.cells)) for row in rows)
-    headers = _trimmed(headers) or ["time", *map(str, range(1, width))]
-    if width > len(headers):
-        row = next(row for row in rows if len(_trimmed(row.cells)) > len(headers))
-        raise InputError(
-            f"line {row.line} has {len(_trimmed(row.cells))} cells, but the header names {len(headers)}: "
-            f"{quoted(headers)}. Name every column; with decimal commas, separate columns by semicolons."
-        )
-    rows = [Row(row.line, row.cells + [""] * (len(headers) - len(row.cells))) for row in rows]
+    width = max(len(trimmed(row.cells)) for row in rows)
+    headers = trimmed(headers) or ["time", *map(str, range(1, width))]
+    rows = padded(rows, headers)
     named = [column for column, header in enumerate(headers) if _TIME_NAME.match(header)]
     time = named[0] if named else 0
     if not named and not any(row.cells[0] for row in rows):
@@ -139,7 +123,7 @@ def _headers(heading: list[list[str]]) -> list[str]:
     units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
     if len(heading) > 1 and any(units[1:]) and all(map(_is_unit_cell, units[1:])):
         units += [""] * len(heading[-2])
-        is_known = [_plain(unit) in _UNITS | _TIME_UNITS for unit in units]
+        is_known = [plain(unit) in _UNITS | DURATIONS for unit in units]
         return [
             name + f" ({unit})" * (known and not name.endswith((f"({unit})", f"[{unit}]")))
             for name, unit, known in zip(heading[-2], units, is_known, strict=False)
@@ -148,15 +132,7 @@ def _headers(heading: list[list[str]]) -> list[str]:
 
 
 def _is_unit_cell(cell: str) -> bool:
-    return cell in ("", "-") or _plain(cell) in _UNITS
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    return cells[: max((place + 1 for place, cell in enumerate(cells) if cell), default=0)]
-
-
-def _plain(unit: str) -> str:
-    return unit.strip().lower().replace("^", "")
+    return cell in ("", "-") or plain(cell) in _UNITS
 
 
 def _choose(headers: list[str], rows: list[Row], columns: Sequence[str] | None) -> list[int]:
@@ -183,16 +159,16 @@ def _is_remarks(rows: list[Row], column: int) -> bool:
 
 def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, float]:
     """A column's name and its factor to SI, from "level (cm)", "level [cm]" or "level_cm"."""
-    if default is not None and _plain(default) not in known:
+    if default is not None and plain(default) not in known:
         raise unknown_name("Unit", default, f"what {option} takes", known)
     match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", header)
     name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
     # "in" is as likely to mean an inlet as inches, unless it is in brackets.
-    if _plain(unit) not in known or (_plain(unit) == "in" and match and match[4]):
-        return header, known[_plain(default)] if default else 1.0
-    if default is not None and known[_plain(default)] != known[_plain(unit)]:
+    if plain(unit) not in known or (plain(unit) == "in" and match and match[4]):
+        return header, known[plain(default)] if default else 1.0
+    if default is not None and known[plain(default)] != known[plain(unit)]:
         raise InputError(f'{option}="{default}" contradicts the header "{header}". Leave {option} out.')
-    return name or header, known[_plain(unit)]
+    return name or header, known[plain(unit)]
 
 
 def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:
@@ -201,15 +177,6 @@ def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:
     if (number := numbers.to_number(cell, decimal)) is None:
         raise InputError(f'line {line} has the time "{cell:.60}". Mend it, or start the line with # to skip it.')
     return number * scale
-
-
-def _reading(row: Row, column: int, headers: list[str], decimal: str) -> float:
-    if (reading := numbers.to_reading(row.cells[column], decimal)) is None:
-        raise InputError(
-            f'line {row.line} has "{row.cells[column]:.60}" in column "{headers[column]}", which is no number. '
-            "Leave a gap empty, or pass columns=[...] to read only the gauges."
-        )
-    return reading
 
 
 def _in_order(seconds: np.ndarray, values: np.ndarray, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from difflow.base.errors import InputError
 
-_GAPS = {"", "-", "--", "---", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+_GAPS = {"", "-", "--", "---", "–", "—", "?", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "missing"}
 _GAP_CODES = {-999.0, -9999.0, -99999.0, -999999.0, -999.9, -999.99, -9999.9, -9999.99}
 _NUMBER = re.compile(r"[+-]?(?=[.,]?\d)\d*([.,' ]\d+)*[.,]?([eEdD][+-]?\d+)?", re.ASCII)
+_PLAIN = re.compile(r"[+-]?\d{1,99}(\.\d*)?([eE][+-]?\d\d?)?", re.ASCII)
 _OTHER = {".": ",", ",": "."}
 
 
@@ -25,6 +26,8 @@ def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str) -> str:
     sure: dict[str, tuple[int, str]] = {}
     unsure: dict[str, tuple[int, str]] = {}
     for line, cell in cells:
+        if "." in sure and "," not in cell and cell.count(".") < 2:
+            continue
         marks = [character for character in cell if character in _OTHER] if is_number(cell) else []
         if len(marks) > 1:
             sure.setdefault(marks[-1] if marks[0] != marks[-1] else _OTHER[marks[0]], (line, cell))
@@ -46,6 +49,9 @@ def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str) -> str:
 
 def to_number(cell: str, decimal: str) -> float | None:
     """None if the cell is no number."""
+    # Nearly every cell of a large file is this simple.
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     if not is_number(cell):
         return None
     whole, mark, rest = cell.partition(decimal)

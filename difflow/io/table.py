@@ -1,15 +1,22 @@
 """Finds the header and the rows of a delimited table, however a person or a spreadsheet saved it."""
 
+import contextlib
 import csv
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, quoted
+from difflow.base.files import PathLike, read_bytes
+from difflow.io import numbers
+from difflow.io.text import decode
 
+_LARGEST = 2**26
 _DELIMITERS = ("\t", ";", ",", "|", " ")
-_COMMENTS = ("#", "%", "//", "!")
+# A spreadsheet's error in the first cell, such as #DIV/0!, does not make the row a comment.
+_COMMENT = re.compile(r'[ \t"]*(#(?!N/A|NAME\?|[A-Z/0]+!)|%|//|!)')
 _SAMPLE_LINES = 200
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a")) | {ord("−"): "-"}
 
@@ -17,56 +24,93 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a")) | {ord("−
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    is_comment: bool = False
 
 
 class Table(NamedTuple):
-    """`heading` has the rows above the data, comments included."""
+    """`heading` has the rows that may name the columns, and `preamble` every row above the data."""
 
+    preamble: list[Row]
     heading: list[Row]
     rows: list[Row]
     delimiter: str
 
 
-def split_table(text: str, is_key: Callable[[str], bool], is_value: Callable[[str], bool]) -> Table:
-    """Data begin at the first row that has a key, such as a time, and then a value."""
+@contextlib.contextmanager
+def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
+    """The text of a table. Any InputError raised within gains the file's name."""
+    content = read_bytes(Path(path), limit=_LARGEST)
+    try:
+        if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+            raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
+        if decimal not in (None, ".", ","):
+            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+        yield decode(content)
+    except InputError as error:
+        raise InputError(f"{Path(path)}: {error}") from None
+
+
+def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callable[[str], bool], wanted: str) -> Table:
+    """Data begin at the first row whose filled cells pass `is_data`, or at rows just above that start with a key.
+
+    `wanted` says what a row should hold, and the cure if none does.
+    """
     lines = [(number, line) for number, line in enumerate(re.split(r"\r*\n|\r", text), 1) if line.strip()]
     lines = [(number, unicodedata.normalize("NFKC", line).translate(_INVISIBLE)) for number, line in lines]
 
-    def is_data(row: Row) -> bool:
-        filled = [cell for cell in row.cells if cell]
-        return len(filled) > 1 and is_key(filled[0]) and any(is_value(cell) or is_key(cell) for cell in filled[1:])
+    def has_data(row: Row) -> bool:
+        return not row.is_comment and is_data([cell for cell in row.cells if cell])
 
     def score(delimiter: str) -> int:
-        sample = [_split(*line, delimiter) for line in lines[:_SAMPLE_LINES] if not _is_comment(line[1])]
-        return sum(map(is_data, sample))
+        return sum(has_data(split_line(*line, delimiter)) for line in lines[:_SAMPLE_LINES])
 
     delimiter = max(_DELIMITERS, key=score)
     if not score(delimiter):
-        raise InputError(
-            f"none of its first {_SAMPLE_LINES} lines holds a time and then a number. Save it as a text table "
-            "with the time in the first column and a column for each gauge."
-        )
-    rows = [(_split(*line, delimiter), _is_comment(line[1])) for line in lines]
-    rows = [(row, is_comment) for row, is_comment in rows if any(row.cells)]
-    first = next(place for place, (row, is_comment) in enumerate(rows) if not is_comment and is_data(row))
+        raise InputError(f"none of its first {_SAMPLE_LINES} lines holds {wanted}")
+    rows = [row for line in lines if any((row := split_line(*line, delimiter)).cells)]
+    first = next(place for place, row in enumerate(rows) if has_data(row))
     # The first readings may be gaps. Without a header above them, a lone number is a title instead.
     start = first
-    while start and not rows[start - 1][1] and is_key(rows[start - 1][0].cells[0]):
+    while start and not rows[start - 1].is_comment and is_key(rows[start - 1].cells[0]):
         start -= 1
-    first = start if start or len(rows[0][0].cells) > 1 else first
-    width = len(rows[first][0].cells)
-    heading = [row for row, is_comment in rows[:first] if not is_comment]
+    first = start if start or len(rows[0].cells) > 1 else first
+    width = len(rows[first].cells)
+    heading = [row for row in rows[:first] if not row.is_comment]
     if not heading or len(heading[-1].cells) < min(width, 2):
-        heading = [row for row, _ in rows[:first] if len(row.cells) == width]
-    return Table(heading, [row for row, is_comment in rows[first:] if not is_comment], delimiter)
+        heading = [row for row in rows[:first] if len(row.cells) == width]
+    return Table(rows[:first], heading, [row for row in rows[first:] if not row.is_comment], delimiter)
 
 
-def _is_comment(line: str) -> bool:
-    return line.lstrip(' \t"').startswith(_COMMENTS)
+def trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]
 
 
-def _split(number: int, line: str, delimiter: str) -> Row:
-    if _is_comment(line):
+def padded(rows: list[Row], headers: list[str]) -> list[Row]:
+    """Rows with a cell for every header."""
+    for row in rows:
+        if any(row.cells[len(headers) :]):
+            raise InputError(
+                f"line {row.line} has {len(trimmed(row.cells))} cells, but the header names {len(headers)}: "
+                f"{quoted(headers)}. Name every column; with decimal commas, separate columns by semicolons."
+            )
+    return [Row(row.line, row.cells + [""] * (len(headers) - len(row.cells))) for row in rows]
+
+
+def read_cell(row: Row, column: int, headers: list[str], decimal: str, cure: str) -> float:
+    """A number, or NaN for a gap."""
+    if (reading := numbers.to_reading(row.cells[column], decimal)) is None:
+        raise InputError(
+            f'line {row.line} has "{row.cells[column]:.60}" in column "{headers[column]}", which is no number. '
+            f"Leave a gap empty, or {cure}."
+        )
+    return reading
+
+
+def split_line(number: int, line: str, delimiter: str) -> Row:
+    if is_comment := bool(_COMMENT.match(line)):
         line = line.lstrip(" \t#%/!")
     if delimiter == " ":
         # A unit in brackets belongs to the name before it.
@@ -75,4 +119,4 @@ def _split(number: int, line: str, delimiter: str) -> Row:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error as error:
         raise InputError(f"line {number} is not a row of a text table ({error}).") from None
-    return Row(number, [cell.strip().removeprefix("'").removesuffix("'") for cell in cells])
+    return Row(number, [cell.strip().removeprefix("'").removesuffix("'") for cell in cells], is_comment)
