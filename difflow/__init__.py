@@ -1,15 +1,21 @@
 """Differentiable flow simulation in JAX. All quantities are SI."""
 
+from difflow import shapes
 from difflow.base.errors import InputError, InputWarning, SimulationError
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
 from difflow.core.run import Run
 from difflow.core.simulate import simulate
+from difflow.core.steady import steady_state
+from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
 from difflow.io.gauges import read_gauges
+from difflow.io.images import read_images
 from difflow.io.meshes import read_mesh
+from difflow.io.velocities import read_velocities
 
 __all__ = [
+    "Grid",
     "InputError",
     "InputWarning",
     "Mesh",
@@ -18,6 +24,10 @@ __all__ = [
     "TimeSeries",
     "Zoned",
     "read_gauges",
+    "read_images",
     "read_mesh",
+    "read_velocities",
+    "shapes",
     "simulate",
+    "steady_state",
 ]

@@ -42,7 +42,7 @@ class TankStepper(Stepper):
     domain: Row
     backend: object = eqx.field(static=True)
 
-    def start(self, initial):
+    def start(self, initial, time):
         return per_cell(initial["depth"], (5,)).high, jnp.zeros(())
 
     def step_limit(self, state, time, horizon):
@@ -55,6 +55,9 @@ class TankStepper(Stepper):
 
     def field(self, state, name):
         return state[0]
+
+    def motion(self, state):
+        return state[0], ()
 
     def is_wet(self, state):
         return state[0] > 0
@@ -95,7 +98,7 @@ class Tanks(Model):
     def read_initial(self, initial):
         return {"depth": as_field((initial or {}).get("depth", 0.0), "depth", POINTS)[0]}
 
-    def prepare(self, backend):
+    def prepare(self, backend, key=None):
         return TankStepper(self, per_cell(self.leak, (5,)).high, Row(), backend)
 
 

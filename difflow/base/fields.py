@@ -1,5 +1,6 @@
 """Fields as users give them: a number, an array per cell, a function of position or a Zoned."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,23 +15,32 @@ from difflow.base.zoned import Zoned, spread
 Field = Array | Zoned
 
 
-def as_field(value: Any, name: str, centres: np.ndarray, components: int = 0) -> tuple[Field, Frozen]:
-    """A field's leaves, and the remainder that rounding took from them."""
+def evaluate(value: Any, coordinates: Sequence[np.ndarray]) -> Any:
+    """A function of position at the coordinates, with any components on a last axis. Other values pass through."""
+    if callable(value):
+        value = value(*coordinates)
+        if isinstance(value, tuple | list) and len(value) == len(coordinates):
+            maths = jnp if is_traced(value) else np
+            value = maths.stack(maths.broadcast_arrays(*value), axis=-1)
+    return value
+
+
+def as_field(
+    value: Any, name: str, centres: np.ndarray | Sequence[np.ndarray], components: int = 0
+) -> tuple[Field, Frozen]:
+    """A field's leaves, and the remainder that rounding took from them. `centres` are rows, or arrays by axis."""
+    coordinates = list(centres.T) if isinstance(centres, np.ndarray) else centres
     tail = (components,) if components else ()
-    allowed = (tail, (len(centres), *tail))
+    allowed = (tail, (*coordinates[0].shape, *tail))
     if isinstance(value, Zoned) and not components:
         field, shape, remainder = value, value._zone_of_cell.shape, remainder_of(0.0)
     else:
-        if callable(value):
-            value = value(*centres.T)
-            if components and isinstance(value, tuple | list):
-                maths = jnp if is_traced(value) else np
-                value = maths.stack(maths.broadcast_arrays(*value), axis=-1)
+        value = evaluate(value, coordinates)
         field = as_leaf(value, name)
         shape, remainder = field.shape, remainder_of(value)
     if shape not in allowed:
         raise InputError(
-            f"{name} has shape {shape}, but there are {len(centres)} cells. Give shape {allowed[0]} for the "
+            f"{name} has shape {shape}, but there are {coordinates[0].size} cells. Give shape {allowed[0]} for the "
             f"same value everywhere, {allowed[1]} for one per cell, or a function of position."
         )
     return field, remainder

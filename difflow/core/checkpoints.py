@@ -21,10 +21,12 @@ from difflow.kernels.backend import default_device
 _FEWEST_SLOTS = 4
 _MOST_SLOTS = 256
 _MOST_SWEEPS = 64
-_SHARE_OF_DEVICE = 0.25
+# A gradient takes the first share of a GPU, or up to the second if it would otherwise have very few slots.
+_SHARES_OF_DEVICE = (0.25, 0.7)
+_FEW_SLOTS = 32
 _HOST_BUDGET = 2**31
 # An estimate of the states alive while one block is differentiated, by whether it is unrolled.
-_WORKING_STATES = {True: 4 * BLOCK_STEPS, False: 9 * BLOCK_STEPS}
+_WORKING_STATES = {True: 2 * BLOCK_STEPS, False: 9 * BLOCK_STEPS}
 _EMPTY = -1
 
 
@@ -89,7 +91,7 @@ def count_slots(course: Course, carry: Carry, rows: Any, max_steps: int, memory:
     """As many slots as help, within the budget and within the square root of the steps."""
     state = _size(carry)
     working = _WORKING_STATES[course.unroll] * state + 3 * _size(course) + 3 * _size(rows)
-    fitting = ((_default_budget() if memory is None else memory) - working) // state
+    fitting = ((_default_budget(working + _FEW_SLOTS * state) if memory is None else memory) - working) // state
     if memory is not None and fitting < _FEWEST_SLOTS:
         raise InputError(
             f"memory={memory:,} bytes is too little for this gradient, which needs at least "
@@ -104,6 +106,6 @@ def _size(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _default_budget() -> int:
+def _default_budget(wanted: int) -> int:
     limit = (default_device().memory_stats() or {}).get("bytes_limit")
-    return int(_SHARE_OF_DEVICE * limit) if limit else _HOST_BUDGET
+    return int(np.clip(wanted, *(share * limit for share in _SHARES_OF_DEVICE))) if limit else _HOST_BUDGET

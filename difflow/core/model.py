@@ -5,20 +5,24 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
 from difflow.kernels.backend import Backend
 
-# One value per cell in the domain's private order; a vector is a tuple of its components.
-Values = Array | tuple[Array, ...]
+# One value per cell in the domain's private order; a vector is a tuple of its components, and a tensor of its rows.
+Values = Array | tuple[Any, ...]
 
 
 def join_components(values: Values) -> Array:
-    return jnp.stack(values, axis=-1) if isinstance(values, tuple) else values
+    if not isinstance(values, tuple):
+        return values
+    return jnp.stack([join_components(part) for part in values], axis=-2 if isinstance(values[0], tuple) else -1)
 
 
 class Balance(eqx.Module):
@@ -64,6 +68,14 @@ class Fault(NamedTuple):
     value: Array
 
 
+class Integral(NamedTuple):
+    """A "force", a "torque" `about` a point, or a "flow rate", over one boundary."""
+
+    kind: str
+    boundary: str
+    about: tuple[float, ...] | None = None
+
+
 class Domain(eqx.Module):
     """Where values live. Points are concrete, (points, dimensions), in the user's coordinates."""
 
@@ -89,8 +101,18 @@ class Stepper(eqx.Module):
     # Fields that give the height of a free surface, and so mean nothing in a dry cell.
     levels: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def fixed_step(self) -> Array | None:
+        """The length of every step, if the model can take no other. `step_limit` is then this, or NaN."""
+        return None
+
+    @property
+    def crossing_steps(self) -> int:
+        """About how many steps news takes to cross the domain: no shorter time shows that a flow is steady."""
+        return 64
+
     @abc.abstractmethod
-    def start(self, initial: Any) -> Any:
+    def start(self, initial: Any, time: Compensated) -> Any:
         """The state for what `Model.read_initial` returned."""
 
     @abc.abstractmethod
@@ -104,12 +126,27 @@ class Stepper(eqx.Module):
     @abc.abstractmethod
     def field(self, state: Any, name: str) -> Values: ...
 
+    def sample(self, state: Any, name: str, points: np.ndarray) -> Values:
+        return jax.tree.map(lambda values: self.domain.sample(values, points), self.field(state, name))
+
+    def is_costly(self, name: str, everywhere: bool) -> bool:
+        """Whether reading a field is worth skipping in the steps that no record needs. Fixed steps only."""
+        return False
+
+    def integrate(self, state: Any, integral: Integral) -> Array:
+        """For what `Model.integral_unit` accepts."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def motion(self, state: Any) -> tuple[Values, Values]:
+        """The flow, and whatever else must settle for it to be steady, in units that make them comparable."""
+
     @abc.abstractmethod
     def is_wet(self, state: Any) -> Array:
         """Whether each cell holds fluid."""
 
     @abc.abstractmethod
-    def restart(self, state: Any) -> dict[str, Array]:
+    def restart(self, state: Any) -> Any:
         """An `initial` that goes on from this state."""
 
     @abc.abstractmethod
@@ -142,7 +179,16 @@ class Model(eqx.Module):
         """The user's `initial`, checked and turned into arrays. Its own result passes through."""
 
     @abc.abstractmethod
-    def prepare(self, backend: Backend) -> Stepper: ...
+    def prepare(self, backend: Backend, key: Array | None = None) -> Stepper:
+        """`key` is given if the model `is_random`."""
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    def integral_unit(self, integral: Integral) -> str:
+        """Raises an InputError for an integral that the model cannot give."""
+        raise InputError(f"{type(self).__name__} gives no {integral.kind}. For volumes, see run.balance.")
 
     def elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""

@@ -28,6 +28,9 @@ class Record(NamedTuple):
 class Observer(eqx.Module):
     """Has static fields only, so that equal observers share a compiled program."""
 
+    # Whether the record means anything for a flow that does not change.
+    suits_steady: ClassVar[bool] = True
+
     @abc.abstractmethod
     def check(self, model: Model) -> None:
         """Raise an InputError if this cannot observe the model."""
@@ -69,6 +72,10 @@ class TimedObserver(Observer):
     @abc.abstractmethod
     def schedule(self, start: float, until: float) -> np.ndarray:
         """The times, rising, in seconds."""
+
+    def is_costly(self, stepper: Stepper) -> bool:
+        """Whether to probe only in the steps next to its times."""
+        return False
 
 
 class RunningObserver(Observer):

@@ -1,46 +1,43 @@
 """Runs an untraced simulation a chunk at a time, with a progress bar and room for Ctrl-C between."""
 
 import contextlib
-import functools
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from jax import Array
 
-from difflow.core.loop import run_blocks
-from difflow.core.recording import Rows
-from difflow.core.stepping import Carry, Course
+T = TypeVar("T")
 
 _CHUNK_SECONDS = 0.25
 _FIRST_CHUNK_BLOCKS = 16
 _QUIET_SECONDS = 2.0
 
-
-@functools.partial(jax.jit, donate_argnums=2)
-def _chunk(course: Course, carry: Carry, rows: Rows, blocks: Array) -> tuple[Carry, Rows, Array]:
-    carry, rows, _ = run_blocks(course, carry, rows, blocks)
-    return carry, rows, course.is_running(carry)
+# Gives the share of the work that is done, and a few words on it.
+Meter = Callable[[Any], tuple[float, str]]
 
 
 def run_in_chunks(
-    course: Course, carry: Carry, rows: Rows, start: float, until: float, progress: bool | None
-) -> tuple[Carry, Rows, bool]:
-    """Also says whether the user interrupted. Chunks are whole blocks, so their length changes nothing."""
+    chunk: Callable[[T, np.int32], tuple[T, Array]], value: T, meter: Meter, progress: bool | None
+) -> tuple[T, bool]:
+    """Repeat `chunk(value, blocks)` while it says that there is more to do, and say if the user interrupted.
+
+    Chunks are whole blocks, so their length changes nothing.
+    """
     blocks, running = _FIRST_CHUNK_BLOCKS, True
-    with _deferred_interrupt() as interrupted, _bar(until - start, progress) as show:
+    with _deferred_interrupt() as interrupted, _bar(meter, progress) as show:
         while running and not interrupted.is_set():
             began = time.perf_counter()
-            carry, rows, flag = _chunk(course, carry, rows, np.int32(blocks))
+            value, flag = chunk(value, np.int32(blocks))
             running = bool(flag)
             growth = _CHUNK_SECONDS / (time.perf_counter() - began)
             blocks = int(np.clip(blocks * min(growth, 16), 1, 2**20))
-            show(lambda carry=carry: float(carry.time.exact()) - start)
-    return carry, rows, interrupted.is_set()
+            show(value)
+    return value, interrupted.is_set()
 
 
 def wants_bar(progress: bool | None) -> bool:
@@ -51,16 +48,22 @@ def wants_bar(progress: bool | None) -> bool:
 
 
 @contextlib.contextmanager
-def _bar(span: float, progress: bool | None) -> Iterator[Callable[[Callable[[], float]], object]]:
+def _bar(meter: Meter, progress: bool | None) -> Iterator[Callable[[Any], None]]:
     if not wants_bar(progress):
         yield lambda _: None
         return
     from tqdm import tqdm
 
-    layout = "{percentage:3.0f}%|{bar}| {n:.6g} of {total:.6g} s simulated [{elapsed}<{remaining}]"
+    layout = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
     delay = 0 if progress else _QUIET_SECONDS
-    with tqdm(total=span or 1, bar_format=layout, delay=delay, leave=bool(progress)) as bar:
-        yield lambda done: bar.update(min(done(), span) - bar.n)
+    with tqdm(total=1, bar_format=layout, delay=delay, leave=bool(progress)) as bar:
+
+        def show(value: Any) -> None:
+            share, words = meter(value)
+            bar.set_description_str(words, refresh=False)
+            bar.update(max(min(share, 1) - bar.n, 0))
+
+        yield show
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from difflow.core.status import Status
 class State(eqx.Module):
     """Where a run ended. Pass it as `initial` to go on from there."""
 
-    _fields: dict[str, Array]
+    _fields: Any
     _clock: Compensated
     # Concrete even under a trace, where it is the run's `until`: a run that fell short is all NaN there.
     _time: float = eqx.field(static=True)
@@ -26,7 +26,7 @@ class State(eqx.Module):
 
 
 class Run(eqx.Module):
-    """The result of `simulate`. Cell arrays are in the user's order.
+    """The result of `simulate` or `steady_state`. Cell arrays are in the user's order.
 
     Attributes:
         fields: each field at the end.
@@ -49,6 +49,7 @@ class Run(eqx.Module):
     status: Status
     backend: str = eqx.field(static=True)
     _times: tuple[tuple[str, Hashed], ...] = eqx.field(static=True, repr=False)
+    _units: tuple[tuple[str, str], ...] = eqx.field(static=True, repr=False)
 
     @property
     def ok(self) -> Array:
@@ -58,3 +59,14 @@ class Run(eqx.Module):
     def times(self) -> dict[str, np.ndarray]:
         """The times of each timed observer's rows, in seconds."""
         return {name: times.array for name, times in self._times}
+
+    @property
+    def geometry(self) -> Any:
+        """The mesh or grid."""
+        return self.status._geometry
+
+    def to_xarray(self, record: str | None = None) -> Any:
+        """The fields as a labelled `xarray.Dataset`; or, given its name, a record of Snapshots."""
+        from difflow.io.labelled import to_xarray
+
+        return to_xarray(self, record)

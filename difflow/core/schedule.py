@@ -11,12 +11,10 @@ from difflow.base.errors import InputError, warn
 from difflow.base.time_series import TimeSeries
 from difflow.base.times import as_seconds, common_start
 from difflow.core.observer import Observer, TimedObserver
-from difflow.core.stepping import Schedule
+from difflow.core.stepping import SLACK, Schedule
 
 DEFAULT_MAX_STEPS = 10**8
 _MOST_STEPS = 2**31 - 1
-# Lets times made in float32, or by repeated addition, count as the start or the end.
-_SLACK = 2e-7
 
 
 def read_until(until: Any, forcings: dict[str, TimeSeries], observers: dict[str, Observer], start: float) -> float:
@@ -37,12 +35,12 @@ def read_count(value: Any, name: str, most: int) -> int:
     return int(number)
 
 
-def read_max_steps(max_steps: Any) -> int:
-    return DEFAULT_MAX_STEPS if max_steps is None else read_count(max_steps, "max_steps", _MOST_STEPS)
+def read_max_steps(max_steps: Any, default: int = DEFAULT_MAX_STEPS) -> int:
+    return default if max_steps is None else read_count(max_steps, "max_steps", _MOST_STEPS)
 
 
 def observer_times(observers: dict[str, Observer], start: float, until: float) -> dict[str, np.ndarray]:
-    slack = _SLACK * max(abs(start), abs(until))
+    slack = SLACK * max(abs(start), abs(until))
     result = {}
     for name, observer in observers.items():
         if isinstance(observer, TimedObserver):
@@ -62,7 +60,7 @@ def make_schedule(
     bends = [np.empty(0)]
     for path, series in forcings.items():
         first, last = series.times[[0, -1]]
-        if len(series.times) > 1 and (first > start or last < until * (1 - _SLACK)):
+        if len(series.times) > 1 and (first > start or last < until * (1 - SLACK)):
             warn(
                 f"The time series model{path} covers {first:g} to {last:g} s, but the run goes from "
                 f"{start:g} to {until:g} s. Its end values are held beyond it."

@@ -1,5 +1,6 @@
 """How a run ended, and if it failed, when, where and why."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -20,6 +21,11 @@ _OUT_OF_STEPS = (
     "the run used up max_steps = {steps:,} at t = {time:.7g} s, with a step of {value:.2g} s limited by "
     "{place}. Raise max_steps, or coarsen the mesh there."
 )
+_TOO_LONG = (
+    "at t = {time:.7g} s the rest of the run would take over ten billion steps of {value:.2g} s. Shorten it, "
+    "or lengthen the step with a coarser grid."
+)
+_OUT_OF_FIXED_STEPS = "the run used up max_steps = {steps:,} at t = {time:.7g} s, in steps of {value:.2g} s. Raise it."
 _INTERRUPTED = "the run was interrupted at t = {time:.7g} s after {steps:,} steps."
 
 
@@ -58,17 +64,22 @@ def has_fault(faults: list[Fault]) -> Array:
     return jnp.stack([fault.where.any() for fault in faults]).any()
 
 
-def find_status(course: Course, carry: Carry, geometry: Any) -> Status:
-    """A failed run's state is frozen where it failed, so the place is found once, afterwards."""
+def find_status(course: Course, carry: Carry, geometry: Any, verdicts: Sequence[Fault] = ()) -> Status:
+    """A failed run's state is frozen where it failed, so the place is found once, afterwards.
+
+    An endless run is unfinished only if one of its `verdicts` says so.
+    """
     stepper, faults = course.stepper, course.stepper.faults(carry.state)
     cells = [jnp.argmax(fault.where) for fault in faults]
     limit = stepper.step_limit(carry.state, carry.time, course.next_stop(carry.time).minus(carry.time))
     limiting = stepper.limiting_cell(carry.state)
-    is_short = course.schedule.until.minus(carry.time) > 0
+    is_short = (course.schedule.until.minus(carry.time) > 0) & (not course.is_endless)
+    stalled, spent = (_STALLED, _OUT_OF_STEPS) if stepper.fixed_step is None else (_TOO_LONG, _OUT_OF_FIXED_STEPS)
     endings = [
         *((fault.message, fault.where[i], i, fault.value[i]) for fault, i in zip(faults, cells, strict=True)),
-        (_STALLED, carry.stalled, limiting, limit),
-        (_OUT_OF_STEPS, is_short & (carry.steps >= course.schedule.max_steps), limiting, limit),
+        (stalled, carry.stalled, limiting, limit),
+        *((verdict.message, verdict.where, limiting, verdict.value) for verdict in verdicts),
+        (spent, is_short & (carry.steps >= course.schedule.max_steps), limiting, limit),
         (_INTERRUPTED, is_short, limiting, limit),
     ]
     messages, happened, places, values = zip(*endings, strict=True)

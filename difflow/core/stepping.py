@@ -1,5 +1,6 @@
 """A block of steps: the unit that the loop repeats, checkpoints and differentiates."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,12 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
+from difflow.core.batching import for_any_member
 from difflow.core.model import Stepper
 from difflow.core.observer import Observer, RunningObserver, TimedObserver
 
 BLOCK_STEPS = 8
 # A run has stalled once the rest of it would take this many steps of the present length.
 HOPELESS_STEPS = 1e10
+# Lets times made in float32, or by repeated addition, count as the start or the end.
+SLACK = 2e-7
 
 
 class Schedule(NamedTuple):
@@ -56,6 +60,8 @@ class Course(eqx.Module):
     observers: tuple[tuple[str, Observer], ...] = eqx.field(static=True)
     # Unrolled, a block is one GPU graph with no copies. On a CPU that only slows the compiler.
     unroll: bool = eqx.field(static=True)
+    # A search for a steady state never means to reach `until`.
+    is_endless: bool = eqx.field(static=True, default=False)
 
     def begin(self, state: Any, time: Compensated, unfit: Array) -> Carry:
         memories = {
@@ -69,26 +75,33 @@ class Course(eqx.Module):
         is_early = self.schedule.until.minus(carry.time) > 0
         return is_early & ~carry.stalled & (carry.steps < self.schedule.max_steps)
 
-    def probe(self, state: Any) -> dict[str, Any]:
-        return {
-            name: observer.probe(self.stepper, state)
-            for name, observer in self.observers
-            if isinstance(observer, TimedObserver)
-        }
+    def probe(self, state: Any, time: Compensated | None = None) -> dict[str, Any]:
+        """Given the `time`, a costly probe is zero unless a row is interpolated from it."""
+
+        def probe_one(name: str, observer: TimedObserver) -> Any:
+            step, read = self.stepper.fixed_step, functools.partial(observer.probe, self.stepper)
+            if time is None or step is None or not observer.is_costly(self.stepper):
+                return read(state)
+            is_due = (jnp.abs(self.schedule.times[name].minus(time)) < 1.75 * step).any()
+            return lax.cond(for_any_member(is_due), read, lambda state: jax.tree.map(jnp.zeros_like, read(state)), state)
+
+        return {name: probe_one(name, item) for name, item in self.observers if isinstance(item, TimedObserver)}
 
     def next_stop(self, time: Compensated) -> Compensated:
         stops = self.schedule.stops
         last = len(stops.high) - 1
+        if self.stepper.fixed_step is not None:
+            return self.schedule.until
         return stops.at(jnp.minimum(stops.count_until(time), last) if last else 0)
 
     def block(self, carry: Carry) -> tuple[Carry, Trace]:
         """Take BLOCK_STEPS steps. Those past the end, or past a failure, have no length."""
 
         def step(carry: Carry, _: None) -> tuple[Carry, Any]:
-            carry = self._step(carry)
-            return carry, (carry.time, self.probe(carry.state))
+            carry = self.step(carry)
+            return carry, (carry.time, self.probe(carry.state, carry.time))
 
-        readings = [(carry.time, self.probe(carry.state))]
+        readings = [(carry.time, self.probe(carry.state, carry.time))]
         if self.unroll:
             jitted = jax.jit(step)
             for _ in range(BLOCK_STEPS):
@@ -100,15 +113,20 @@ class Course(eqx.Module):
             readings += [structure.unflatten(row) for row in zip(*map(jnp.unstack, leaves), strict=True)]
         return carry, Trace([time for time, _ in readings], [probes for _, probes in readings])
 
-    def _step(self, carry: Carry) -> Carry:
+    def step(self, carry: Carry) -> Carry:
         stop = self.next_stop(carry.time)
         horizon = stop.minus(carry.time)
         limit = self.stepper.step_limit(carry.state, carry.time, horizon)
         running = self.is_running(carry)
         # Written so that a limit of NaN stalls too.
-        moving = running & (limit * HOPELESS_STEPS > self.schedule.until.minus(carry.time))
-        landing = moving & (limit >= horizon)
-        dt = jnp.where(moving, jnp.where(landing, horizon, limit), 0)
+        moving = running & (limit * HOPELESS_STEPS > (0 if self.is_endless else self.schedule.until.minus(carry.time)))
+        if self.stepper.fixed_step is None:
+            landing = moving & (limit >= horizon)
+            dt = jnp.where(moving, jnp.where(landing, horizon, limit), 0)
+        else:
+            # It may pass the end. If only rounding parts it from the end, it is there.
+            landing = moving & (jnp.abs(horizon - limit) <= jnp.minimum(0.5 * limit, 1e-4 * limit + SLACK * stop.high))
+            dt = jnp.where(moving, limit, 0)
 
         state = self.stepper.advance(carry.state, carry.time, dt)
         time = jax.tree.map(lambda exact, summed: jnp.where(landing, exact, summed), stop, carry.time.plus(dt))

@@ -23,7 +23,7 @@ class Observed:
         self, observer: FieldObserver, values: Any, sigma: Any = 1.0, *, names: Sequence[str] | None = None
     ) -> None:
         if not isinstance(observer, FieldObserver):
-            raise InputError(f"Observed needs Gauges, Peak or Arrival from difflow.observe, not {observer!r:.80}.")
+            raise InputError(f"Observed needs an observer of one array, such as observe.Gauges, not {observer!r:.80}.")
         self.observer, self.points = observer, observer.points
         self.times: np.ndarray | None = getattr(observer, "times", None)
         measured = concrete(values, "The measured values", finite=False)
@@ -38,12 +38,14 @@ class Observed:
             raise InputError(f"sigma has shape {spread.shape}, but the values have {self.values.shape}.") from None
         usable = (self.sigma > 0) & np.isfinite(self.sigma)
         require(usable | np.isnan(self.values), self.sigma, "sigma", "It must be positive and finite.")
-        count = self.values.shape[0 if self.times is None else 1]
+        count = (*self.values.shape, 1, 1)[0 if self.times is None else 1]
         self.names = tuple(map(str, range(count) if names is None else names))
         if len(self.names) != count:
             raise InputError(f"There are {len(self.names)} names for {count} points. Give one for each.")
 
     def __repr__(self) -> str:
+        if boundary := getattr(self.observer, "boundary", None):
+            return f'{type(self.observer).__name__} at "{boundary}"'
         return f"{type(self.observer).__name__} of {self.observer.field} at {len(self.names):,} points"
 
     def _is_one_gauge(self, array: np.ndarray) -> bool:
@@ -55,7 +57,8 @@ class Observed:
         )
 
     def _shaped(self, measured: np.ndarray) -> np.ndarray:
-        measured = np.atleast_1d(measured[:, None] if self._is_one_gauge(measured) else measured)
+        measured = measured[:, None] if self._is_one_gauge(measured) else measured
+        measured = measured if self.points is None else np.atleast_1d(measured)
         expected = tuple(len(axis) for axis in (self.times, self.points) if axis is not None)
         if measured.shape[: len(expected)] != expected:
             axes = "points" if self.times is None else "times, points"

@@ -14,14 +14,14 @@ from difflow.base.arrays import float_type
 from difflow.base.errors import InputError, SimulationError, unknown_name
 from difflow.core.model import Model
 from difflow.core.observer import Observer
-from difflow.core.run import State
-from difflow.core.simulate import as_arrays, simulate
+from difflow.core.request import as_arrays, read_start
+from difflow.core.run import Run, State
+from difflow.core.simulate import simulate
 from difflow.core.status import Status
+from difflow.core.steady import steady_state
 from difflow.inverse.data import Observed
 from difflow.inverse.gradient_check import GradientCheck, check_gradient
 from difflow.inverse.unknowns import Parameters, Unknown, substitute
-
-_OPTIONS = sorted(inspect.signature(simulate).parameters.keys() - {"model", "until", "initial", "record"})
 
 
 class Trial(NamedTuple):
@@ -39,8 +39,8 @@ class Trial(NamedTuple):
             raise SimulationError(f"With the model's own values, {self.status}")
         if not np.isfinite(self.gradient).all():
             raise SimulationError(
-                "With the model's own values the run finishes, but its gradient overflows. The flow is "
-                "probably chaotic: fit over a shorter time, or on a coarser mesh."
+                "With the model's own values the run finishes, but its gradient overflows or never settles. The "
+                "flow is probably chaotic, or barely steady: fit over a shorter time, or on a coarser mesh."
             )
         return self
 
@@ -53,38 +53,48 @@ class _Recipe:
     observers: tuple[Observer, ...]
     options: tuple[tuple[str, Any], ...]
 
+    @property
+    def is_steady(self) -> bool:
+        return "until" not in dict(self.options)
+
+    def run(self, model: Model, initial: Any, key: Any, record: Mapping[str, Observer]) -> Run:
+        solver = steady_state if self.is_steady else simulate
+        return solver(model, initial=initial, key=key, record=record, **dict(self.options))
+
 
 class Problem:
     """Find the `unknowns` that minimise ½ Σ ((simulated - measured) / sigma)² over the `data`.
 
-    `until`, `initial` and any other options are those of `simulate`.
+    `until`, `initial` and any other options are those of `simulate`. With `until=None` the flow is steady,
+    and the options are those of `steady_state`.
     """
 
     def __init__(
         self,
         model: Model,
         *,
-        until: Any,
+        until: Any = None,
         unknowns: Mapping[str, Unknown],
         data: Sequence[Observed],
         initial: Any = None,
         **options: Any,
     ) -> None:
-        for name in options.keys() - set(_OPTIONS):
-            raise unknown_name("Option", name, "what Problem takes", _OPTIONS)
+        solver = steady_state if until is None else simulate
+        known = sorted(inspect.signature(solver).parameters.keys() - {"model", "until", "initial", "record"})
+        for name in options.keys() - set(known):
+            raise unknown_name("Option", name, f"what Problem takes with until={until}", known)
         if not isinstance(model, Model):
             raise InputError(f"Problem needs a model, such as shallow_water.ShallowWater, not {model!r:.80}.")
-        if until is None:
-            raise InputError("until is None, but this model has no steady solver. Give a time in seconds.")
         if not isinstance(data, list | tuple) or not data or not all(isinstance(d, Observed) for d in data):
             raise InputError(f"data must be a list of one or more Observed, not {data!r:.80}.")
         for item in data:
             item.observer.check(model)
         self.model, self.data = as_arrays(model), tuple(data)
         self._parameters = Parameters(self.model, unknowns)
-        self._initial = initial if isinstance(initial, State) else model.read_initial(initial)
+        self._initial = initial if isinstance(initial, State) else read_start(model, initial)[0]
         self._key = options.pop("key", None)
-        options["until"] = until.item() if isinstance(until, jax.Array | np.ndarray) else until
+        if until is not None:
+            options["until"] = until.item() if isinstance(until, jax.Array | np.ndarray) else until
         self._recipe = _Recipe(self._parameters.places, tuple(d.observer for d in data), tuple(sorted(options.items())))
         self._measured = [
             tuple(jnp.asarray(np.nan_to_num(array), float_type()) for array in (d.values, _weights(d))) for d in data
@@ -124,7 +134,7 @@ class Problem:
         return np.concatenate([((guess - d.values) * _weights(d))[~np.isnan(d.values)] for guess, d in pairs])
 
     def _simulate(self, model: Model, record: Mapping[str, Observer]) -> Any:
-        return simulate(model, initial=self._initial, key=self._key, record=record, **dict(self._recipe.options))
+        return self._recipe.run(model, self._initial, self._key, record)
 
 
 def _weights(data: Observed) -> np.ndarray:
@@ -137,7 +147,7 @@ def _misfit(
     leaves, structure = jax.tree.flatten(model)
     record = {f"data[{number}]": observer for number, observer in enumerate(recipe.observers)}
     model = structure.unflatten(substitute(leaves, recipe.places, arrays))
-    run = simulate(model, initial=initial, key=key, record=record, **dict(recipe.options))
+    run = recipe.run(model, initial, key, record)
     loss, predicted = jnp.zeros((), float_type()), []
     for name, (values, weights) in zip(record, measured, strict=True):
         guess = run.records[name]
@@ -146,7 +156,8 @@ def _misfit(
         # A wave that never arrives counts as arriving when the run ends.
         predicted.append(jnp.where(jnp.isnan(guess) & run.ok, run.time, guess))
         loss += 0.5 * jnp.sum(((predicted[-1] - values) * weights) ** 2)
-    return loss, (predicted, [run.dry[name] for name in record], run.status)
+    dry = [run.dry.get(name, jnp.zeros(guess.shape, bool)) for name, guess in zip(record, predicted, strict=True)]
+    return loss, (predicted, dry, run.status)
 
 
 _loss_alone = jax.jit(_misfit, static_argnums=1)

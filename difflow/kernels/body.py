@@ -11,11 +11,19 @@ from jax import Array
 BLOCK = 32
 
 
+class Placed(NamedTuple):
+    """Values to store at addresses of the body's choosing."""
+
+    values: tuple[Array, ...]
+    addresses: tuple[Array, ...]
+
+
 class Results(NamedTuple):
     """What a body gives for its cells.
 
     Attributes:
         cells: values to store for each cell. A tuple of them is stored end to end in one array.
+            The first may be `Placed`: into the launch's `onto` if there is one, or else filling a new array.
         totals: values to sum over all cells.
         largest: values whose soft maximum is wanted, or None.
     """

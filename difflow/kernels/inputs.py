@@ -1,9 +1,10 @@
 """How a pointwise update reads its arguments.
 
 Within an argument, a flat array gives each cell its own entry and a scalar is shared by all cells.
-`Linked` and `Sparse` mark the other two ways to read.
+`Stacked`, `Linked`, `Sparse` and `Routed` mark the other ways to read.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,15 @@ from jax import Array
 
 _SIDE_BITS = 2
 MOST_CELLS = 2 ** (31 - _SIDE_BITS)
+
+
+class Stacked(NamedTuple):
+    """Several values for each cell, end to end in one array. The update receives a tuple.
+
+    An update may return one that holds a tuple, to have it stored in the same way.
+    """
+
+    values: Any
 
 
 class Linked(NamedTuple):
@@ -37,6 +47,35 @@ class Sparse(NamedTuple):
     values: Any
     row_of_cell: Array
     cell_of_row: Array
+
+
+class Routed(NamedTuple):
+    """An array that is read, and written anew, where a `Route` says. The update receives an `Arrivals`.
+
+    It must be the first argument, and the update's first result takes its place.
+    """
+
+    values: Array
+    tables: tuple[Array, ...]
+
+
+class Addresses(NamedTuple):
+    """Where a cell reads and writes. No two cells share a source, so the adjoint writes where they read."""
+
+    sources: tuple[Array, ...]
+    targets: tuple[Array, ...]
+    cell: Array
+    is_idle: Array
+
+
+class Arrivals(NamedTuple):
+    values: tuple[Array, ...]
+    cell: Array
+    is_idle: Array
+
+
+# route(ids, load, *tables), hashable
+Route = Callable[..., Addresses]
 
 
 def pack_links(neighbour: np.ndarray, far_side: np.ndarray) -> np.ndarray:

@@ -25,8 +25,12 @@ def map_cells(update: Callable[..., Any], *arguments: Any, size: int, backend: B
     the cells is wanted. Any of the three may be None.
     """
     stencil, arrays = Stencil.of(update, arguments, size, backend)
-    results = (_with_adjoint if backend.derivative == "reverse" else _with_tangent)(stencil, arrays)
-    return jax.tree.unflatten(stencil.result_structure(arrays), jax.tree.leaves(results))
+    return jax.tree.unflatten(stencil.result_structure(arrays), jax.tree.leaves(apply(stencil, arrays, backend)))
+
+
+def apply(stencil: Any, arrays: list[Array], backend: Backend) -> Results:
+    """Run a Stencil, or anything with its three methods, under JAX's own differentiation."""
+    return (_with_adjoint if backend.derivative == "reverse" else _with_tangent)(stencil, arrays)
 
 
 class Perturbed(eqx.Module):
@@ -44,8 +48,8 @@ def filled(cotangent: Any) -> Array:
     return jnp.zeros(shape, dtype) if isinstance(cotangent, SymbolicZero) else cotangent
 
 
-_forward = jax.jit(Stencil.forward, static_argnums=0)
-_adjoint = jax.jit(Stencil.adjoint, static_argnums=(0, 4))
+_forward = jax.jit(lambda stencil, arrays: stencil.forward(arrays), static_argnums=0)
+_adjoint = jax.jit(lambda stencil, *arguments: stencil.adjoint(*arguments), static_argnums=(0, 4))
 
 
 def _keep_inputs(stencil: Stencil, primals: list[Any]) -> tuple[Results, Any]:

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from difflow.kernels import triton, xla
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import Body, Load, Results, lane_ids, stand_in
-from difflow.kernels.inputs import Linked, Sparse, Surroundings, linked_cell, linked_side
+from difflow.kernels.body import BLOCK, Body, Load, Placed, Results, lane_ids, stand_in
+from difflow.kernels.inputs import Arrivals, Linked, Route, Routed, Sparse, Stacked, Surroundings, linked_cell, linked_side
 from difflow.kernels.soft_maximum import influence
 
 
@@ -20,8 +20,9 @@ from difflow.kernels.soft_maximum import influence
 class Reading:
     """How one flat array is read. `through` gives the places of the index arrays it needs."""
 
-    kind: str  # "own", "shared", "linked", "sparse", or "index" for what the others are read through
+    kind: str  # "own", "shared", a marker's name in lower case, or "index" for what others are read through
     through: tuple[int, ...] = ()
+    length: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,37 @@ class Stencil:
     readings: tuple[Reading, ...]
     size: int
     backend: Backend
+    route: Route | None = None
+    block: int = BLOCK
 
     @classmethod
     def of(
-        cls, update: Callable[..., Any], arguments: tuple[Any, ...], size: int, backend: Backend
+        cls, update: Callable[..., Any], arguments: tuple[Any, ...], size: int, backend: Backend, **options: Any
     ) -> tuple["Stencil", list[Array]]:
         readings: list[Reading] = []
         for node in jax.tree.leaves(arguments, is_leaf=_is_marked):
             if not _is_marked(node):
                 readings.append(Reading("own" if node.ndim else "shared"))
                 continue
-            count, indices = len(jax.tree.leaves(node.values)), len(jax.tree.leaves(node[1:]))
-            through = tuple(len(readings) + count + place for place in range(indices))
-            readings += count * [Reading("linked" if isinstance(node, Linked) else "sparse", through)]
+            values, indices = jax.tree.leaves(node.values), len(jax.tree.leaves(node[1:]))
+            through = tuple(len(readings) + len(values) + place for place in range(indices))
+            readings += [Reading(type(node).__name__.lower(), through, len(array)) for array in values]
             readings += indices * [Reading("index")]
         arrays, structure = jax.tree.flatten(arguments)
-        return cls(update, structure, tuple(readings), size, backend), arrays
+        return cls(update, structure, tuple(readings), size, backend, **options), arrays
 
-    def forward(self, arrays: list[Array]) -> Results:
+    def forward(self, arrays: list[Array], onto: Array | None = None) -> Results:
+        """`onto`, here and below, is an array to write routed results into, in place of a new one."""
+
         def body(ids: Array, load: Load, refs: list[Any]) -> Results:
-            return self._evaluate(ids, self._read(ids, load, refs))
+            values = self._read(ids, load, refs)
+            return _sent(self._evaluate(ids, values), values, onto)
 
-        return self._launch(body, arrays)
+        return self._launch(body, arrays, onto)
 
-    def tangent(self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array]) -> Results:
+    def tangent(
+        self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array], onto: Array | None = None
+    ) -> Results:
         """The change in the results when the arrays at the given places change by `tangents`."""
         places = list(tangents)
 
@@ -65,13 +73,18 @@ class Stencil:
             values = self._read(ids, load, refs)
             changes = [self._read_one(ids, load, next(extra), place, values) for place in places]
             function = self._linearisable(ids, values, places, _shared(load, extra, largest))
-            return jax.jvp(function, ([values[place] for place in places],), (changes,))[1]
+            return _sent(jax.jvp(function, ([values[place] for place in places],), (changes,))[1], values, onto)
 
-        cells, totals, _ = self._launch(body, [*arrays, *tangents.values(), *_listed(largest)])
+        cells, totals, _ = self._launch(body, [*arrays, *tangents.values(), *_listed(largest)], onto)
         return Results(cells, totals, None if largest is None else totals.pop())
 
     def adjoint(
-        self, arrays: list[Array], largest: Array | None, cotangents: Results, places: tuple[int, ...]
+        self,
+        arrays: list[Array],
+        largest: Array | None,
+        cotangents: Results,
+        places: tuple[int, ...],
+        onto: Array | None = None,
     ) -> dict[int, Array]:
         """The cotangents of the arrays at `places`."""
         kinds = {place: self.readings[place].kind for place in places}
@@ -80,19 +93,21 @@ class Stencil:
         def body(ids: Array, load: Load, refs: list[Any]) -> Results:
             extra = iter(refs[len(arrays) :])
             values = self._read(ids, load, refs)
-            seeds = Results(
-                [load(next(extra), ids) for _ in cotangents.cells],
-                [jnp.broadcast_to(load(next(extra), 0), ids.shape) for _ in sums],
-            )
+            stored = [next(extra) for _ in cotangents.cells]
+            totals = [jnp.broadcast_to(load(next(extra), 0), ids.shape) for _ in sums]
             function = self._linearisable(ids, values, list(places), _shared(load, extra, largest))
-            (pulled,) = jax.vjp(function, [values[place] for place in places])[1](seeds)
+            results, pull_back = jax.vjp(function, [values[place] for place in places])
+            pairs = zip(stored, _sent(results, values, onto).cells, strict=True)
+            (pulled,) = pull_back(Results([self._load_like(ids, load, *pair) for pair in pairs], totals))
             by_place = dict(zip(places, pulled, strict=True))
+            if self.route is not None:
+                by_place[0] = Placed(by_place[0], values[1].sources)
             return Results(
                 [by_place[place] for place in places if kinds[place] != "shared"],
                 [by_place[place] for place in places if kinds[place] == "shared"],
             )
 
-        results = self._launch(body, [*arrays, *cotangents.cells, *sums, *_listed(largest)])
+        results = self._launch(body, [*arrays, *cotangents.cells, *sums, *_listed(largest)], onto)
         cells, totals = iter(results.cells), iter(results.totals)
         pulled = {place: next(totals if kinds[place] == "shared" else cells) for place in places}
         for place in places:
@@ -114,16 +129,27 @@ class Stencil:
 
         return self._launch(body, [*slots, *links]).cells
 
-    def _launch(self, body: Body, arrays: list[Array]) -> Results:
+    def _launch(self, body: Body, arrays: list[Array], onto: Array | None = None) -> Results:
         flat = [jnp.atleast_1d(array) for array in arrays]
         if self.backend.name == "xla":
-            return xla.launch(body, flat, self.size)
-        return triton.launch(body, flat, self.size, interpret=self.backend.name == "interpret")
+            return xla.launch(body, flat, self.size, onto)
+        return triton.launch(body, flat, self.size, onto, block=self.block, interpret=self.backend.name == "interpret")
+
+    def _load_like(self, ids: Array, load: Load, ref: Any, like: Any) -> Any:
+        """Read back from where the result `like` is stored."""
+        if isinstance(like, Placed):
+            return tuple(load(ref, address) for address in like.addresses)
+        return self._load_stack(ids, load, ref, len(like)) if isinstance(like, tuple) else load(ref, ids)
+
+    def _load_stack(self, ids: Array, load: Load, ref: Any, count: int) -> tuple[Array, ...]:
+        return tuple(load(ref, ids + part * self.size) for part in range(count))
 
     def _read(self, ids: Array, load: Load, refs: list[Any]) -> list[Any]:
         values: list[Any] = [None] * len(self.readings)
         for place in {place for reading in self.readings for place in reading.through[: _loaded(reading)]}:
             values[place] = load(refs[place], ids)
+        if self.route is not None:
+            values[1] = self.route(ids, load, *(refs[place] for place in self.readings[0].through))
         for place, reading in enumerate(self.readings):
             if reading.kind != "index":
                 values[place] = self._read_one(ids, load, refs[place], place, values)
@@ -136,14 +162,20 @@ class Stencil:
         if reading.kind == "sparse":
             row = values[reading.through[0]]
             return jnp.where(row >= 0, load(ref, jnp.maximum(row, 0)), 0)
+        if reading.kind == "stacked":
+            return self._load_stack(ids, load, ref, reading.length // self.size)
+        if reading.kind == "routed":
+            return tuple(load(ref, source) for source in values[1].sources)
         if reading.kind == "linked":
             return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
         return load(ref, ids)
 
     def _call_update(self, ids: Array, values: list[Any]) -> tuple[Any, Any, Array | None]:
         def present(node: Any) -> Any:
-            if isinstance(node, Sparse):
+            if isinstance(node, Sparse | Stacked):
                 return jax.tree.map(values.__getitem__, node.values)
+            if isinstance(node, Routed):
+                return Arrivals(values[0], values[1].cell, values[1].is_idle)
             if isinstance(node, Linked):
                 own, *across = (
                     jax.tree.map(lambda place, side=side: values[place][side], node.values)
@@ -157,7 +189,8 @@ class Stencil:
 
     def _evaluate(self, ids: Array, values: list[Any]) -> Results:
         cells, totals, largest = self._call_update(ids, values)
-        return Results(jax.tree.leaves(cells), jax.tree.leaves(totals), largest)
+        stored = [leaf.values if _is_marked(leaf) else leaf for leaf in jax.tree.leaves(cells, is_leaf=_is_marked)]
+        return Results(stored, jax.tree.leaves(totals), largest)
 
     def _linearisable(
         self, ids: Array, values: list[Any], places: list[int], largest: Array | None
@@ -179,7 +212,7 @@ class Stencil:
         def one_block(ids: Array) -> Any:
             return self._call_update(ids, self._read(ids, stand_in, arrays))
 
-        return jax.tree.structure(jax.eval_shape(one_block, lane_ids()))
+        return jax.tree.structure(jax.eval_shape(one_block, lane_ids()), is_leaf=_is_marked)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -188,12 +221,19 @@ def _traced_once(update: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _is_marked(node: Any) -> bool:
-    return isinstance(node, Linked | Sparse)
+    return isinstance(node, Linked | Sparse | Stacked | Routed)
+
+
+def _sent(results: Results, values: list[Any], onto: Array | None) -> Results:
+    """A route that fills a whole array stores each cell in its own place, and needs no addresses."""
+    if onto is None:
+        return results
+    return results._replace(cells=[Placed(results.cells[0], values[1].targets), *results.cells[1:]])
 
 
 def _loaded(reading: Reading) -> int:
     """How many of a reading's index arrays have an entry per cell."""
-    return 1 if reading.kind == "sparse" else len(reading.through)
+    return {"sparse": 1, "linked": len(reading.through)}.get(reading.kind, 0)
 
 
 def _listed(value: Array | None) -> list[Array]:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from difflow.kernels.backend import default_device
-from difflow.kernels.body import Body, Results
+from difflow.kernels.body import Body, Placed, Results
 from difflow.kernels.soft_maximum import soft_maximum
 
 
-def launch(body: Body, arrays: list[Array], size: int) -> Results:
+def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None) -> Results:
     ids = jnp.arange(size, dtype=jnp.int32)
 
     def load(array: Array, index: Array | int) -> Array:
@@ -19,13 +19,15 @@ def launch(body: Body, arrays: list[Array], size: int) -> Results:
             return array[:size]
         return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    results = body(ids, load, arrays)
+    results, addresses = body(ids, load, arrays), None
+    if results.cells and isinstance(first := results.cells[0], Placed):
+        results.cells[0], addresses = first.values, jnp.concatenate(first.addresses)
     cells, totals, largest = _in_one_pass(results) if default_device().platform == "cpu" else results
-    return Results(
-        [jnp.concatenate(values) if isinstance(values, tuple) else values for values in cells],
-        [jnp.sum(values) for values in totals],
-        None if largest is None else soft_maximum(largest),
-    )
+    cells = [jnp.concatenate(values) if isinstance(values, tuple) else values for values in cells]
+    if addresses is not None:
+        target = (lax.empty(cells[0].shape, cells[0].dtype) if onto is None else onto).at[addresses]
+        cells[0] = target.set(cells[0], mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
+    return Results(cells, [jnp.sum(values) for values in totals], None if largest is None else soft_maximum(largest))
 
 
 def _in_one_pass(results: Any) -> Any:

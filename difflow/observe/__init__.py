@@ -1,6 +1,7 @@
 """What a run records."""
 
-from difflow.observe.running import Arrival, Peak
+from difflow.observe.integrals import FlowRate, Force, Torque
+from difflow.observe.running import Arrival, Mean, Peak
 from difflow.observe.timed import Gauges, Snapshots
 
-__all__ = ["Arrival", "Gauges", "Peak", "Snapshots"]
+__all__ = ["Arrival", "FlowRate", "Force", "Gauges", "Mean", "Peak", "Snapshots", "Torque"]

@@ -3,12 +3,15 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.arrays import Hashed, concrete
+from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
-from difflow.core.model import Model, Stepper
+from difflow.base.times import as_seconds
+from difflow.core.model import Model, Stepper, join_components
 from difflow.core.observer import FieldObserver, Record, RunningObserver
 from difflow.geometry.locate import as_points
 
@@ -57,6 +60,7 @@ class Arrival(FieldObserver, RunningObserver):
     threshold: float = eqx.field(static=True)
     _points: Hashed | None = eqx.field(static=True)
     dry_meaning: ClassVar[str] = "The wave counts as arriving there when the run ends."
+    suits_steady: ClassVar[bool] = False
 
     def __init__(self, field: str, points: Any = None, *, threshold: float) -> None:
         level = concrete(threshold, "threshold")
@@ -83,6 +87,57 @@ class Arrival(FieldObserver, RunningObserver):
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         arrival, arrived = gathered if self.points is not None else map(stepper.domain.publish, gathered)
         return Record(jnp.where(arrived, arrival, jnp.nan), ~arrived)
+
+
+class Mean(FieldObserver, RunningObserver):
+    """A field's mean over time, from `after` seconds to the end: in every cell, or at `points`.
+
+    If the run ends no later than `after`, it is the last value.
+    """
+
+    field: str = eqx.field(static=True)
+    after: float = eqx.field(static=True)
+    _points: Hashed | None = eqx.field(static=True)
+    dry_meaning: ClassVar[str] = "There was never any fluid there."
+
+    def __init__(self, field: str, points: Any = None, *, after: Any = 0.0) -> None:
+        seconds, date = as_seconds(after, "after")
+        if seconds.ndim or date is not None:
+            raise InputError(f"after is {after}, but must be one number of seconds, or a duration.")
+        self.field, self.after, self._points = field, float(seconds), _hashed(points)
+
+    def probe(self, stepper: Stepper, state: Any) -> Any:
+        wet = stepper.is_wet(state)
+        if self.points is None:
+            return stepper.field(state, self.field), wet
+        return stepper.sample(state, self.field, self.points), stepper.domain.sample(wet, self.points)
+
+    def begin(self, probe: Any, time: Array) -> Any:
+        values, wet = probe
+        return values, jax.tree.map(jnp.zeros_like, values), Compensated.of(0.0), wet
+
+    def update(self, memory: Any, before: Any, after: Any, time: Array, dt: Array) -> Any:
+        means, remainders, span, wetted = memory
+        counted = jnp.where(time >= self.after, dt, jnp.where(time + dt > self.after, time + dt - self.after, 0))
+        span = span.plus(counted)
+        has_begun = span.high > 0
+        weight = jnp.where(has_begun, counted / jnp.where(has_begun, span.high, 1), 1)
+        # Where in the step the counted part is centred.
+        share = 1 - 0.5 * counted / jnp.where(dt > 0, dt, 1)
+
+        def fold(mean: Array, remainder: Array, first: Array, last: Array) -> Compensated:
+            return Compensated(mean, remainder).plus(weight * (first + share * (last - first) - mean - remainder))
+
+        leaves, structure = jax.tree.flatten(means)
+        folded = list(map(fold, leaves, *map(jax.tree.leaves, (remainders, before[0], after[0]))))
+        means, remainders = (structure.unflatten(getattr(m, part) for m in folded) for part in ("high", "low"))
+        return means, remainders, span, wetted | after[1]
+
+    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+        means, wetted = gathered[0], gathered[-1]
+        if self.points is None:
+            means, wetted = jax.tree.map(stepper.domain.publish, (means, wetted))
+        return Record(join_components(means), ~wetted)
 
 
 def _hashed(points: Any) -> Hashed | None:

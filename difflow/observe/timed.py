@@ -17,37 +17,57 @@ from difflow.geometry.locate import as_points
 _MOST_SNAPSHOTS = 10**6
 
 
-class Gauges(FieldObserver, TimedObserver):
+class AtTimes(FieldObserver, TimedObserver):
+    """Records one array at given times, or without any at the end of the run."""
+
+    start: eqx.AbstractVar[Date | None]
+    _times: eqx.AbstractVar[Hashed | None]
+
+    @property
+    def times(self) -> np.ndarray | None:
+        return None if self._times is None else self._times.array
+
+    def schedule(self, start: float, until: float) -> np.ndarray:
+        return np.array([until]) if self.times is None else self.times
+
+    def _rows(self, gathered: Any) -> Any:
+        return jax.tree.map(lambda rows: rows[0], gathered) if self.times is None else gathered
+
+
+def read_times(times: Any, name: str, start: Any) -> tuple[Hashed | None, Date | None]:
+    if times is None:
+        return None, None
+    seconds, origin = as_rising_seconds(times, name, start)
+    return Hashed(seconds), origin
+
+
+class Gauges(AtTimes):
     """A field at points and times. The record is (times, points), with a last axis for a vector.
 
     `times` are seconds, durations or dates. Dates count from `start`, by default the first of them.
+    Without times the record is (points,): the values at the end of the run, or in the steady state.
     `run.dry` marks the readings that found no fluid; a dry gauge's stage is the bed.
     """
 
     field: str = eqx.field(static=True)
     start: Date | None = eqx.field(static=True)
     _points: Hashed = eqx.field(static=True)
-    _times: Hashed = eqx.field(static=True)
-    dry_meaning: ClassVar[str] = "While a gauge is dry it reads the bed, and cannot pull on the fit."
+    _times: Hashed | None = eqx.field(static=True)
+    dry_meaning: ClassVar[str] = "A gauge without fluid reads the bed, or zero in a solid, and cannot pull on the fit."
 
-    def __init__(self, field: str, points: Any, times: Any, *, start: Any = None) -> None:
-        seconds, self.start = as_rising_seconds(times, "Gauge times", start)
-        self.field, self._points, self._times = field, Hashed(as_points(points)), Hashed(seconds)
+    def __init__(self, field: str, points: Any, times: Any = None, *, start: Any = None) -> None:
+        self._times, self.start = read_times(times, "Gauge times", start)
+        self.field, self._points = field, Hashed(as_points(points))
 
-    @property
-    def times(self) -> np.ndarray:
-        return self._times.array
-
-    def schedule(self, start: float, until: float) -> np.ndarray:
-        return self.times
+    def is_costly(self, stepper: Stepper) -> bool:
+        return stepper.is_costly(self.field, everywhere=False)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
-        readings = (stepper.field(state, self.field), stepper.is_wet(state))
-        values, wet = jax.tree.map(lambda values: stepper.domain.sample(values, self._points.array), readings)
-        return values, wet.astype(float_type())
+        wet = stepper.domain.sample(stepper.is_wet(state), self._points.array)
+        return stepper.sample(state, self.field, self._points.array), wet.astype(float_type())
 
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
-        values, wet = gathered
+        values, wet = self._rows(gathered)
         return Record(join_components(values), wet < 0.5)
 
 
@@ -66,10 +86,9 @@ class Snapshots(TimedObserver):
         if (every is None) == (times is None):
             raise InputError("Snapshots needs one of every= and times=, but not both.")
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
-        self.every, self.start, self._times = None, None, None
-        if times is not None:
-            seconds, self.start = as_rising_seconds(times, "Snapshot times", start)
-            self._times = Hashed(seconds)
+        self.every = None
+        self._times, self.start = read_times(times, "Snapshot times", start)
+        if every is None:
             return
         interval, _ = as_seconds(every, "every")
         if interval.ndim or interval <= 0:
@@ -91,6 +110,9 @@ class Snapshots(TimedObserver):
                 f"{_MOST_SNAPSHOTS:,}. Record less often, or use Gauges."
             )
         return start + self.every * np.arange(count)
+
+    def is_costly(self, stepper: Stepper) -> bool:
+        return any(stepper.is_costly(name, everywhere=True) for name in self.fields)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
         return {name: stepper.field(state, name) for name in self.fields}

@@ -128,7 +128,7 @@ class ShallowWater(Model):
         assert not isinstance(velocity, Zoned)
         return Initial(level, remainder, velocity, is_stage=name == "stage")
 
-    def prepare(self, backend: Backend) -> WaterStepper:
+    def prepare(self, backend: Backend, key: Array | None = None) -> WaterStepper:
         if self._supply_places() != self._supplied:
             raise InputError("Which boundaries are open, and where sources lie, cannot be edited. Build a new model.")
         is_frozen = lambda node: isinstance(node, Frozen)  # noqa: E731

@@ -1,5 +1,6 @@
 """Shallow water made ready for one run: joins the cell update, open boundaries and sources into a step."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from jax import Array
 from difflow.base.arrays import Frozen
 from difflow.base.compensated import Compensated
 from difflow.base.fields import Field, per_cell
+from difflow.base.maths import safe_sqrt
 from difflow.base.time_series import find_time_series, forcing_at
 from difflow.core.model import Balance, Fault, Stepper, Values
 from difflow.kernels.backend import Backend
@@ -89,7 +91,11 @@ class WaterStepper(Stepper):
 
     levels: ClassVar[tuple[str, ...]] = ("stage",)
 
-    def start(self, initial: Initial) -> Flow:
+    @property
+    def crossing_steps(self) -> int:
+        return max(64, 2 * math.isqrt(self.domain.size))
+
+    def start(self, initial: Initial, time: Compensated) -> Flow:
         domain = self.domain
         level = jax.tree.map(domain.adopt, per_cell(initial.level, (domain.size,), initial.remainder))
         depth = level.high
@@ -160,6 +166,11 @@ class WaterStepper(Stepper):
         if name == "speed":
             return state.water.speed
         return {"depth": depth, "velocity": (u, v)}[name]
+
+    def motion(self, state: Flow) -> tuple[Values, Values]:
+        # Discharges per width, of the flow and of a wave as high as the water is deep.
+        depth, u, v, _ = state.water
+        return (depth * u, depth * v), depth * safe_sqrt(self.gravity * depth)
 
     def is_wet(self, state: Flow) -> Array:
         return state.water.depth > WET_DEPTH

@@ -1,0 +1,90 @@
+"""What comes before a run's first step and after its last."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Hashed, float_type, is_float
+from difflow.base.errors import SimulationError
+from difflow.core.model import Model, join_components
+from difflow.core.recording import Rows, complete_rows, empty_rows
+from difflow.core.request import Inputs, Options
+from difflow.core.run import Run, State
+from difflow.core.status import Status, find_status, has_fault
+from difflow.core.stepping import Carry, Course, Schedule
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool = False) -> tuple[Course, Carry, Rows]:
+    stepper = inputs.model.prepare(options.backend, inputs.key)
+    observers = () if is_endless else options.observers
+    course = Course(stepper, schedule, observers, options.backend.name == "pallas", is_endless)
+    state = stepper.start(inputs.initial, inputs.clock)
+    return course, course.begin(state, inputs.clock, has_fault(stepper.faults(state))), empty_rows(course, state)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def finish(options: Options, course: Course, first: Carry, last: Carry, rows: Rows) -> dict[str, Any]:
+    gathered = dict(last.memories)
+    for name, probe in course.probe(first.state).items():
+        gathered[name] = complete_rows(course.schedule.times[name], rows[name], probe, first.time, last.time)
+    status = find_status(*jax.lax.stop_gradient((course, last)), options.geometry)
+    return report(options, course, first, last, gathered, status)
+
+
+def report(
+    options: Options, course: Course, first: Carry, last: Carry, gathered: dict[str, Any], status: Status
+) -> dict[str, Any]:
+    """The parts of a Run."""
+    stepper = course.stepper
+    records = {name: observer.finish(stepper, gathered[name]) for name, observer in options.observers}
+    return {
+        "fields": {
+            name: join_components(jax.tree.map(stepper.domain.publish, stepper.field(last.state, name)))
+            for name, _ in options.field_units
+        },
+        "records": {name: record.values for name, record in records.items()},
+        "dry": {name: record.dry for name, record in records.items() if record.dry is not None},
+        "balance": stepper.balance(first.state, last.state),
+        "time": last.time.value,
+        "steps": last.steps,
+        "state": stepper.restart(last.state),
+        "clock": last.time,
+        "status": status,
+    }
+
+
+def poisoned(parts: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
+    """Make a failed run's results NaN, and their derivatives by every input too.
+
+    A run that fails at once takes no step, so a plain factor would leave some derivatives at zero.
+    """
+    poison = jnp.where(parts["status"].code == 0, 0, jnp.nan).astype(float_type())
+    every_input = sum(jnp.sum(poison * leaf) for leaf in jax.tree.leaves(inputs[:2]) if is_float(leaf))
+
+    def spoil(value: Array) -> Array:
+        return value * (1 + poison) + every_input if is_float(value) else value
+
+    return parts | {name: jax.tree.map(spoil, parts[name]) for name in ("fields", "records", "balance", "state")}
+
+
+def as_run(options: Options, parts: dict[str, Any], end: float, times: dict[str, np.ndarray]) -> Run:
+    state = State(parts.pop("state"), parts.pop("clock"), end)
+    hashed = tuple((name, Hashed(values)) for name, values in times.items())
+    return Run(**parts, state=state, backend=options.backend.name, _times=hashed, _units=options.field_units)
+
+
+def conclude(model: Model, run: Run, interrupted: bool) -> Run:
+    """Raise or warn as an untraced run deserves."""
+    if interrupted:
+        interruption = KeyboardInterrupt(str(run.status))
+        interruption.run = run  # pyright: ignore[reportAttributeAccessIssue]
+        raise interruption
+    if not run.ok:
+        raise SimulationError(str(run.status), run)
+    model.review(run.fields, run.balance)
+    return run

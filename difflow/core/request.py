@@ -1,0 +1,93 @@
+"""Reads the arguments that `simulate` and `steady_state` share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.arrays import float_type, is_float, is_traced
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
+from difflow.base.names import by_name
+from difflow.core.model import Model
+from difflow.core.observer import Observer
+from difflow.core.run import Run, State
+from difflow.kernels.backend import Backend, choose_backend
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a compiled program depends on, apart from shapes."""
+
+    backend: Backend
+    observers: tuple[tuple[str, Observer], ...]
+    geometry: Any
+    field_units: tuple[tuple[str, str], ...]
+
+
+class Inputs(NamedTuple):
+    model: Model
+    initial: Any
+    clock: Compensated
+    key: Array | None
+
+    def are_traced(self) -> bool:
+        # Inside jit even concrete inputs give traced results, so ask JAX itself.
+        return is_traced((self, jnp.negative(self.clock.high)))
+
+
+def read_request(
+    model: Model, initial: Any, record: Any, backend: str, derivative: str, key: Any, devices: Any
+) -> tuple[Options, Inputs, float]:
+    """Also gives the time at which the run starts."""
+    observers = _read_observers(model, record)
+    if devices is not None:
+        raise InputError(f"devices is {devices}, but a run uses one device. Choose it with jax.default_device.")
+    initial, clock, start = read_start(model, initial)
+    chosen, units = choose_backend(backend, derivative), tuple(model.field_units.items())
+    inputs = Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None)
+    return Options(chosen, tuple(observers.items()), model.geometry, units), inputs, start
+
+
+def read_start(model: Model, initial: Any) -> tuple[Any, Compensated, float]:
+    """The model's own form of `initial`; and its time, as a clock and as a number."""
+    if isinstance(initial, Run):
+        raise InputError("initial is a whole run. To go on from it, pass initial=run.state.")
+    if isinstance(initial, State):
+        return model.read_initial(initial._fields), initial._clock, initial.time
+    return model.read_initial(initial), Compensated.of(0.0), 0.0
+
+
+def _read_key(key: Any) -> Array:
+    try:
+        return jax.random.key_data(key).reshape(2)
+    except (TypeError, ValueError):
+        raise InputError(f"This model is random, but key is {key!r:.60}. Pass key=jax.random.key(0).") from None
+
+
+def _read_observers(model: Model, record: Mapping[str, Observer] | None) -> dict[str, Observer]:
+    if not isinstance(model, Model):
+        raise InputError(f"A run needs a model, such as shallow_water.ShallowWater, not {model!r:.80}.")
+    observers = by_name(record, "record")
+    for name, observer in observers.items():
+        if not isinstance(observer, Observer):
+            raise InputError(f'record["{name}"] is {observer!r:.80}. Use a class from difflow.observe.')
+        observer.check(model)
+    return observers
+
+
+def as_arrays(model: Model) -> Model:
+    """A Python number put into a model by `tree_at` must not compile a program of its own."""
+    return jax.tree.map(_as_array, model)
+
+
+def _as_array(leaf: Any) -> Array:
+    if isinstance(leaf, jax.Array) and not leaf.weak_type and (leaf.dtype.kind != "f" or leaf.dtype == float_type()):
+        return leaf
+    if callable(leaf):
+        raise InputError(f"The model has {leaf!r:.60} in place of numbers. Only its constructor takes a function.")
+    is_index = not is_float(leaf) and jnp.ndim(leaf) > 0
+    return jnp.asarray(leaf, None if is_index else float_type())

@@ -1,0 +1,69 @@
+"""What users put on a grid's sides and on bodies.
+
+A value may be the same all over the boundary, a function of position, an array with an entry for each
+cell of a side (for a body, of the grid) or for each link, or a TimeSeries of such arrays.
+"""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+
+from difflow.base.arrays import as_leaf
+from difflow.base.time_series import TimeSeries
+
+
+class Boundary(eqx.Module):
+    # Of the sides that a link leaves through at a corner, the one of lowest rank takes it.
+    rank: ClassVar[int]
+
+
+class Moving(Boundary):
+    velocity: Any
+    profile: Any
+
+
+class Wall(Moving):
+    """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`."""
+
+    rank: ClassVar[int] = 0
+
+    def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
+        self.velocity, self.profile = _read(velocity, "A Wall's velocity"), _read(profile, "A Wall's profile")
+
+
+class Velocity(Moving):
+    """Fluid crosses at the vector `velocity`, times a number for each place if it has a `profile`."""
+
+    rank: ClassVar[int] = 1
+
+    def __init__(self, velocity: Any, *, profile: Any = None) -> None:
+        self.velocity = _read(velocity, "A Velocity", optional=False)
+        self.profile = _read(profile, "A Velocity's profile")
+
+
+class Pressure(Boundary):
+    """An open side at `pressure`, in Pa."""
+
+    pressure: Any
+    rank: ClassVar[int] = 2
+
+    def __init__(self, pressure: Any = 0.0) -> None:
+        self.pressure = _read(pressure, "A Pressure", optional=False)
+
+
+class Outflow(Boundary):
+    """An open side at zero pressure that lets sound out, so that a sudden start does not ring on."""
+
+    rank: ClassVar[int] = 3
+
+
+class Symmetry(Boundary):
+    """A side that the flow slips along freely: a mirror."""
+
+    rank: ClassVar[int] = 4
+
+
+def _read(value: Any, name: str, optional: bool = True) -> Any:
+    """Functions wait for the model, which knows the positions."""
+    is_kept = callable(value) or isinstance(value, TimeSeries) or (optional and value is None)
+    return value if is_kept else as_leaf(value, name)

@@ -1,0 +1,80 @@
+"""Sums over a boundary: flow rate, and force and torque by the momentum that its links exchange."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.errors import InputError, unknown_name
+from difflow.core.model import Integral
+from difflow.kernels.streaming import opposite
+from difflow.lbm.boundaries import Symmetry, Wall
+from difflow.lbm.links import Layout
+from difflow.lbm.rim import account_names, host_tables, slots_of
+from difflow.lbm.state import Fluid
+from difflow.lbm.update import LinkTerms, link_gain
+
+if TYPE_CHECKING:
+    from difflow.lbm.stepper import FluidStepper
+
+_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
+
+
+def integral_unit(layout: Layout, integral: Integral) -> str:
+    kind, name, about = integral
+    grid, dimensions = layout.grid, layout.lattice.dimensions
+    if name not in (known := [*grid._sides, *dict(layout.bodies)]):
+        raise unknown_name("Boundary", name, "this model", known)
+    is_periodic = name in grid._sides and name not in layout.sides
+    condition = "periodic" if is_periodic else f"a {layout.kind(name).type.__name__}"
+    if kind == "flow rate" and not is_periodic and layout.kind(name).type in (Wall, Symmetry):
+        raise InputError(f'"{name}" is {condition}, which nothing flows through. Name an open or a periodic side.')
+    if kind != "flow rate" and (is_periodic or layout.kind(name).type is not Wall):
+        raise InputError(f'"{name}" is {condition}, which takes no {kind}. Name a body or a Wall.')
+    if about is not None and len(about) != dimensions:
+        raise InputError(f"A torque is asked for about {about}, but points here have {dimensions} coordinates.")
+    return _UNITS[kind][dimensions - 2]
+
+
+def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Array:
+    (kind, name, about), layout, units = integral, stepper.domain.layout, stepper.units
+    area, names = units.length ** (layout.lattice.dimensions - 1), account_names(layout)[0]
+    if kind == "flow rate":
+        return area * units.speed * (state.gains[1 + names.index(name)] if name in names else flow_in(stepper, state, name))
+    links = layout.links(name)
+    vectors = layout.lattice.vectors[links.direction]
+    if about is not None:
+        arms = (layout.meeting_points(links) - about) / layout.grid.spacing[0]
+        vectors = np.cross(arms, vectors) if len(about) == 3 else arms[:, 0] * vectors[:, 1] - arms[:, 1] * vectors[:, 0]
+        area = area * units.length
+    # Populations are held above the datum, which presses too wherever a body is not wetted all round.
+    dtype = state.populations.dtype
+    exposure = 2 * layout.lattice.weights(dtype)[0][links.direction] @ vectors
+    total = jnp.sum(jnp.asarray(vectors.T, dtype) * jnp.broadcast_to(_exchanged(stepper, state, name), vectors.T.shape), -1)
+    return area * (units.stress * total + 3 * units.datum * np.asarray(exposure, dtype))
+
+
+def flow_in(stepper: "FluidStepper", state: Fluid, side: str) -> Array:
+    """The sum of the inward velocity over the cells along a side, in lattice units."""
+    grid = stepper.domain.layout.grid
+    axis, sign = grid._sides[side]
+    ranges = [[(n - 1) * (sign > 0)] if a == axis else range(n) for a, n in enumerate(grid.cells)]
+    return -sign * jnp.sum(stepper.moments(state, np.ravel_multi_index(np.ix_(*ranges), grid.cells).ravel())[1][axis])
+
+
+def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
+    """For each link, what is leaving along it and what will return."""
+    layout, populations = stepper.domain.layout, state.populations
+    links, rim = layout.links(name), host_tables(layout, populations.dtype).rim
+    both = 2 * populations[links.direction * stepper.domain.size + links.cell]
+    if rim is None or not (on_rim := np.isin(links.cell, rim.cells)).any():
+        return both
+    links, terms = links.where(on_rim), stepper.link_terms(state)[0]
+    slots = slots_of(links, rim.cells)  # pyright: ignore[reportArgumentType]
+    own = LinkTerms(*(None if table is None else table[slots] for table in terms[:-1]), ())  # pyright: ignore[reportCallIssue]
+    gain = 0 if own.push is None else own.push
+    if own.memory is not None:
+        behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)  # pyright: ignore[reportArgumentType]
+        gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)
+    return both.at[np.flatnonzero(on_rim)].add(gain, unique_indices=True)

@@ -1,0 +1,38 @@
+"""Darcy's permeability from a steady flow."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.arrays import holds, is_traced
+from difflow.base.errors import InputError
+from difflow.base.time_series import find_time_series
+from difflow.lbm.boundaries import Outflow, Pressure
+
+if TYPE_CHECKING:
+    from difflow.lbm.model import LatticeBoltzmann
+
+
+def permeability(model: "LatticeBoltzmann", velocity: Array) -> Array:
+    """k in ⟨u⟩ = (k/ν)(a - ∇p/ρ), where ⟨u⟩ is the mean over the whole grid, solid included."""
+    grid = model.grid
+    cure = "Drive the flow by a constant, uniform acceleration, or by a Pressure on two opposite sides."
+    if find_time_series(model) or jnp.ndim(model.acceleration) != 1:
+        raise InputError(f"A permeability needs one steady drive. {cure}")
+    if velocity.shape[:-1] != grid.cells:
+        raise InputError(f"The run has {velocity.shape[:-1]} cells and the model {grid.cells}. Pass the model's own run.")
+    drive, sides = [], list(grid._sides)
+    for axis, length in enumerate(grid.size):
+        ends = [model.boundaries.get(name) for name in sides[2 * axis : 2 * axis + 2]]
+        if all(isinstance(end, Pressure | Outflow) for end in ends):
+            low, high = (jnp.mean(jnp.asarray(getattr(end, "pressure", 0.0))) for end in ends)
+            drive.append(model.acceleration[axis] + (low - high) / (model.density * length))
+        else:
+            # Against a closed side, a weight only builds pressure.
+            drive.append(model.acceleration[axis] * float(grid._wraps[axis]))
+    drive = jnp.stack(drive)
+    if not is_traced(drive) and not holds(lambda: (drive != 0).any()):
+        raise InputError(f"Nothing drives the flow along an open or periodic axis. {cure}")
+    mean, size = velocity.reshape(-1, len(grid.cells)).mean(axis=0), jnp.max(jnp.abs(drive))
+    return model.viscosity / size * jnp.sum(mean * drive / size) / jnp.sum((drive / size) ** 2)

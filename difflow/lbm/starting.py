@@ -1,0 +1,93 @@
+"""Makes states: from fields, from another run's state, or by changing one."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.lbm import loads
+from difflow.lbm.collision import Halves, density_and_momentum, populations_with, resting_after
+from difflow.lbm.rim import account_names
+from difflow.lbm.state import Fluid, Fresh, Saved
+from difflow.lbm.update import LinkTerms, remember
+
+if TYPE_CHECKING:
+    from difflow.lbm.stepper import FluidStepper
+
+
+def start(stepper: "FluidStepper", initial: Fresh | Saved, time: Compensated) -> Fluid:
+    if isinstance(initial, Saved):
+        return _carried_over(stepper, initial, time)
+    domain, units = stepper.domain, stepper.units
+    pressure = units.datum if initial.pressure is None else initial.pressure
+    density = domain.adopt((pressure - units.datum) / units.pressure)
+    velocity = [domain.adopt(u / units.speed) for u in jnp.unstack(initial.velocity, axis=-1)]
+    halves = resting_after(stepper.update.lattice, density, velocity, stepper.force_at(time))
+    return _begun(stepper, _in_fluid(stepper, halves), jnp.zeros((), jnp.int32), time)
+
+
+def changed(stepper: "FluidStepper", state: Fluid, name: str, change: Array) -> Fluid:
+    """The state with an array on the grid, in SI, added to a field. Its stresses stay as they are."""
+    domain, units, lattice = stepper.domain, stepper.units, stepper.update.lattice
+    density, velocity = stepper.moments(state)
+    rise, kick = jnp.zeros_like(density), [jnp.zeros_like(density)] * len(velocity)
+    if name == "velocity":
+        kick = [domain.adopt(part / units.speed) for part in jnp.unstack(change, axis=-1)]
+    else:
+        rise = domain.adopt(change / (units.pressure if name == "pressure" else units.density))
+    # (u + k)(u + k) - u u, written so that it is exactly zero wherever k is.
+    flux = {(a, b): kick[a] * (velocity[b] + kick[b]) + velocity[a] * kick[b] for a, b in _axis_pairs(stepper)}
+    return _plus(stepper, state, 1, populations_with(lattice, rise, kick, flux))
+
+
+def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Compensated) -> Fluid:
+    """A state with no past."""
+    layout, accounts = stepper.domain.layout, stepper.update.accounts
+    zeros = jnp.zeros(accounts.count, populations.dtype)
+    memory, ledger = _memory(stepper, populations), Compensated(zeros, zeros)
+    state = Fluid(populations, memory, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
+    names = account_names(layout)[0]
+    gains = jnp.stack([zeros[0], *(loads.flow_in(stepper, state, n) if n in layout.sides else zeros[0] for n in names)])
+    return state._replace(gains=gains, usual=gains[accounts.first_outflow :])
+
+
+def _carried_over(stepper: "FluidStepper", saved: Saved, time: Compensated) -> Fluid:
+    """Rescaled to this model's units. If they are the saved ones, nothing changes by a bit."""
+    state, old, new, lattice = saved.fluid, saved.units, stepper.units, stepper.update.lattice
+    if saved.layout != stepper.domain.layout:
+        state = _begun(stepper, _in_fluid(stepper, Halves.of(stepper.rows(state.populations))), state.steps, time)
+    # As differences, since a GPU's quotient of equal numbers need not be one.
+    ratio = 1 + (new.time - old.time) / old.time
+    stiffness = ratio * ratio * (1 + (old.density - new.density) / new.density)
+    density, momentum = density_and_momentum(lattice, Halves.of(stepper.rows(state.populations)))
+    rise = (stiffness - ratio) * density + (old.datum - new.datum) / new.pressure
+    flux = {(a, b): ratio * (ratio - 1) * momentum[a] * momentum[b] for a, b in _axis_pairs(stepper)}
+    state = _plus(stepper, state, ratio, populations_with(lattice, rise, [0 * j for j in momentum], flux))
+    zeros = jnp.zeros_like(state.gains)
+    ledger, is_wild = Compensated(zeros, zeros), jnp.zeros((), bool)
+    return state._replace(gains=ratio * state.gains, usual=ratio * state.usual, ledger=ledger, is_wild=is_wild, time=time)
+
+
+def _plus(stepper: "FluidStepper", state: Fluid, factor: Any, halves: Halves) -> Fluid:
+    change = _in_fluid(stepper, halves)
+    memory = None if state.memory is None else factor * state.memory + _memory(stepper, change)
+    return state._replace(populations=factor * state.populations + change, memory=memory)
+
+
+def _memory(stepper: "FluidStepper", populations: Array) -> Any:
+    """What the links would have put by, had the last collision changed nothing."""
+    edge = stepper.edge
+    if edge is None or edge.account is None:
+        return None
+    own = list(populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells])
+    terms = LinkTerms(None if edge.lean is None else stepper.rows(edge.lean), None, None, stepper.rows(edge.account), ())
+    return jnp.concatenate(remember(stepper.update.lattice, own, own, terms, stepper.update.accounts))
+
+
+def _in_fluid(stepper: "FluidStepper", halves: Halves) -> Array:
+    return jnp.concatenate([jnp.where(stepper.is_fluid, row, 0) for row in halves.joined()])
+
+
+def _axis_pairs(stepper: "FluidStepper") -> list[Any]:
+    return [axes for axes in stepper.update.lattice.shapes if len(axes) == 2]

@@ -1,0 +1,224 @@
+"""A lattice Boltzmann model made ready for one run: joins streaming, drives and the ledger into a step."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import safe_sqrt
+from difflow.base.time_series import forcing_at
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values
+from difflow.kernels.backend import Backend
+from difflow.kernels.inputs import Stacked
+from difflow.kernels.random import seeds_for_step
+from difflow.kernels.streaming import Rim, stream_cells
+from difflow.lbm import loads, starting
+from difflow.lbm.collision import Halves, analyse, combine, density_and_momentum, viscous_stress
+from difflow.lbm.domain import GridDomain, weighted
+from difflow.lbm.drives import Drive
+from difflow.lbm.lattice import SOUND_SPEED
+from difflow.lbm.rim import account_names
+from difflow.lbm.state import Fluid, Saved
+from difflow.lbm.units import Units
+from difflow.lbm.update import LinkTerms, Medium, Update, is_subsonic
+
+# An outflow yields to changes quicker than this many crossings by sound, and holds its pressure against slower ones.
+_OUTFLOW_CROSSINGS = 2.0
+_BLOWN_UP = (
+    "the run blew up at t = {time:.7g} s, after {steps:,} steps: the speed is {value:.3g} m/s in {place}, beyond the "
+    'lattice\'s speed of sound. If the flow is that fast, raise max_speed. If not, refine the grid or use collision="'
+    'regularised".'
+)
+
+
+class Edge(NamedTuple):
+    """The rim. `pushes` are those of constant boundaries, and their sums by account; `drives` add the rest."""
+
+    rim: Rim
+    force: tuple[Array, ...] | None
+    lean: Array | None
+    account: Array | None
+    pushes: tuple[Array, Array] | None
+    drives: tuple[Drive, ...]
+
+
+class FluidStepper(Stepper):
+    """Its medium is in lattice units. `force` is a tuple by axis, or a TimeSeries of vectors."""
+
+    domain: GridDomain
+    units: Units
+    medium: Medium
+    force: Any
+    words: Array
+    is_fluid: Array
+    edge: Edge | None
+    update: Update = eqx.field(static=True)
+    backend: Backend = eqx.field(static=True)
+
+    @property
+    def fixed_step(self) -> Array:
+        return self.units.time
+
+    @property
+    def crossing_steps(self) -> int:
+        return max(64, 2 * max(self.domain.layout.grid.cells))
+
+    def start(self, initial: Any, time: Compensated) -> Fluid:
+        return starting.start(self, initial, time)
+
+    def step_limit(self, state: Fluid, time: Compensated, horizon: Array) -> Array:
+        return jnp.where(state.is_wild, jnp.nan, self.units.time)
+
+    def advance(self, state: Fluid, time: Compensated, dt: Array) -> Fluid:
+        moving, accounts = dt > 0, self.update.accounts
+        populations, (wild, _), memory, totals, gains = self._stream(self.update, state, moving)
+        if totals is not None:
+            wild, gains = wild + totals[0], gains if totals[1] is None else gains + jnp.stack(totals[1])
+        gains = jnp.where(moving, gains, state.gains)
+        booked = gains.at[0].add(-state.gains[0]) if self.refills else gains
+        lags = np.array([_OUTFLOW_CROSSINGS * length / SOUND_SPEED for length, _ in self._outflows], gains.dtype)
+        drift = (gains[accounts.first_outflow :] - state.usual) / lags
+        return Fluid(
+            populations,
+            memory,
+            gains,
+            jnp.where(moving, state.usual + drift, state.usual),
+            jax.tree.map(lambda new, old: jnp.where(moving, new, old), state.ledger.plus(booked), state.ledger),
+            state.is_wild | (wild > 0),
+            state.steps + moving.astype(jnp.int32),
+            time.plus(dt),
+        )
+
+    def field(self, state: Fluid, name: str) -> Values:
+        if name == "stress":
+            return self._stress(state)
+        return self._in_si(name, *self.moments(state))
+
+    def sample(self, state: Fluid, name: str, points: np.ndarray) -> Values:
+        if name == "stress":
+            return super().sample(state, name, points)
+        weights = self.domain.weights(points)
+        nearby = self._in_si(name, *self.moments(state, weights.cells))
+        return jax.tree.map(lambda values: weighted(values, weights), nearby)
+
+    def is_costly(self, name: str, everywhere: bool) -> bool:
+        return everywhere or name == "stress"
+
+    def integrate(self, state: Fluid, integral: Integral) -> Array:
+        return loads.integrate(self, state, integral)
+
+    def motion(self, state: Fluid) -> tuple[Values, Values]:
+        density, velocity = self.moments(state)
+        return velocity, SOUND_SPEED * density
+
+    def is_wet(self, state: Fluid) -> Array:
+        return self.is_fluid
+
+    def restart(self, state: Fluid) -> Saved:
+        return Saved(state, self.units, self.domain.layout)
+
+    def balance(self, first: Fluid, last: Fluid) -> dict[str, Balance]:
+        layout = self.domain.layout
+        unit = self.units.density * self.units.length**layout.lattice.dimensions
+        initial, final = (unit * (layout.fluid_cells + jnp.sum(state.populations)) for state in (first, last))
+        walls, *others = unit * last.ledger.value
+        return {"mass": Balance(initial, final, dict(zip(account_names(layout)[0], others, strict=True)), walls)}
+
+    def faults(self, state: Fluid) -> list[Fault]:
+        density, velocity = self.moments(state)
+        viscosity = self.medium.viscosity * self.units.speed * self.units.length
+        wild = ~is_subsonic(velocity, margin=0.99)
+        return [
+            Fault("the viscosity is {value:g} m²/s. It must be positive.", ~(viscosity > 0)[None], viscosity[None]),
+            Fault("the density is {value:g} kg/m³. It must be positive.", ~(self.units.density > 0)[None], self.units.density[None]),
+            Fault(_BLOWN_UP, wild, self._in_si("speed", density, velocity)),  # pyright: ignore[reportArgumentType]
+            Fault("the pressure is {value:g} at t = {time:.7g} s in {place}.", ~jnp.isfinite(density), density),
+        ]
+
+    def limiting_cell(self, state: Fluid) -> Array:
+        """No cell limits a fixed step."""
+        return jnp.zeros((), jnp.int32)
+
+    @property
+    def refills(self) -> bool:
+        """Whether what walls leak is given back, evenly. With no side to hold it, the pressure would drift."""
+        edge, accounts = self.edge, self.update.accounts
+        can_leak = edge is not None and (edge.lean is not None or edge.pushes is not None)
+        return can_leak and accounts.first_pressure == accounts.count
+
+    def rows(self, table: Array) -> list[Array]:
+        """A flat table's row for each direction."""
+        return jnp.split(table, len(self.update.lattice.directions))
+
+    def force_at(self, time: Compensated) -> tuple[Array, ...]:
+        return self.force if isinstance(self.force, tuple) else tuple(forcing_at(self.force, time))
+
+    def moments(self, state: Fluid, cells: np.ndarray | None = None) -> tuple[Array, tuple[Array, ...]]:
+        """Lattice density and velocity, in all cells or in some. They are zero in a solid."""
+        lattice, force, is_fluid = self.update.lattice, self.force_at(state.time), self.is_fluid
+        if cells is None:
+            populations = self.rows(state.populations)
+        else:
+            starts = np.arange(len(lattice.directions)) * self.domain.size
+            populations = list(state.populations[np.add.outer(starts, cells)])
+            force, is_fluid = jax.tree.map(lambda values: values[cells] if values.ndim else values, (force, is_fluid))
+        density, momentum = density_and_momentum(lattice, Halves.of(populations))
+        return density, tuple(jnp.where(is_fluid, j - 0.5 * push, 0) for j, push in zip(momentum, force, strict=True))
+
+    def link_terms(self, state: Fluid) -> tuple[LinkTerms, Array]:
+        """The rim's flat tables for the coming step, and the sums of its pushes by account."""
+        edge, first = self.edge, self.update.accounts.first_outflow
+        assert edge is not None
+        pushes = edge.pushes
+        for drive in edge.drives:
+            assert pushes is not None
+            pushes = drive.add_to(pushes, state.time.plus(self.units.time / 2))
+        # A sound wave that leaves raises the density by its speed over the speed of sound.
+        rises = tuple(
+            (state.usual[k] - state.gains[first + k]) / (area * SOUND_SPEED) for k, (_, area) in enumerate(self._outflows)
+        )
+        push, totals = (None, jnp.zeros_like(state.gains)) if pushes is None else pushes
+        return LinkTerms(edge.lean, state.memory, push, edge.account, rises), totals
+
+    @property
+    def _outflows(self) -> list[tuple[int, int]]:
+        """The cells behind each, and its open cells."""
+        layout = self.domain.layout
+        sides = [layout.sides[name] for name in account_names(layout)[0][self.update.accounts.first_outflow - 1 :]]
+        return [(layout.grid.cells[a], max(1, int(np.sum(~layout.solid.take(-(s > 0), a))))) for a, s in sides]
+
+    def _stream(self, update: Update, state: Fluid, moving: Array) -> Any:
+        medium, layout = self.medium._replace(force=self.force_at(state.time.plus(self.units.time))), self.domain.layout
+        if medium.seeds is not None:
+            medium = medium._replace(seeds=seeds_for_step(medium.seeds, state.steps))
+        if self.refills:
+            medium = medium._replace(refill=-state.gains[0] / layout.fluid_cells)
+        rim, on_rim, gains = None, (), jnp.zeros_like(state.gains)
+        if self.edge is not None:
+            terms, gains = self.link_terms(state)
+            terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
+            rim, on_rim = self.edge.rim, (medium._replace(force=self.edge.force or medium.force), terms)
+        arguments = (state.populations, self.words, moving, (medium, None), rim, on_rim)
+        return *stream_cells(layout.streams, update, *arguments, backend=self.backend), gains
+
+    def _stress(self, state: Fluid) -> Values:
+        """A collision forgets the stress, so it is read from what arrives next."""
+        lattice, medium = self.update.lattice, self.medium
+        arrived = self._stream(Update(lattice, None, self.update.accounts), state, jnp.ones((), bool))[0]
+        force = self.force_at(state.time.plus(self.units.time))
+        cell = analyse(lattice, Halves.of(self.rows(arrived)), force, medium.viscosity, medium.smagorinsky)
+        stress = {axes: jnp.where(self.is_fluid, self.units.stress * s, 0) for axes, s in viscous_stress(lattice, cell).items()}
+        axes = range(lattice.dimensions)
+        return tuple(tuple(stress[min(a, b), max(a, b)] for b in axes) for a in axes)
+
+    def _in_si(self, name: str, density: Array, velocity: tuple[Array, ...]) -> Values:
+        units = self.units
+        if name == "velocity":
+            return tuple(units.speed * u for u in velocity)
+        if name == "speed":
+            return units.speed * safe_sqrt(combine(len(velocity) * [1], [u * u for u in velocity]))
+        return units.datum + units.pressure * density if name == "pressure" else units.density * (1 + density)

@@ -1,0 +1,112 @@
+"""The time step, the lattice units that follow from it, and the checks on both."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.errors import InputError, warn
+from difflow.lbm.lattice import SOUND_SPEED
+
+# Cells a step at `max_speed`: a Mach number of 0.17.
+LATTICE_SPEED = 0.1
+BOLTZMANN = 1.380649e-23
+_AIMED_SQUEEZE, _WORST_SQUEEZE = 0.01, 0.05
+_DOUBTFUL_MACH, _HOPELESS_MACH = 0.35, 0.7
+# Any less is lost when added to ½ in float32.
+_LEAST_SLACK = 1e-7
+_DOUBTFUL_CELL_REYNOLDS = 100
+_DOUBTFUL_TIME = 2.0
+
+
+class Units(NamedTuple):
+    """What one lattice unit is in SI. A lattice density of zero is the pressure `datum`."""
+
+    length: Array
+    time: Array
+    density: Array
+    datum: Array
+
+    @property
+    def speed(self) -> Array:
+        return self.length / self.time
+
+    @property
+    def stress(self) -> Array:
+        return self.density * self.speed**2
+
+    @property
+    def pressure(self) -> Array:
+        """For one of lattice density."""
+        return self.stress * SOUND_SPEED**2
+
+
+def shortened(longest: Any, spacing: float, viscosity: Any, head: Any, maths: Any = jnp) -> Any:
+    """The step, cut to keep the relaxation time at or below 1, and the density change by `head` (p/ρ) within 1 %.
+
+    It is divided by 1, 2, 3, 4, 6, 8, 12..., so it does not move with small changes of the parameters.
+    """
+    pace = longest / spacing
+    parts = maths.maximum(6 * (viscosity / spacing) * pace, pace * maths.sqrt(3 * head / _AIMED_SQUEEZE))
+    parts = maths.maximum(parts * (1 - 1e-5), 1)
+    unit = maths.round(2 ** maths.maximum(maths.floor(maths.log2(parts)) - 1, 0))
+    return longest / (maths.ceil(parts / unit) * unit)
+
+
+class Regime(NamedTuple):
+    """The concrete SI numbers that decide whether a run can be trusted."""
+
+    spacing: float
+    step: float
+    viscosity: float
+    speed: float
+    head: float
+
+    @property
+    def mach_number(self) -> float:
+        return self.speed * self.step / self.spacing / SOUND_SPEED
+
+    @property
+    def relaxation_time(self) -> float:
+        return 0.5 + 3 * self.viscosity * self.step / self.spacing**2
+
+    def __str__(self) -> str:
+        return (
+            f"With cells of {self.spacing:.3g} m and a step of {self.step:.3g} s, the Mach number at {self.speed:.3g} "
+            f"m/s is {self.mach_number:.3g} and the relaxation time is {self.relaxation_time:.8g}."
+        )
+
+    def check(self, collision: str, has_eddies: bool) -> None:
+        slack, cures = self.relaxation_time - 0.5, []
+        if self.mach_number >= _HOPELESS_MACH:
+            cures.append(f"The Mach number must be below {_HOPELESS_MACH}: {self._slower()}")
+        steadier = 'use collision="regularised" with smagorinsky=0.17'
+        if self.viscosity <= 0:
+            cures.append(f"The relaxation time must be above 1/2: viscosity is {self.viscosity:g}, so make it positive.")
+        elif slack < _LEAST_SLACK and not has_eddies:
+            cures.append(f"The relaxation time must be above 1/2: refine the grid, raise the viscosity, or {steadier}.")
+        if cures:
+            raise InputError(" ".join([str(self), *cures]))
+        for doubt in self.doubts().values():
+            warn(doubt)
+        reynolds = self.speed * self.spacing / self.viscosity
+        if reynolds > _DOUBTFUL_CELL_REYNOLDS and collision != "regularised" and not has_eddies:
+            warn(f"{self} At a cell Reynolds number of {reynolds:.3g} it may blow up: refine the grid, or {steadier}.")
+        if self.relaxation_time > _DOUBTFUL_TIME and collision != "trt":
+            warn(f'{self} So long a time lets the fluid slip on walls. Shorten the step, or use collision="trt".')
+
+    def doubts(self) -> dict[str, str]:
+        found = {}
+        if self.mach_number > _DOUBTFUL_MACH:
+            found["speed"] = f"{self} Errors of compressibility grow with the Mach number squared: {self._slower()}"
+        if (squeeze := 3 * self.head * (self.step / self.spacing) ** 2) > _WORST_SQUEEZE:
+            found["pressure"] = (
+                f"{self} The range of pressure changes the density by {squeeze:.0%}, so compressibility matters. "
+                f"Use a time_step of {self.step * np.sqrt(_AIMED_SQUEEZE / squeeze):.2g} s or less."
+            )
+        return found
+
+    def _slower(self) -> str:
+        step = LATTICE_SPEED * self.spacing / self.speed
+        return f"give max_speed={self.speed:.3g} and no time_step, or a time_step of {step:.2g} s or less."

@@ -1,0 +1,60 @@
+"""Observers of sums over a boundary. Those of a 2-D flow are per metre of depth."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+from jax import Array
+
+from difflow.base.times import Date
+from difflow.base.arrays import Hashed
+from difflow.core.model import Integral, Model, Stepper
+from difflow.core.observer import Record
+from difflow.geometry.locate import as_points
+from difflow.observe.timed import AtTimes, read_times
+
+
+class _OverBoundary(AtTimes):
+    boundary: str = eqx.field(static=True)
+    about: tuple[float, ...] | None = eqx.field(static=True)
+    start: Date | None = eqx.field(static=True)
+    _times: Hashed | None = eqx.field(static=True)
+    _points: ClassVar[None] = None
+    dry_meaning: ClassVar[str] = ""
+
+    def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
+        self.boundary, self.about = str(boundary), None
+        self._times, self.start = read_times(times, f"The times of a {self.field}", start)
+
+    def check(self, model: Model) -> None:
+        self.unit(model)
+
+    def unit(self, model: Model) -> str:
+        return model.integral_unit(Integral(self.field, self.boundary, self.about))
+
+    def probe(self, stepper: Stepper, state: Any) -> Array:
+        return stepper.integrate(state, Integral(self.field, self.boundary, self.about))
+
+    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+        return Record(self._rows(gathered))
+
+
+class Force(_OverBoundary):
+    """The force of the fluid on a body or a wall: (times, axes), or without `times` its last value."""
+
+    field: ClassVar[str] = "force"
+
+
+class Torque(_OverBoundary):
+    """The torque of the fluid on a body or a wall, `about` a point. In 2-D a number, positive anticlockwise."""
+
+    field: ClassVar[str] = "torque"
+
+    def __init__(self, boundary: str, times: Any = None, *, about: Any, start: Any = None) -> None:
+        super().__init__(boundary, times, start=start)
+        self.about = tuple(as_points(about, "about").ravel().tolist())
+
+
+class FlowRate(_OverBoundary):
+    """The volume a second that comes in through an open boundary or a periodic side; negative if it leaves."""
+
+    field: ClassVar[str] = "flow rate"
