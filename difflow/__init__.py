@@ -12,7 +12,9 @@ from difflow.geometry.mesh import Mesh
 from difflow.io.gauges import read_gauges
 from difflow.io.images import read_images
 from difflow.io.meshes import read_mesh
+from difflow.io.stl import read_stl
 from difflow.io.velocities import read_velocities
+from difflow.io.vtk import write_vtk
 
 __all__ = [
     "Grid",
@@ -26,8 +28,10 @@ __all__ = [
     "read_gauges",
     "read_images",
     "read_mesh",
+    "read_stl",
     "read_velocities",
     "shapes",
     "simulate",
     "steady_state",
+    "write_vtk",
 ]

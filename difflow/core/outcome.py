@@ -47,6 +47,7 @@ def report(
             name: join_components(jax.tree.map(stepper.domain.publish, stepper.field(last.state, name)))
             for name, _ in options.field_units
         },
+        "wet": stepper.domain.publish(stepper.is_wet(last.state)),
         "records": {name: record.values for name, record in records.items()},
         "dry": {name: record.dry for name, record in records.items() if record.dry is not None},
         "balance": stepper.balance(first.state, last.state),

@@ -30,6 +30,7 @@ class Run(eqx.Module):
 
     Attributes:
         fields: each field at the end.
+        wet: which cells hold fluid at the end.
         records: what each observer recorded.
         dry: for each observer at points, which of its values had no fluid to measure.
         balance: the ledger of each conserved quantity.
@@ -40,6 +41,7 @@ class Run(eqx.Module):
     """
 
     fields: dict[str, Array]
+    wet: Array
     records: dict[str, Any]
     dry: dict[str, Array]
     balance: dict[str, Balance]

@@ -63,7 +63,9 @@ class Iteration(NamedTuple):
     def begin(self, value: Any) -> Search:
         seen, zero, one = self.gist(value), jnp.zeros((), jnp.int32), jnp.ones((), float_type())
         still = jax.tree.map(jnp.zeros_like, seen)
-        return Search(value, zero == 0, zero, zero + self.shortest_window, seen, still, _norm(seen), *3 * [one], zero, zero)
+        return Search(
+            value, zero == 0, zero, zero + self.shortest_window, seen, still, _norm(seen), *3 * [one], zero, zero
+        )
 
     def run(self, search: Search, most: Array | int) -> Search:
         """Go on for at most `most` blocks."""

@@ -116,7 +116,10 @@ def _finish(options: Options, course: Course, first: Carry, last: Carry, verdict
         count = len(course.schedule.times[name].high)
         return jax.tree.map(lambda values: jnp.broadcast_to(values, (count, *values.shape)), probe)
 
-    verdicts = [Fault(_HOPELESS, verdict.is_hopeless, verdict.change), Fault(_SPENT, ~verdict.has_settled, verdict.change)]
+    verdicts = [
+        Fault(_HOPELESS, verdict.is_hopeless, verdict.change),
+        Fault(_SPENT, ~verdict.has_settled, verdict.change),
+    ]
     status = find_status(*jax.lax.stop_gradient((course, last)), options.geometry, verdicts)
     gathered = {name: gather(name, observer) for name, observer in options.observers}
     return report(options, course, first, last, gathered, status) | {"clock": first.time}

@@ -83,7 +83,9 @@ class Course(eqx.Module):
             if time is None or step is None or not observer.is_costly(self.stepper):
                 return read(state)
             is_due = (jnp.abs(self.schedule.times[name].minus(time)) < 1.75 * step).any()
-            return lax.cond(for_any_member(is_due), read, lambda state: jax.tree.map(jnp.zeros_like, read(state)), state)
+            return lax.cond(
+                for_any_member(is_due), read, lambda state: jax.tree.map(jnp.zeros_like, read(state)), state
+            )
 
         return {name: probe_one(name, item) for name, item in self.observers if isinstance(item, TimedObserver)}
 

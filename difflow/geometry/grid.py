@@ -41,8 +41,15 @@ class Grid:
         require((counts >= 1) & (counts % 1 == 0), counts, "cells", "It must be a whole number, at least 1.")
         axes = AXES[: len(lengths)]
         if not isinstance(periodic, str) or not set(periodic) <= set(axes):
-            raise InputError(f'periodic is {periodic!r}. Name the axes that wrap round in one string, such as "{axes}".')
-        values = (tuple(lengths.tolist()), tuple(map(int, counts)), tuple(corner.tolist()), "".join(sorted({*periodic})))
+            raise InputError(
+                f'periodic is {periodic!r}. Name the axes that wrap round in one string, such as "{axes}".'
+            )
+        values = (
+            tuple(lengths.tolist()),
+            tuple(map(int, counts)),
+            tuple(corner.tolist()),
+            "".join(sorted({*periodic})),
+        )
         for name, value in zip(("size", "cells", "origin", "periodic"), values, strict=True):
             object.__setattr__(self, name, value)
 

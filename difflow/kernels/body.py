@@ -25,7 +25,7 @@ class Results(NamedTuple):
         cells: values to store for each cell. A tuple of them is stored end to end in one array.
             The first may be `Placed`: into the launch's `onto` if there is one, or else filling a new array.
         totals: values to sum over all cells.
-        largest: values whose soft maximum is wanted, or None.
+        largest: values whose soft maximum is wanted, or None. Of booleans, it is whether any is true, as a float.
     """
 
     cells: list[Any]

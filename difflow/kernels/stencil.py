@@ -12,7 +12,17 @@ from jax import Array, lax
 from difflow.kernels import triton, xla
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, Body, Load, Placed, Results, lane_ids, stand_in
-from difflow.kernels.inputs import Arrivals, Linked, Route, Routed, Sparse, Stacked, Surroundings, linked_cell, linked_side
+from difflow.kernels.inputs import (
+    Arrivals,
+    Linked,
+    Route,
+    Routed,
+    Sparse,
+    Stacked,
+    Surroundings,
+    linked_cell,
+    linked_side,
+)
 from difflow.kernels.soft_maximum import influence
 
 

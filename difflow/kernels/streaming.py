@@ -42,29 +42,32 @@ class Streams:
     def size(self) -> int:
         return -(-math.prod(self.cells) // _ALIGNMENT) * _ALIGNMENT
 
-    def blocked_links(self, solid: Array | None, rim_cells: Array | None) -> Array:
-        """A word for each cell. Bit i says that population i bounces back; bit 0, that the cell is passed over."""
+    def words(self, solid: Array | None, rim_cells: Array | None) -> Array:
+        """For each cell: bit 0 says that the first kernel passes it over, and bit i that a solid blocks link i."""
         ids = jnp.arange(self.size, dtype=jnp.int32)
-        closed = ids >= math.prod(self.cells)
-        closed = closed if solid is None else closed | solid
-        words, positions = closed.astype(jnp.int32), self._positions(ids)
-        for number, (direction, source) in enumerate(zip(self.directions, self._upstream(ids, 1), strict=True)):
-            blocked = closed if solid is None else closed | solid.at[source].get(mode="clip")
-            for position, step, count, wraps in zip(positions, direction, self.cells, self.periodic, strict=True):
-                if step and not wraps:
-                    blocked = blocked | (position == (0 if step > 0 else count - 1))
-            words = words | (blocked.astype(jnp.int32) << number)
+        words = (ids >= math.prod(self.cells)).astype(jnp.int8)
+        if solid is not None:
+            beyond = [solid | solid.at[source].get(mode="clip") for source in self._upstream(ids, 1)]
+            words = sum((blocked.astype(jnp.int32) << i for i, blocked in enumerate(beyond)), jnp.int32(0))
         return words if rim_cells is None else words.at[rim_cells].set(words[rim_cells] | 1, unique_indices=True)
 
     def __call__(self, ids: Array, load: Load, words: Any, moving: Any) -> Addresses:
-        """The route of the first kernel. When nothing is moving, each cell reads its own populations."""
-        word, moving = load(words, ids), load(moving, 0)
-        blocked = word * moving
-        sources = tuple(
-            jnp.where(blocked & (1 << i) != 0, ids + opposite(i) * self.size, source + i * self.size) if i else ids
-            for i, source in enumerate(self._upstream(ids, moving))
-        )
-        return Addresses(sources, (), ids, (word | (1 - moving)) & 1 != 0)
+        """The route of the first kernel. When nothing is moving, each cell reads its own populations.
+
+        The sides are found from the position, since addresses that wait for a word cost 3 % of the speed.
+        """
+        word, moving = load(words, ids), jnp.where(ids < math.prod(self.cells), load(moving, 0), 0)
+        ends = [
+            {} if wraps else {1: position == 0, -1: position == count - 1}
+            for position, count, wraps in zip(self._positions(ids), self.cells, self.periodic, strict=True)
+        ]
+        sources = [ids]
+        for i, upstream in list(enumerate(self._upstream(ids, moving)))[1:]:
+            walls = [end[step] for end, step in zip(ends, self.directions[i], strict=True) if step in end]
+            walls += [word & (1 << i) != 0] if word.dtype == jnp.int32 else []
+            source, bounced = upstream + i * self.size, ids + (i * self.size + (opposite(i) - i) * self.size * moving)
+            sources.append(jnp.where(functools.reduce(jnp.logical_or, walls), bounced, source) if walls else source)
+        return Addresses(tuple(sources), (), ids, (word & 1 != 0) | (moving == 0))
 
     def _positions(self, ids: Array) -> list[Array]:
         strides = self._strides
@@ -118,25 +121,20 @@ def stream_cells(
 ) -> tuple[Array, Any, Any, Any]:
     """Call `update(arrivals, *arguments)` in each open cell, or with `rim_arguments` on the rim.
 
-    `update` returns `(populations, cells, totals)`, where `cells` must be None off the rim. The results are
-    the populations, the totals off the rim, and the rim's cells and totals. Unless `moving`, the populations
-    stay as they are and the totals are zero.
+    `update` returns `(populations, cells, totals, alarm)`, of which the middle two must be None off the rim, and
+    so does this: the alarm is whether any cell raised it. Unless `moving`, the populations stay as they are.
     """
     update, moving = _Idling(update), moving.astype(jnp.int32)
     given = (Routed(populations, (words, moving)), *arguments)
     bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=_BULK_BLOCK)
-    bulk_shape = bulk.result_structure(arrays)
-    if rim is None:
-        (populations, _), totals, _ = bulk_shape.unflatten(jax.tree.leaves(apply(_Both(bulk), arrays, backend)))
-        return populations, totals, None, None
-
-    rows = len(rim.cells)
-    given = (Routed(populations, (*rim, moving)), *rim_arguments)
-    patch, more = Stencil.of(update, given, rows, backend, route=_RimRoute(streams, rows))
-    count = bulk_shape.num_leaves - 1
-    cells, totals, _ = apply(_Both(bulk, patch, count), arrays + more[1:], backend)
-    (populations, kept), rim_totals, _ = patch.result_structure(more).unflatten(cells + totals[count:])
-    return populations, bulk_shape.unflatten([populations, *totals[:count]])[1], kept, rim_totals
+    patch, more = None, arrays[:1]
+    if rim is not None:
+        given = (Routed(populations, (*rim, moving)), *rim_arguments)
+        patch, more = Stencil.of(update, given, len(rim.cells), backend, route=_RimRoute(streams, len(rim.cells)))
+    structure = bulk.result_structure(arrays) if patch is None else patch.result_structure(more)
+    results = apply(_Both(bulk, patch), arrays + more[1:], backend)
+    (populations, cells), totals, alarm = structure.unflatten(jax.tree.leaves(results))
+    return populations, cells, totals, None if alarm is None else alarm > 0
 
 
 @dataclass(frozen=True)
@@ -146,9 +144,10 @@ class _Idling:
     update: Callable[..., Any]
 
     def __call__(self, arrivals: Arrivals, *arguments: Any) -> Any:
-        populations, cells, totals = self.update(arrivals, *arguments)
-        kept = tuple(jnp.where(arrivals.is_idle, *pair) for pair in zip(arrivals.values, populations, strict=True))
-        return (Stacked(kept), cells), jax.tree.map(lambda term: jnp.where(arrivals.is_idle, 0, term), totals), None
+        (populations, cells, totals, alarm), is_idle = self.update(arrivals, *arguments), arrivals.is_idle
+        kept = tuple(jnp.where(is_idle, *pair) for pair in zip(arrivals.values, populations, strict=True))
+        totals = jax.tree.map(lambda term: jnp.where(is_idle, 0, term), totals)
+        return (Stacked(kept), cells), totals, None if alarm is None else alarm & ~is_idle
 
 
 @dataclass(frozen=True)
@@ -168,30 +167,31 @@ class _Both:
     """Two stencils that share their first array, the second writing over the first one's result."""
 
     bulk: Stencil
-    patch: Stencil | None = None
-    bulk_totals: int = 0
+    patch: Stencil | None
 
     def forward(self, arrays: list[Array]) -> Results:
         own, more = self._split(arrays)
         first = self.bulk.forward(own)
-        return first if self.patch is None else _joined(first, self.patch.forward(more, first.cells[0]))
-
-    def tangent(self, arrays: list[Array], _: None, tangents: dict[int, Array]) -> Results:
-        (own, more), tangents = self._split(arrays), {0: jnp.zeros_like(arrays[0])} | tangents
-        own_places, more_places = self._places(tangents)
-        first = self.bulk.tangent(own, None, {place: tangents[place] for place in own_places})
         if self.patch is None:
             return first
-        changes = {place: tangents[outer] for place, outer in more_places.items()}
-        return _joined(first, self.patch.tangent(more, None, changes, first.cells[0]))
+        cells, totals, alarm = self.patch.forward(more, first.cells[0])
+        return Results(cells, totals, jax.tree.map(jnp.maximum, first.largest, alarm))
 
-    def adjoint(self, arrays: list[Array], _: None, seeds: Results, places: tuple[int, ...]) -> dict[int, Array]:
+    def tangent(self, arrays: list[Array], alarm: Array | None, tangents: dict[int, Array]) -> Results:
+        (own, more), tangents = self._split(arrays), {0: jnp.zeros_like(arrays[0])} | tangents
+        own_places, more_places = self._places(tangents)
+        results = self.bulk.tangent(own, None, {place: tangents[place] for place in own_places})
+        if self.patch is not None:
+            changes = {place: tangents[outer] for place, outer in more_places.items()}
+            results = self.patch.tangent(more, None, changes, results.cells[0])
+        return results._replace(largest=jax.tree.map(jnp.zeros_like, alarm))
+
+    def adjoint(self, arrays: list[Array], _: Any, seeds: Results, places: tuple[int, ...]) -> dict[int, Array]:
         (own, more), (own_places, more_places) = self._split(arrays), self._places(places)
+        pulled = self.bulk.adjoint(own, None, Results(seeds.cells[:1], []), own_places)
         if self.patch is None:
-            return self.bulk.adjoint(own, None, seeds, own_places)
-        pulled = self.bulk.adjoint(own, None, Results(seeds.cells[:1], seeds.totals[: self.bulk_totals]), own_places)
-        seeds = Results(seeds.cells, seeds.totals[self.bulk_totals :])
-        patched = self.patch.adjoint(more, None, seeds, tuple(more_places), pulled[0])
+            return pulled
+        patched = self.patch.adjoint(more, None, seeds._replace(largest=None), tuple(more_places), pulled[0])
         return pulled | {more_places[place]: cotangent for place, cotangent in patched.items()}
 
     def _split(self, arrays: list[Array]) -> tuple[list[Array], list[Array]]:
@@ -202,7 +202,3 @@ class _Both:
         """The bulk's places; and the patch's own, each with its place in the whole list."""
         count, places = len(self.bulk.readings), sorted({0, *places})
         return tuple(p for p in places if p < count), {0: 0} | {p - count + 1: p for p in places if p >= count}
-
-
-def _joined(first: Results, second: Results) -> Results:
-    return Results(second.cells, first.totals + second.totals)

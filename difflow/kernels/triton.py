@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.kernels.body import Body, Placed, Results, lane_ids, stand_in
+from difflow.base.arrays import float_type
+from difflow.kernels.body import BLOCK, Body, Placed, Results, lane_ids, stand_in
 from difflow.kernels.hardware_maths import on_hardware
 from difflow.kernels.soft_maximum import Partial, finish, merge
 
@@ -23,36 +24,58 @@ def launch(
 ) -> Results:
     shapes = jax.eval_shape(lambda ids: body(ids, stand_in, arrays), lane_ids())
     stored = [jax.tree.leaves(values.values if isinstance(values, Placed) else values) for values in shapes.cells]
-    reduced = shapes.totals + ([] if shapes.largest is None else 2 * [shapes.largest])
+    has_alarm = shapes.largest is not None and shapes.largest.dtype == bool
+    reduced = shapes.totals + ([] if shapes.largest is None or has_alarm else 2 * [shapes.largest])
+    warps = block // BLOCK
     outputs = [jax.ShapeDtypeStruct((len(parts) * size,), parts[0].dtype) for parts in stored]
-    outputs += [_per_program(size, block, shape.dtype) for shape in reduced]
-    inputs, aliases = arrays, {}
-    if onto is not None:
-        inputs, aliases, outputs[0] = [*arrays, onto], {len(arrays): 0}, jax.ShapeDtypeStruct(onto.shape, onto.dtype)
+    outputs += [jax.ShapeDtypeStruct((-(-size // block) * warps,), shape.dtype) for shape in reduced]
+    # Outputs that start with values, by their places.
+    given = {} if onto is None else {0: onto}
+    if has_alarm:
+        given[len(outputs)] = jnp.zeros(1, float_type())
+        outputs.append(given[len(outputs)])
+    outputs = [jax.ShapeDtypeStruct(given.get(*entry).shape, entry[1].dtype) for entry in enumerate(outputs)]
 
     def kernel(program: Array, ids: Array, valid: Array, *refs: Any) -> None:
         def compute(ids: Array) -> Results:
             return body(ids, lambda ref, index: ref[index], list(refs[: len(arrays)]))
 
         cells, totals, largest = compute(ids) if interpret else on_hardware(compute, ids)
-        targets = iter(refs[len(inputs) :])
+        targets = iter(refs[len(arrays) + len(given) :])
         for values, target in zip(cells, targets, strict=False):
             if not isinstance(values, Placed):
                 parts = values if isinstance(values, tuple) else (values,)
                 values = Placed(parts, tuple(ids + part * size for part in range(len(parts))))
             for vector, address in zip(*values, strict=True):
                 target[address] = vector
-        partials = [jnp.sum(jnp.where(valid, values, 0)) for values in totals]
-        if largest is not None:
+        # A sum for each warp: one across warps would hold them all at a barrier.
+        partials = [jnp.where(valid, values, 0) for values in totals]
+        partials = [values.sum() if warps == 1 else values.reshape(warps, BLOCK).sum(axis=1) for values in partials]
+        if largest is not None and has_alarm:
+            _raise_alarm(refs[-1], largest, interpret)
+        elif largest is not None:
+            assert warps == 1
             partials += merge(Partial(largest, valid.astype(largest.dtype)))
-        for partial, target in zip(partials, targets, strict=True):
-            target[program] = partial
+        for partial, target in zip(partials, targets, strict=False):
+            target[program if warps == 1 else program * warps + jnp.arange(warps, dtype=jnp.int32)] = partial
 
-    results = _call(kernel, inputs, outputs, size, block, interpret, body.__qualname__, aliases)
+    aliases = {len(arrays) + number: place for number, place in enumerate(given)}
+    results = _call(kernel, [*arrays, *given.values()], outputs, size, block, interpret, body.__qualname__, aliases)
     cells, partials = results[: len(shapes.cells)], results[len(shapes.cells) :]
     totals = [jnp.sum(partial) for partial in partials[: len(shapes.totals)]]
-    largest = None if shapes.largest is None else _merge_all(Partial(*partials[-2:]), interpret)
-    return Results(cells, totals, largest)
+    if shapes.largest is None or has_alarm:
+        return Results(cells, totals, partials[-1][0] if has_alarm else None)
+    return Results(cells, totals, _merge_all(Partial(*partials[-2:]), interpret))
+
+
+def _raise_alarm(ref: Any, raised: Array, interpret: bool) -> None:
+    """Only the cells that raise it write. Any sum, even within a warp, costs a streaming kernel 4 %."""
+    from jax.experimental.pallas import triton
+
+    if interpret:
+        ref[0] = jnp.where(raised.any(), 1, ref[0])
+    else:
+        triton.store(ref.at[jnp.zeros(raised.shape, jnp.int32)], jnp.ones(raised.shape, ref.dtype), mask=raised)
 
 
 def _merge_all(parts: Partial, interpret: bool) -> Array:
@@ -64,13 +87,9 @@ def _merge_all(parts: Partial, interpret: bool) -> Array:
 
     while (size := len(parts.scale)) > 1:
         block = min(_MERGE_BLOCK, max(32, 1 << (size - 1).bit_length()))
-        outputs = 2 * [_per_program(size, block, parts.scale.dtype)]
+        outputs = 2 * [jax.ShapeDtypeStruct((-(-size // block),), parts.scale.dtype)]
         parts = Partial(*_call(kernel, list(parts), outputs, size, block, interpret, "merge", {}))
     return finish(Partial(parts.scale[0], parts.weight[0]))
-
-
-def _per_program(size: int, block: int, dtype: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((-(-size // block),), dtype)
 
 
 def _call(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from difflow.base.arrays import float_type
 from difflow.kernels.backend import default_device
 from difflow.kernels.body import Body, Placed, Results
 from difflow.kernels.soft_maximum import soft_maximum
@@ -22,12 +23,16 @@ def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None
     results, addresses = body(ids, load, arrays), None
     if results.cells and isinstance(first := results.cells[0], Placed):
         results.cells[0], addresses = first.values, jnp.concatenate(first.addresses)
+    alarm = results.largest is not None and results.largest.dtype == bool
+    if results.largest is not None and alarm:
+        results = results._replace(largest=results.largest.astype(float_type()))
     cells, totals, largest = _in_one_pass(results) if default_device().platform == "cpu" else results
     cells = [jnp.concatenate(values) if isinstance(values, tuple) else values for values in cells]
     if addresses is not None:
         target = (lax.empty(cells[0].shape, cells[0].dtype) if onto is None else onto).at[addresses]
         cells[0] = target.set(cells[0], mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
-    return Results(cells, [jnp.sum(values) for values in totals], None if largest is None else soft_maximum(largest))
+    largest = None if largest is None else jnp.max(largest) if alarm else soft_maximum(largest)
+    return Results(cells, [jnp.sum(values) for values in totals], largest)
 
 
 def _in_one_pass(results: Any) -> Any:

@@ -32,7 +32,10 @@ class Wall(Moving):
 
 
 class Velocity(Moving):
-    """Fluid crosses at the vector `velocity`, times a number for each place if it has a `profile`."""
+    """Fluid crosses at `velocity`, times a number for each place if it has a `profile`.
+
+    On a side, a single number is the speed straight in.
+    """
 
     rank: ClassVar[int] = 1
 

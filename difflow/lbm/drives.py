@@ -13,8 +13,8 @@ from difflow.base.arrays import as_leaf
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.fields import evaluate
-from difflow.base.time_series import Forcing, TimeSeries, forcing_at
-from difflow.lbm.boundaries import Boundary, Moving, Pressure
+from difflow.base.time_series import Forcing, TimeSeries, forcing_at, forcing_values
+from difflow.lbm.boundaries import Boundary, Moving, Pressure, Velocity
 from difflow.lbm.links import Layout
 from difflow.lbm.rim import Feed, cell_shape
 from difflow.lbm.units import Units
@@ -39,11 +39,30 @@ def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
     return condition
 
 
+def top_speed(condition: Boundary) -> float:
+    """Of a concrete condition."""
+    if not isinstance(condition, Moving) or condition.velocity is None:
+        return 0.0
+    values = np.asarray(forcing_values(condition.velocity))
+    speeds = np.linalg.norm(values, axis=-1) if _shape(condition.velocity) else np.abs(values)
+    return float(speeds.max() * (1 if condition.profile is None else np.abs(np.asarray(condition.profile)).max()))
+
+
+def _shape(value: Forcing) -> tuple[int, ...]:
+    return np.shape(value.values)[1:] if isinstance(value, TimeSeries) else np.shape(value)
+
+
 def _form(layout: Layout, name: str, part: str, value: Forcing) -> list[str]:
     """The ways in which a value's shape can be read."""
-    shape = np.shape(value.values)[1:] if isinstance(value, TimeSeries) else np.shape(value)
+    shape = _shape(value)
+    if not shape and layout.kind(name).type is Velocity and name in layout.sides:
+        return ["uniform"]
     tail = (layout.lattice.dimensions,) if part == "velocity" else ()
-    shapes = {"uniform": tail, "cell": (*cell_shape(layout, name), *tail), "link": (len(layout.links(name).cell), *tail)}
+    shapes = {
+        "uniform": tail,
+        "cell": (*cell_shape(layout, name), *tail),
+        "link": (len(layout.links(name).cell), *tail),
+    }
     if not (forms := [form for form, wanted in shapes.items() if wanted == shape]):
         raise InputError(
             f'The {part} of "{name}" has shape {shape}. Give shape {shapes["uniform"]} for the same everywhere, '
@@ -75,10 +94,15 @@ class Drive(eqx.Module):
         weights = feed.weights.thaw()
         if isinstance(condition, Moving):
             if condition.profile is not None:
-                weights = weights * _on_links(condition.profile, samples("profile"), ())[..., None].reshape(-1, 1)
+                weights = weights * _on_links(condition.profile, samples("profile"), ()).reshape(-1, 1)
+            if not _shape(condition.velocity) and name in layout.sides:
+                axis, outward = layout.sides[name]
+                weights = -outward * weights[:, axis]
             return cls(condition.velocity, None, weights / units.speed, feed.slots, samples("velocity"), account)
         if isinstance(condition, Pressure):
-            return cls(condition.pressure, units.datum, weights / units.pressure, feed.slots, samples("pressure"), account)
+            return cls(
+                condition.pressure, units.datum, weights / units.pressure, feed.slots, samples("pressure"), account
+            )
         return cls(jnp.zeros_like(units.datum), units.datum, weights / units.pressure, feed.slots, None, account)
 
     def add_to(self, pushes: tuple[Array, Array], time: Compensated) -> tuple[Array, Array]:

@@ -38,7 +38,9 @@ def edit(model: "LatticeBoltzmann", state: Any, name: str, value: Any, at: Any, 
     try:
         value = jnp.broadcast_to(value, old[at].shape)
     except ValueError:
-        raise InputError(f"The new {name} has shape {value.shape}, but the cells chosen take {old[at].shape}.") from None
+        raise InputError(
+            f"The new {name} has shape {value.shape}, but the cells chosen take {old[at].shape}."
+        ) from None
     change = jnp.zeros_like(old).at[at].add(value) if adding else old.at[at].set(value) - old
     return State(_changed(as_arrays(model), initial, clock, name, change), clock, time)
 
@@ -51,7 +53,9 @@ def _checked(model: "LatticeBoltzmann", at: Any) -> Any:
     except (IndexError, TypeError) as error:
         raise InputError(f"at={at!r:.80} does not index a grid of {model.grid.cells} cells: {error}.") from None
     if not np.size(chosen):
-        raise InputError(f"at={at!r:.80} picks no cell of the {model.grid.cells} there are. Count in cells, not metres.")
+        raise InputError(
+            f"at={at!r:.80} picks no cell of the {model.grid.cells} there are. Count in cells, not metres."
+        )
     # An ellipsis stands for the grid's axes alone, and not for those of a vector.
     used = sum(np.ndim(part) if np.asarray(part).dtype == bool else 1 for part in index if part is not ...)
     return sum((((slice(None),) * (len(model.grid.cells) - used) if part is ... else (part,)) for part in index), ())

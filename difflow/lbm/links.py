@@ -150,7 +150,9 @@ class Layout:
         for number, direction in enumerate(self.lattice.directions):
             beyond = padded[tuple(slice(1 + c, 1 + c + n) for c, n in zip(direction, self.grid.cells, strict=True))]
             meets = (beyond > 0) & ~self.solid
-            found.append((_halfway(np.flatnonzero(meets), number)._replace(fraction=fractions[beyond[meets]]), beyond[meets]))
+            found.append(
+                (_halfway(np.flatnonzero(meets), number)._replace(fraction=fractions[beyond[meets]]), beyond[meets])
+            )
         return found
 
     def _cut_links(self) -> list[tuple[Links, np.ndarray | int]]:

@@ -41,18 +41,26 @@ def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Arra
     (kind, name, about), layout, units = integral, stepper.domain.layout, stepper.units
     area, names = units.length ** (layout.lattice.dimensions - 1), account_names(layout)[0]
     if kind == "flow rate":
-        return area * units.speed * (state.gains[1 + names.index(name)] if name in names else flow_in(stepper, state, name))
-    links = layout.links(name)
-    vectors = layout.lattice.vectors[links.direction]
+        return (
+            area
+            * units.speed
+            * (state.gains[1 + names.index(name)] if name in names else flow_in(stepper, state, name))
+        )
+    links, dtype = layout.links(name), state.populations.dtype
+    vectors, weights = layout.lattice.vectors[links.direction], 2 * layout.lattice.weights(dtype)[0][links.direction]
+    # Through a corner, the pressure along a side is the other side's to bear.
+    aside = np.zeros_like(vectors)
+    for side, crossing in layout.crossings(links).items() if name in layout.sides else ():
+        axis = layout.sides[side][0]
+        aside[crossing, axis] = vectors[crossing, axis] * (side != name)
+    corner = aside.any(axis=1)
     if about is not None:
         arms = (layout.meeting_points(links) - about) / layout.grid.spacing[0]
-        vectors = np.cross(arms, vectors) if len(about) == 3 else arms[:, 0] * vectors[:, 1] - arms[:, 1] * vectors[:, 0]
-        area = area * units.length
-    # Populations are held above the datum, which presses too wherever a body is not wetted all round.
-    dtype = state.populations.dtype
-    exposure = 2 * layout.lattice.weights(dtype)[0][links.direction] @ vectors
-    total = jnp.sum(jnp.asarray(vectors.T, dtype) * jnp.broadcast_to(_exchanged(stepper, state, name), vectors.T.shape), -1)
-    return area * (units.stress * total + 3 * units.datum * np.asarray(exposure, dtype))
+        vectors, aside, area = _cross(arms, vectors), _cross(arms, aside), area * units.length
+    borne = weights[corner].astype(dtype) * stepper.moments(state, links.cell[corner])[0]
+    total = _summed(_exchanged(stepper, state, name), vectors) - _summed(borne, aside[corner])
+    # Densities count from the datum, which presses too wherever a body is not wetted all round.
+    return area * (units.stress * total + 3 * units.datum * np.asarray(weights @ (vectors - aside), dtype))
 
 
 def flow_in(stepper: "FluidStepper", state: Fluid, side: str) -> Array:
@@ -78,3 +86,11 @@ def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
         behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)  # pyright: ignore[reportArgumentType]
         gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)
     return both.at[np.flatnonzero(on_rim)].add(gain, unique_indices=True)
+
+
+def _cross(arms: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.cross(arms, vectors) if arms.shape[1] == 3 else arms[:, 0] * vectors[:, 1] - arms[:, 1] * vectors[:, 0]
+
+
+def _summed(values: Array, vectors: np.ndarray) -> Array:
+    return jnp.sum(jnp.broadcast_to(values, vectors.T.shape) * vectors.T.astype(values.dtype), axis=-1)

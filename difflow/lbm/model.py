@@ -20,9 +20,9 @@ from difflow.core.run import Run, State
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
 from difflow.lbm import editing, loads, reading
-from difflow.lbm.boundaries import Moving, Outflow, Pressure
+from difflow.lbm.boundaries import Outflow, Pressure, Wall
 from difflow.lbm.domain import GridDomain
-from difflow.lbm.drives import Drive, bind, settings
+from difflow.lbm.drives import Drive, bind, settings, top_speed
 from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
 from difflow.lbm.rim import Tables, account_names, device_tables
@@ -169,7 +169,10 @@ class LatticeBoltzmann(Model):
         return loads.integral_unit(self._layout, integral)
 
     def read_initial(self, initial: Any) -> Fresh | Saved:
-        if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice.name) != (self.grid, self.lattice):
+        if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice.name) != (
+            self.grid,
+            self.lattice,
+        ):
             raise InputError(
                 f"The state is of {initial.layout.lattice.name} on {initial.layout.grid}, not {self.lattice} on "
                 f'{self.grid}. Pass its "velocity" and "pressure" fields as initial instead.'
@@ -193,7 +196,9 @@ class LatticeBoltzmann(Model):
         step = lax.stop_gradient(self._step(self._pace.thaw()[0], jnp))
         units = Units(jnp.full_like(step, spacing), step, self.density, datum)
 
-        force = jax.tree.map(lambda leaf: leaf * (step / units.speed) if leaf.dtype.kind == "f" else leaf, self.acceleration)
+        force = jax.tree.map(
+            lambda leaf: leaf * (step / units.speed) if leaf.dtype.kind == "f" else leaf, self.acceleration
+        )
         if not isinstance(force, TimeSeries):
             force = tuple(map(domain.adopt, jnp.unstack(reading.read_acceleration(self.grid, force), axis=-1)))
         agitation, seeds = None, None
@@ -203,7 +208,7 @@ class LatticeBoltzmann(Model):
         medium = Medium(self.viscosity / spacing / units.speed, (), self.smagorinsky, agitation, seeds, None)
 
         is_fluid = jnp.arange(domain.size) < self.grid._count if tables.solid is None else ~tables.solid
-        words = layout.streams.blocked_links(tables.solid, None if tables.rim is None else tables.rim.cells)
+        words = layout.streams.words(tables.solid, None if tables.rim is None else tables.rim.cells)
         update = Update(layout.lattice, self.collision, account_names(layout)[1])
         return FluidStepper(domain, units, medium, force, words, is_fluid, self._edge(units, force), update, backend)
 
@@ -213,15 +218,18 @@ class LatticeBoltzmann(Model):
         found = regime._replace(speed=speed, head=spread / float(self.density))
         for doubt in sorted(found.doubts().keys() - regime.doubts().keys()):
             warn(found.doubts()[doubt])
-        for name, (axis, _) in self._layout.sides.items():
+        for name, (axis, _) in () if self._side_pressures(np) else self._layout.sides.items():
             wall = self.boundaries.get(name)
-            if self._layout.kind(name).moves and wall.rank == 0 and not self._side_pressures(np):  # pyright: ignore[reportOptionalMemberAccess]
-                across = np.asarray(forcing_values(wall.velocity))[..., axis]  # pyright: ignore[reportOptionalMemberAccess]
-                if abs(across.mean()) > 0.01 * regime.speed:
-                    warn(f'The Wall "{name}" moves through itself, and the fluid is not conserved. Use a Velocity.')
+            if isinstance(wall, Wall) and wall.velocity is not None:
+                across = np.asarray(forcing_values(wall.velocity))[..., axis].mean()
+                if abs(across) > 0.01 * regime.speed:
+                    warn(
+                        f'The Wall "{name}" moves through itself at {across:.3g} m/s in a closed box, so fluid is '
+                        "made or lost evenly all over. If fluid should cross it, use a Velocity and an open side."
+                    )
 
     def _edge(self, units: Units, force: Any) -> Edge | None:
-        layout, (_, rim, lean, account, feeds) = self._layout, self._tables
+        layout, (_, rim, lean, account, partner, feeds) = self._layout, self._tables
         if rim is None:
             return None
         names, accounts = account_names(layout)
@@ -236,7 +244,7 @@ class LatticeBoltzmann(Model):
                 pushes = drive.add_to(pushes, Compensated.of(0.0))
         is_field = isinstance(force, tuple) and force[0].ndim
         on_rim = tuple(part[rim.cells] for part in force) if is_field else None
-        return Edge(rim, on_rim, None if lean is None else lean.thaw(), account, pushes, tuple(changing))
+        return Edge(rim, on_rim, None if lean is None else lean.thaw(), account, partner, pushes, tuple(changing))
 
     def _side_pressures(self, maths: Any) -> list[Any]:
         open_sides = [item for item in self.boundaries.values() if isinstance(item, Pressure | Outflow)]
@@ -259,10 +267,7 @@ class LatticeBoltzmann(Model):
         if is_traced(self):
             raise InputError("The step and its checks need concrete values. Read them outside jit, grad and vmap.")
         longest, speed = np.asarray(self._pace.bits).view(f"f{self._pace.bits.dtype.itemsize}")
-        for item in self.boundaries.values():
-            if isinstance(item, Moving) and item.velocity is not None:
-                peak = 1 if item.profile is None else np.abs(np.asarray(item.profile)).max()
-                speed = max(speed, peak * np.linalg.norm(np.asarray(forcing_values(item.velocity)), axis=-1).max())
+        speed = max([speed, *map(top_speed, self.boundaries.values())])
         numbers = (self._step(longest, np), self.viscosity, speed, self._head(np))
         return Regime(self.grid.spacing[0], *map(float, numbers))
 

@@ -21,7 +21,9 @@ def permeability(model: "LatticeBoltzmann", velocity: Array) -> Array:
     if find_time_series(model) or jnp.ndim(model.acceleration) != 1:
         raise InputError(f"A permeability needs one steady drive. {cure}")
     if velocity.shape[:-1] != grid.cells:
-        raise InputError(f"The run has {velocity.shape[:-1]} cells and the model {grid.cells}. Pass the model's own run.")
+        raise InputError(
+            f"The run has {velocity.shape[:-1]} cells and the model {grid.cells}. Pass the model's own run."
+        )
     drive, sides = [], list(grid._sides)
     for axis, length in enumerate(grid.size):
         ends = [model.boundaries.get(name) for name in sides[2 * axis : 2 * axis + 2]]

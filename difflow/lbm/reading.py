@@ -113,7 +113,9 @@ def _check_condition(grid: Grid, bodies: dict[str, Any], name: str, condition: A
     if name in bodies and not isinstance(condition, Moving):
         raise InputError(f'The body "{name}" is given a {type(condition).__name__}. A body takes a Wall or a Velocity.')
     if name in grid._sides and grid._wraps[SIDES[name][0]]:
-        raise InputError(f'Side "{name}" is given a condition, but periodic="{grid.periodic}" wraps it round. Drop one.')
+        raise InputError(
+            f'Side "{name}" is given a condition, but periodic="{grid.periodic}" wraps it round. Drop one.'
+        )
 
 
 def _check_links(layout: Layout) -> None:
@@ -127,4 +129,6 @@ def _check_links(layout: Layout) -> None:
             )
     for name, kind in layout.kinds:
         if (kind.moves or kind.type not in (Wall, Symmetry)) and not len(layout.links(name).cell):
-            raise InputError(f'"{name}" is given a {kind.type.__name__}, but no fluid touches it. Check the solid there.')
+            raise InputError(
+                f'"{name}" is given a {kind.type.__name__}, but no fluid touches it. Check the solid there.'
+            )

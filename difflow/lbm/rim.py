@@ -29,12 +29,16 @@ class Feed(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`lean` and `account` have a row for each arriving direction. Parts that are not needed are None."""
+    """`lean`, `account` and `partner` have a row for each arriving direction. Parts not needed are None.
+
+    `partner` is the slot whose memory a link reads.
+    """
 
     solid: Any
     rim: Rim | None
     lean: Any
     account: Any
+    partner: Any
     feeds: dict[str, Feed]
 
 
@@ -44,7 +48,9 @@ def account_names(layout: Layout) -> tuple[tuple[str, ...], Accounts]:
         [name for name, kind in layout.kinds if kind.type is wanted] for wanted in (Velocity, Pressure, Outflow)
     )
     names = (*velocities, *pressures, *outflows)
-    return names, Accounts(1 + len(names), 1 + len(velocities), 1 + len(velocities) + len(pressures))
+    sides, axes = [layout.sides[name] for name in (*pressures, *outflows)], range(layout.lattice.dimensions)
+    normals = tuple(tuple(sign * (axis == other) for other in axes) for axis, sign in sides)
+    return names, Accounts(1 + len(names), 1 + len(velocities), 1 + len(velocities) + len(pressures), normals)
 
 
 def device_tables(layout: Layout) -> Tables:
@@ -72,7 +78,7 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
     unplain = shaped.where((shaped.fraction != 0.5) | (inside & ~layout.solid.ravel()[beyond]))
     cells = np.unique(Links.join([*fed.values(), unplain, sliding]).cell)
     if not len(cells):
-        return Tables(solid, None, None, None, {})
+        return Tables(solid, None, None, None, None, {})
 
     vectors = layout.lattice.vectors
     upstream, inside = grid._wrapped(grid._index(cells) - vectors[:, None])
@@ -90,15 +96,21 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
     for name, links in fed.items():
         slots = slots_of(links, cells)
         owned = layout.owns(name, links) if name in layout.sides else np.ones(len(slots), bool)
+        owned &= layout.kind(name).moves or np.isin(links.keys, sliding.keys)
         account[slots[owned]] = 1 + names.index(name) if name in names else 0
-        feeds[name] = Feed(slots, _weights(layout, name, links, owned, lean[slots], dtype), _samples(layout, name, links))
-    has_memory = lean.any() or accounts.first_pressure < accounts.count
-    return Tables(solid, Rim(cells, sources), lean if lean.any() else None, account if has_memory else None, feeds)
+        feeds[name] = Feed(
+            slots, _weights(layout, name, links, owned, lean[slots], dtype), _samples(layout, name, links)
+        )
+    partner = np.arange(len(sources))
+    partner[slots_of(sliding, cells)] = slots_of(mirrored, cells)
+    leans, opens = bool(lean.any()), bool(accounts.normals)
+    optional = (lean if leans else None, account if leans or opens else None, partner if opens else None)
+    return Tables(solid, Rim(cells, sources), *optional, feeds)
 
 
 def _mirror_links(layout: Layout) -> tuple[Links, Links]:
-    """The links that slide along a Symmetry, and those whose populations they receive."""
-    mirrors = [name for name in layout.sides if layout.kind(name).type is Symmetry]
+    """The links that reflect along a side, and those whose populations they receive. Beside a solid they bounce."""
+    mirrors = [name for name in layout.sides if layout.kind(name).type in (Symmetry, Pressure, Outflow)]
     links = Links.join([(own := layout.links(name)).where(layout.owns(name, own)) for name in mirrors])
     vectors, crossings = layout.lattice.vectors, layout.crossings(links)
     along = vectors[links.direction]
@@ -139,4 +151,6 @@ def _samples(layout: Layout, name: str, links: Links) -> np.ndarray:
 
 def cell_shape(layout: Layout, name: str) -> tuple[int, ...]:
     """The shape of an array that gives a boundary's values by cell."""
-    return tuple(n for axis, n in enumerate(layout.grid.cells) if name not in layout.sides or axis != layout.sides[name][0])
+    return tuple(
+        n for axis, n in enumerate(layout.grid.cells) if name not in layout.sides or axis != layout.sides[name][0]
+    )

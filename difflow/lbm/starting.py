@@ -66,7 +66,9 @@ def _carried_over(stepper: "FluidStepper", saved: Saved, time: Compensated) -> F
     state = _plus(stepper, state, ratio, populations_with(lattice, rise, [0 * j for j in momentum], flux))
     zeros = jnp.zeros_like(state.gains)
     ledger, is_wild = Compensated(zeros, zeros), jnp.zeros((), bool)
-    return state._replace(gains=ratio * state.gains, usual=ratio * state.usual, ledger=ledger, is_wild=is_wild, time=time)
+    return state._replace(
+        gains=ratio * state.gains, usual=ratio * state.usual, ledger=ledger, is_wild=is_wild, time=time
+    )
 
 
 def _plus(stepper: "FluidStepper", state: Fluid, factor: Any, halves: Halves) -> Fluid:
@@ -76,13 +78,15 @@ def _plus(stepper: "FluidStepper", state: Fluid, factor: Any, halves: Halves) ->
 
 
 def _memory(stepper: "FluidStepper", populations: Array) -> Any:
-    """What the links would have put by, had the last collision changed nothing."""
+    """What the links put by."""
     edge = stepper.edge
     if edge is None or edge.account is None:
         return None
     own = list(populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells])
-    terms = LinkTerms(None if edge.lean is None else stepper.rows(edge.lean), None, None, stepper.rows(edge.account), ())
-    return jnp.concatenate(remember(stepper.update.lattice, own, own, terms, stepper.update.accounts))
+    terms = LinkTerms(
+        None if edge.lean is None else stepper.rows(edge.lean), None, None, stepper.rows(edge.account), ()
+    )
+    return jnp.concatenate(remember(stepper.update.lattice, own, terms, stepper.update.accounts))
 
 
 def _in_fluid(stepper: "FluidStepper", halves: Halves) -> Array:

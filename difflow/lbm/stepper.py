@@ -30,7 +30,7 @@ from difflow.lbm.update import LinkTerms, Medium, Update, is_subsonic
 _OUTFLOW_CROSSINGS = 2.0
 _BLOWN_UP = (
     "the run blew up at t = {time:.7g} s, after {steps:,} steps: the speed is {value:.3g} m/s in {place}, beyond the "
-    'lattice\'s speed of sound. If the flow is that fast, raise max_speed. If not, refine the grid or use collision="'
+    "lattice's speed of sound. If the flow is that fast, raise max_speed. If not, refine the grid or use collision=\""
     'regularised".'
 )
 
@@ -42,6 +42,7 @@ class Edge(NamedTuple):
     force: tuple[Array, ...] | None
     lean: Array | None
     account: Array | None
+    partner: Array | None
     pushes: tuple[Array, Array] | None
     drives: tuple[Drive, ...]
 
@@ -75,10 +76,8 @@ class FluidStepper(Stepper):
 
     def advance(self, state: Fluid, time: Compensated, dt: Array) -> Fluid:
         moving, accounts = dt > 0, self.update.accounts
-        populations, (wild, _), memory, totals, gains = self._stream(self.update, state, moving)
-        if totals is not None:
-            wild, gains = wild + totals[0], gains if totals[1] is None else gains + jnp.stack(totals[1])
-        gains = jnp.where(moving, gains, state.gains)
+        populations, memory, gained, is_wild, pushed = self._stream(self.update, state, moving)
+        gains = jnp.where(moving, pushed if gained is None else pushed + jnp.stack(gained), state.gains)
         booked = gains.at[0].add(-state.gains[0]) if self.refills else gains
         lags = np.array([_OUTFLOW_CROSSINGS * length / SOUND_SPEED for length, _ in self._outflows], gains.dtype)
         drift = (gains[accounts.first_outflow :] - state.usual) / lags
@@ -88,7 +87,7 @@ class FluidStepper(Stepper):
             gains,
             jnp.where(moving, state.usual + drift, state.usual),
             jax.tree.map(lambda new, old: jnp.where(moving, new, old), state.ledger.plus(booked), state.ledger),
-            state.is_wild | (wild > 0),
+            state.is_wild | is_wild,
             state.steps + moving.astype(jnp.int32),
             time.plus(dt),
         )
@@ -134,7 +133,11 @@ class FluidStepper(Stepper):
         wild = ~is_subsonic(velocity, margin=0.99)
         return [
             Fault("the viscosity is {value:g} m²/s. It must be positive.", ~(viscosity > 0)[None], viscosity[None]),
-            Fault("the density is {value:g} kg/m³. It must be positive.", ~(self.units.density > 0)[None], self.units.density[None]),
+            Fault(
+                "the density is {value:g} kg/m³. It must be positive.",
+                ~(self.units.density > 0)[None],
+                self.units.density[None],
+            ),
             Fault(_BLOWN_UP, wild, self._in_si("speed", density, velocity)),  # pyright: ignore[reportArgumentType]
             Fault("the pressure is {value:g} at t = {time:.7g} s in {place}.", ~jnp.isfinite(density), density),
         ]
@@ -179,10 +182,14 @@ class FluidStepper(Stepper):
             pushes = drive.add_to(pushes, state.time.plus(self.units.time / 2))
         # A sound wave that leaves raises the density by its speed over the speed of sound.
         rises = tuple(
-            (state.usual[k] - state.gains[first + k]) / (area * SOUND_SPEED) for k, (_, area) in enumerate(self._outflows)
+            (state.usual[k] - state.gains[first + k]) / (area * SOUND_SPEED)
+            for k, (_, area) in enumerate(self._outflows)
         )
         push, totals = (None, jnp.zeros_like(state.gains)) if pushes is None else pushes
-        return LinkTerms(edge.lean, state.memory, push, edge.account, rises), totals
+        memory = state.memory
+        if memory is not None and edge.partner is not None:
+            memory = memory.at[edge.partner].get(mode="promise_in_bounds", unique_indices=True)
+        return LinkTerms(edge.lean, memory, push, edge.account, rises), totals
 
     @property
     def _outflows(self) -> list[tuple[int, int]]:
@@ -211,7 +218,10 @@ class FluidStepper(Stepper):
         arrived = self._stream(Update(lattice, None, self.update.accounts), state, jnp.ones((), bool))[0]
         force = self.force_at(state.time.plus(self.units.time))
         cell = analyse(lattice, Halves.of(self.rows(arrived)), force, medium.viscosity, medium.smagorinsky)
-        stress = {axes: jnp.where(self.is_fluid, self.units.stress * s, 0) for axes, s in viscous_stress(lattice, cell).items()}
+        stress = {
+            axes: jnp.where(self.is_fluid, self.units.stress * s, 0)
+            for axes, s in viscous_stress(lattice, cell).items()
+        }
         axes = range(lattice.dimensions)
         return tuple(tuple(stress[min(a, b), max(a, b)] for b in axes) for a in axes)
 

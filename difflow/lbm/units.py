@@ -83,7 +83,9 @@ class Regime(NamedTuple):
             cures.append(f"The Mach number must be below {_HOPELESS_MACH}: {self._slower()}")
         steadier = 'use collision="regularised" with smagorinsky=0.17'
         if self.viscosity <= 0:
-            cures.append(f"The relaxation time must be above 1/2: viscosity is {self.viscosity:g}, so make it positive.")
+            cures.append(
+                f"The relaxation time must be above 1/2: viscosity is {self.viscosity:g}, so make it positive."
+            )
         elif slack < _LEAST_SLACK and not has_eddies:
             cures.append(f"The relaxation time must be above 1/2: refine the grid, raise the viscosity, or {steadier}.")
         if cures:

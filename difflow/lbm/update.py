@@ -7,7 +7,10 @@ Every boundary is bounce-back plus a gain, and needs only what reaches the cell 
 `upstream` is the population that arrives from the other way, `memory` was put by at the last collision,
 and `push` is linear in the wall's velocity or pressure. With lean = (1 - 2q)/(1 + 2q) for a wall at q along
 the link, this is Ginzburg's central linear interpolation, which keeps the wall in place at any viscosity.
-On a pressure link the memory turns it into anti-bounce-back, corrected for shear (Ginzburg and others, 2008).
+
+A symmetry link reflects into the next cell along the side, in place of bouncing back. So does a pressure link,
+and its memory with it, which makes what arrives that of a cell beyond the side: a copy of the one inside, with
+the density that puts the given pressure between them (Guo, Zheng and Shi, 2002). Developed flow is then exact.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from difflow.kernels.inputs import Arrivals, Stacked
@@ -49,11 +53,15 @@ class LinkTerms(NamedTuple):
 
 
 class Accounts(NamedTuple):
-    """The walls share the first account. Velocities, pressures and outflows follow, with one each."""
+    """The walls share the first account. Velocities, pressures and outflows follow, with one each.
+
+    `normals` has the outward direction of each pressure and outflow.
+    """
 
     count: int
     first_pressure: int
     first_outflow: int
+    normals: tuple[tuple[int, ...], ...]
 
 
 def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts) -> Array:
@@ -64,24 +72,22 @@ def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts
     return gain
 
 
-def remember(
-    lattice: Lattice, before: Sequence[Array], after: Sequence[Array], terms: LinkTerms, accounts: Accounts
-) -> tuple[Array, ...]:
-    """Each link's memory, from the populations before and after a collision. It is linear in them."""
-    memory, weights = [jnp.zeros_like(after[0])], lattice.weights(after[0].dtype)[0]
-    density, even = combine(len(before) * [1], before), Halves.of(before).even
-    for j in range(1, len(after)):
-        kept = memory[0] if terms.lean is None else -terms.lean[j] * after[j]
-        if accounts.first_pressure < accounts.count:
-            reflected = even[(j + 1) // 2] + 0.5 * after[j] - 1.5 * after[opposite(j)] - 2 * float(weights[j]) * density
-            kept = jnp.where(terms.account[j] >= accounts.first_pressure, reflected, kept)
-        memory.append(kept)
+def remember(lattice: Lattice, leaving: Sequence[Array], terms: LinkTerms, accounts: Accounts) -> tuple[Array, ...]:
+    """What each link puts by, from the populations after a collision. It is linear in them."""
+    zero, weights = jnp.zeros_like(leaving[0]), lattice.weights(leaving[0].dtype)[0]
+    memory = [zero if terms.lean is None or not j else -terms.lean[j] * part for j, part in enumerate(leaving)]
+    density = combine(len(leaving) * [1], leaving)
+    for account, normal in enumerate(accounts.normals, accounts.first_pressure):
+        for i in np.flatnonzero(lattice.vectors @ normal > 0).tolist():
+            inward = lattice.directions.index(tuple(lattice.vectors[i] - 2 * np.array(normal)))
+            kept, j = leaving[inward] - leaving[i] - 2 * float(weights[i]) * density, opposite(i)
+            memory[j] = jnp.where(terms.account[j] == account, kept, memory[j])
     return tuple(memory)
 
 
 @dataclass(frozen=True)
 class Update:
-    """Gives the populations, the links' memory, and totals: cells past the speed of sound, and gains by account.
+    """Gives the populations, the links' memory, their gains by account, and an alarm past the speed of sound.
 
     Without a `collision` it gives the populations as they arrive.
     """
@@ -93,7 +99,7 @@ class Update:
     def __call__(self, arrivals: Arrivals, medium: Medium, terms: LinkTerms | None) -> Any:
         arrived, gained = (arrivals.values, None) if terms is None else self._cross_links(arrivals.values, terms)
         if self.collision is None:
-            return arrived, None, None
+            return arrived, None, None, None
         cell = analyse(self.lattice, Halves.of(arrived), medium.force, medium.viscosity, medium.smagorinsky)
         halves = collide(self.lattice, self.collision, cell, medium.force)
         if medium.agitation is not None:
@@ -104,10 +110,9 @@ class Update:
             halves.even[0] = halves.even[0] + medium.refill
         leaving, memory = halves.joined(), None
         if terms is not None and terms.memory is not None:
-            pairs = zip(terms.memory, remember(self.lattice, arrived, leaving, terms, self.accounts), strict=True)
+            pairs = zip(terms.memory, remember(self.lattice, leaving, terms, self.accounts), strict=True)
             memory = Stacked(tuple(jnp.where(arrivals.is_idle, *pair) for pair in pairs))
-        one = jnp.ones_like(cell.density)
-        return leaving, memory, (jnp.where(is_subsonic(cell.velocity), 0 * one, one), gained)
+        return leaving, memory, gained, ~is_subsonic(cell.velocity)
 
     def _cross_links(self, bounced: Sequence[Array], terms: LinkTerms) -> tuple[list[Array], Any]:
         arrived, gained, weights = list(bounced), None, self.lattice.weights(bounced[0].dtype)[0]
@@ -119,7 +124,9 @@ class Update:
                 gains[j] = link_gain(float(weights[j]), bounced[opposite(j)], own, self.accounts)
                 arrived[j] += gains[j]
             accounts = range(self.accounts.count)
-            gained = tuple(sum(jnp.where(terms.account[j] == number, gains[j], 0) for j in moving) for number in accounts)
+            gained = tuple(
+                sum(jnp.where(terms.account[j] == number, gains[j], 0) for j in moving) for number in accounts
+            )
         for j in moving if terms.push is not None else ():
             arrived[j] += terms.push[j]
         return arrived, gained

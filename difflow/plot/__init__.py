@@ -1,6 +1,6 @@
 """Pictures, drawn with matplotlib."""
 
 from difflow.plot.fits import fit
-from difflow.plot.maps import field
+from difflow.plot.maps import field, streamlines
 
-__all__ = ["field", "fit"]
+__all__ = ["field", "fit", "streamlines"]

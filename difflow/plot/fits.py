@@ -11,10 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from difflow.base.files import PathLike, atomic_path
+from difflow.geometry.grid import AXES, Grid
 from difflow.inverse.data import Observed
 from difflow.inverse.result import Fit
 from difflow.observe.running import Peak
 from difflow.plot.maps import field
+from difflow.plot.slices import Plane
 
 _MOST_NAMED = 30
 _MOST_SERIES = 10
@@ -29,7 +31,7 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
     rows = -(-(len(data) + 1) // columns)
     figure = plt.figure(figsize=(11, 4.4 + 3.8 * rows), layout="constrained")
     top, bottom = figure.subfigures(2, 1, height_ratios=(4.4, 3.8 * rows))  # pyright: ignore[reportGeneralTypeIssues]
-    _draw_map(top.add_subplot(), result)
+    (_draw_slice if isinstance(result.model.geometry, Grid) else _draw_map)(top.add_subplot(), result)
     panels = [bottom.add_subplot(rows, columns, number + 1) for number in range(len(data) + 1)]
     for number, (ax, item) in enumerate(zip(panels, data, strict=False)):
         draw = _draw_marks if item.times is None else _draw_series
@@ -58,15 +60,34 @@ def _draw_map(ax: Axes, result: Fit) -> None:
     field(mesh, ground, ax=ax, cmap=_part_of("Greys", 0.1, 0.5))
     peak = np.where(run.dry["peak"], np.nan, run.records["peak"])
     field(mesh, peak, ax=ax, label=f"peak {name} ({unit})", cmap=_part_of("Blues", 0.25, 1))
+    _draw_points(ax, result, (0, 1))
+    ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
+
+
+def _draw_slice(ax: Axes, result: Fit) -> None:
+    model, grid, plane = result.model, result.model.geometry, None
+    name, unit = next(iter(model.field_units.items()))
+    run = result.problem._simulate(model, {})
+    points = [item.points for item in result.problem.data if item.points is not None]
+    if points and len(grid.cells) == 3:
+        # The plane that the points lie nearest to.
+        normal = 2 - int(np.argmin(np.ptp(np.concatenate(points), axis=0)[::-1]))
+        plane = {AXES[normal]: float(np.median(np.concatenate(points)[:, normal]))}
+    field(grid, run.fields[name], ax=ax, label=f"{name} ({unit})", plane=plane, solid=~run.wet)
+    _draw_points(ax, result, Plane.of(grid, plane).axes)
+    ax.set_title("The fitted flow and the measured points (white in a solid)", fontsize=10)
+
+
+def _draw_points(ax: Axes, result: Fit, axes: tuple[int, ...]) -> None:
     for item, dry in zip(result.problem.data, result.dry, strict=True):
         if item.points is None:
             continue
         always_dry = dry.reshape(-1, len(item.points)).all(axis=0)
         colours = np.where(always_dry, "white", "orange")
-        ax.scatter(item.points[:, 0], item.points[:, 1], s=22, c=colours, edgecolors="black", zorder=3)
-        for text, point in zip(item.names, item.points if len(item.points) <= _MOST_NAMED else (), strict=False):
+        points, few = item.points[:, axes], len(item.points) <= _MOST_NAMED
+        ax.scatter(*points.T, s=22 if few else 3, c=colours, edgecolors="black" if few else "none", zorder=3)
+        for text, point in zip(item.names, points if few else (), strict=False):
             ax.annotate(text, tuple(point), (3, 4), textcoords="offset points", fontsize=7, parse_math=False)
-    ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
 
 
 def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
@@ -86,14 +107,19 @@ def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray
 
 def _draw_marks(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
     ax.axhline(0, color="black", linewidth=0.8)
-    ax.plot(item.values, before - item.values, "o", color="gray", fillstyle="none", label="start")
-    ax.plot(item.values, after - item.values, "o", color="C0", label="fitted")
+    measured, size = item.values.ravel(), 6 if item.values.size <= 10 * _MOST_NAMED else 1.5
+    ax.plot(measured, before.ravel() - measured, "o", color="gray", fillstyle="none", markersize=size, label="start")
+    ax.plot(measured, after.ravel() - measured, "o", color="C0", markersize=size, label="fitted")
     ax.set(xlabel=f"measured {label}", ylabel="simulated − measured")
     ax.legend(fontsize=8)
 
 
 def _lengths(values: np.ndarray) -> np.ndarray:
-    return values if values.ndim == 2 else np.linalg.norm(values, axis=-1)
+    return (
+        values.reshape(len(values), -1)
+        if values.ndim <= 2
+        else np.linalg.norm(values.reshape(*values.shape[:2], -1), axis=-1)
+    )
 
 
 def _part_of(name: str, low: float, high: float) -> Any:

@@ -1,5 +1,6 @@
-"""A value per cell, drawn as a map."""
+"""A value per cell, drawn as a map; and streamlines."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,22 +10,72 @@ from matplotlib.collections import PolyCollection
 
 from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
+from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
+from difflow.plot.slices import Plane
 
 
-def field(mesh: Mesh, values: Any, *, label: str | None = None, ax: Axes | None = None, **style: Any) -> Axes:
+def field(
+    geometry: Mesh | Grid,
+    values: Any,
+    *,
+    label: str | None = None,
+    ax: Axes | None = None,
+    plane: Mapping[str, float] | None = None,
+    solid: Any = None,
+    **style: Any,
+) -> Axes:
     """Colour each cell by its value, or a vector's length. NaN cells are left clear, so maps can be stacked.
 
-    A `label` adds a colour bar. `style` goes to matplotlib's PolyCollection: cmap, clim, alpha and so on.
+    A `label` adds a colour bar. `style` goes to matplotlib: cmap, clim, alpha and so on. On a grid, the mask
+    `solid` is drawn grey, and in 3-D `plane={"y": 0.2}` picks the slice; by default it is halfway along z.
     """
+    if isinstance(geometry, Grid):
+        cut = Plane.of(geometry, plane)
+        values = cut.cut(values, "The field", ((), (len(geometry.cells),)))
+        values, ax = values if values.ndim == 2 else np.linalg.norm(values, axis=-1), _axes(ax)
+        shown = values if solid is None else np.where(cut.cut(solid, "solid", ((),)), np.nan, values)
+        drawn = cut.draw(ax, shown, **style)
+        cut.finish(ax, solid)
+    elif isinstance(geometry, Mesh) and plane is None and solid is None:
+        drawn, ax = _draw_mesh(geometry, values, ax, style)
+    else:
+        raise InputError(f"plot.field needs a Grid, or a Mesh with no plane or solid, not {geometry!r:.60}.")
+    if label is not None:
+        bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.015, 0, 0.018, 1)))
+        bar.set_label(label, parse_math=False)
+    return ax
+
+
+def streamlines(
+    grid: Grid,
+    velocity: Any,
+    *,
+    ax: Axes | None = None,
+    plane: Mapping[str, float] | None = None,
+    solid: Any = None,
+    **style: Any,
+) -> Axes:
+    """Lines along the flow; in 3-D, along its part in the `plane`. `style` goes to matplotlib's streamplot."""
+    if not isinstance(grid, Grid):
+        raise InputError(f"plot.streamlines needs a Grid, not {grid!r:.60}.")
+    cut = Plane.of(grid, plane)
+    flow = cut.cut(velocity, "The velocity", ((len(grid.cells),),))[..., cut.axes]
+    if min(flow.shape[:2]) < 2:
+        raise InputError(f"Streamlines need two cells each way, but the plane has {flow.shape[1::-1]}. Use plot.field.")
+    ax, style = _axes(ax), {"color": "black", "linewidth": 0.6, "arrowsize": 0.7, "density": 1.2} | style
+    ax.streamplot(*(grid.axes[axis] for axis in cut.axes), flow[..., 0], flow[..., 1], **style)
+    cut.finish(ax, solid)
+    return ax
+
+
+def _draw_mesh(mesh: Mesh, values: Any, ax: Axes | None, style: dict[str, Any]) -> tuple[Any, Axes]:
     values = concrete(values, "The values to draw", finite=False)
     if values.shape[:1] != mesh.areas.shape or values.shape[1:] not in ((), (2,)):
         raise InputError(f"The values have shape {values.shape}, but the mesh has {len(mesh.areas)} cells.")
     if values.ndim == 2:
         values = np.hypot(*values.T)
-    if ax is None:
-        _, ax = plt.subplots(figsize=(9, 5), layout="constrained")
-    shown = ~np.isnan(values)
+    ax, shown = _axes(ax), ~np.isnan(values)
     style = {"linewidths": 0, "antialiased": False, "rasterized": True} | style
     cells = PolyCollection(list(mesh.nodes[mesh._corners[shown]]), array=values[shown], **style)
     ax.add_collection(cells)
@@ -32,7 +83,8 @@ def field(mesh: Mesh, values: Any, *, label: str | None = None, ax: Axes | None 
     ax.margins(0.01)
     ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
     ax.ticklabel_format(useOffset=False, style="plain")
-    if label is not None:
-        bar = ax.figure.colorbar(cells, cax=ax.inset_axes((1.015, 0, 0.018, 1)))
-        bar.set_label(label, parse_math=False)
-    return ax
+    return cells, ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(figsize=(9, 5), layout="constrained")[1] if ax is None else ax

@@ -6,8 +6,6 @@ Needs an NVIDIA GPU. GeoSWE is measured if installed: pip install "geoswe[gpu-cu
 import argparse
 import importlib.util
 import os
-import statistics
-import time
 
 # GeoSWE allocates its own memory on the same card.
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.6")
@@ -16,6 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from timing import copy_bandwidth, show, timed
 
 import difflow as dfl
 from difflow import datasets
@@ -23,29 +22,6 @@ from difflow import shallow_water as sw
 
 # Simulated seconds for about 1,000 and about 100 steps.
 LONG, SHORT = 80.0, 8.0
-
-
-def timed(function):
-    """The result, and the median seconds of three calls after one to compile."""
-    seconds = []
-    for _ in range(4):
-        began = time.perf_counter()
-        result = jax.block_until_ready(function())
-        seconds.append(time.perf_counter() - began)
-    return result, statistics.median(seconds[1:])
-
-
-def show(label, figure):
-    print(f"{label:62}{figure}", flush=True)
-
-
-def copy_bandwidth():
-    values = jax.random.uniform(jax.random.key(0), (2**28,), jnp.float32)
-    repeat = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x * 1.0001, x))
-    show(
-        "Copy bandwidth, read plus write",
-        f"{200 * values.nbytes / timed(lambda: repeat(values))[1] / 1e9:.0f} GB/s",
-    )
 
 
 def basin(mesh, precision):

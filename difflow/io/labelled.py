@@ -1,0 +1,48 @@
+"""A run's fields as an xarray Dataset."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from difflow.base.arrays import is_traced
+from difflow.base.errors import InputError, unknown_name
+from difflow.core.run import Run
+from difflow.geometry.grid import AXES, Grid
+
+FORMAT_VERSION = 1
+
+
+def fields_of(run: Run, record: str | None) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """The last fields, or those of a record of Snapshots with their times."""
+    if not isinstance(run, Run) or is_traced(run) or run.time.ndim:
+        raise InputError(f"One finished run is needed here, outside jit, grad and vmap, not {run!r:.60}.")
+    if record is None:
+        return jax.device_get(run.fields), None
+    if not isinstance(run.records.get(record), dict):
+        known = [name for name, values in run.records.items() if isinstance(values, dict)]
+        raise unknown_name("Record", record, "the run's Snapshots", known)
+    return jax.device_get(run.records[record]), run.times[record]
+
+
+def to_xarray(run: Run, record: str | None) -> Any:
+    import xarray
+
+    (fields, times), place, metres = fields_of(run, record), run.geometry, {"units": "m"}
+    if isinstance(place, Grid):
+        axes = space = tuple(AXES[: len(place.cells)])
+        labels: dict[str, Any] = {axis: (axis, values, metres) for axis, values in zip(axes, place.axes, strict=True)}
+    else:
+        axes, space = tuple(AXES[:2]), ("cell",)
+        labels = {axis: ("cell", values, metres) for axis, values in zip(axes, place.centroids.T, strict=True)}
+    leading = space if times is None else ("time", *space)
+    # "s", since xarray would read "seconds" back as durations.
+    labels["time"] = ((), float(run.time), {"units": "s"}) if times is None else ("time", times, {"units": "s"})
+    if times is None or isinstance(place, Grid):
+        labels["wet"] = (space, np.asarray(run.wet))
+    variables = {}
+    for name, values in fields.items():
+        trailing = ("component", "normal")[: values.ndim - len(leading)]
+        variables[name] = ((*leading, *trailing), values, {"units": dict(run._units)[name]})
+        labels |= dict.fromkeys(trailing, list(axes))
+    return xarray.Dataset(variables, labels, {"difflow_format": FORMAT_VERSION})

@@ -1,0 +1,67 @@
+"""Reads a solid from an STL file."""
+
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import concrete
+from difflow.base.errors import InputError
+from difflow.base.files import PathLike, read_bytes
+from difflow.geometry.surface import Surface
+from difflow.io.text import decode
+
+_LARGEST = 2**29
+_HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
+
+
+def read_stl(path: PathLike, *, scale: float = 1.0, offset: Any = (0.0, 0.0, 0.0)) -> Surface:
+    """The solid inside a closed surface, from a binary or a text STL file.
+
+    The format has no unit. Coordinates are multiplied by `scale`, 0.001 for millimetres, and then moved by
+    `offset` metres.
+    """
+    factor, shift = concrete(scale, "scale"), concrete(offset, "offset")
+    if factor.ndim or factor <= 0 or shift.shape != (3,):
+        raise InputError(f"scale is {scale} and offset {offset}. Give one positive number, and three coordinates.")
+    path = Path(path)
+    content = read_bytes(path, limit=_LARGEST)
+    try:
+        return Surface(_triangles(_tidied(content)) * factor + shift)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _tidied(content: bytes) -> bytes:
+    """The file as meshio takes it: a binary one of the exact length, or plain lines in lower case."""
+    count = int.from_bytes(content[_HEADER_BYTES - 4 : _HEADER_BYTES], "little")
+    length = _HEADER_BYTES + _TRIANGLE_BYTES * count
+    if count and 0 <= len(content) - length < _TRIANGLE_BYTES:
+        return content[:length]
+    lines = [line.strip() for line in decode(content).lower().splitlines()]
+    facets = [line for line in lines if line.startswith(("facet", "vertex"))]
+    if not facets:
+        raise InputError(
+            f"it holds no facets as text, and its {len(content):,} bytes are not the {length:,} that a binary STL with "
+            "its header would have. It is cut short, or is no STL file: export it again."
+        )
+    return "\n".join(["solid".ljust(_HEADER_BYTES), *(" ".join(line.split()) for line in facets), ""]).encode()
+
+
+def _triangles(content: bytes) -> np.ndarray:
+    import meshio
+
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        (copy := Path(folder, "surface.stl")).write_bytes(content)
+        try:
+            mesh = meshio.stl.read(copy)  # pyright: ignore[reportAttributeAccessIssue]
+        except (meshio.ReadError, ValueError, IndexError, AssertionError) as error:
+            reason = f" ({error})" if str(error) else ""
+            raise InputError(
+                f"its facets cannot be read{reason}. Each needs a normal and three vertices of three numbers, with "
+                "decimal points. Export it again, best as binary."
+            ) from None
+    return np.asarray(mesh.points, np.float64)[mesh.cells[0].data]

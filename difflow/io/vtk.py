@@ -1,0 +1,83 @@
+"""Writes a run's fields for ParaView and VisIt."""
+
+import base64
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+
+from difflow.base.errors import InputError
+from difflow.base.files import PathLike, atomic_path
+from difflow.core.run import Run
+from difflow.geometry.grid import Grid
+from difflow.geometry.mesh import Mesh
+from difflow.io.labelled import fields_of
+
+_TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
+
+
+def write_vtk(path: PathLike, run: Run, record: str | None = None) -> Path:
+    """Write the last fields: a grid's as .vti, and a mesh's as .vtu. A missing suffix is added.
+
+    Given the name of a record of Snapshots, write a .pvd, with a file for each time in a folder beside it.
+    """
+    (fields, times), place = fields_of(run, record), run.geometry
+    suffix, write = (".vti", _write_grid) if isinstance(place, Grid) else (".vtu", _write_mesh)
+    path, wanted = Path(path), suffix if times is None else ".pvd"
+    if path.suffix.lower() != wanted:
+        if path.suffix.lower() in (".vtk", ".vti", ".vtu", ".vtr", ".vts", ".pvd"):
+            raise InputError(f"{path} ends in {path.suffix}, but this is written as {wanted}. Use that, or no suffix.")
+        path = Path(f"{path}{wanted}")
+    wet = {"wet": np.asarray(run.wet, np.uint8)} if times is None or isinstance(place, Grid) else {}
+    if times is None:
+        write(path, place, fields | wet)
+        return path
+    root = Element("VTKFile", type="Collection", version="1.0")
+    collection = SubElement(root, "Collection")
+    for number, time in enumerate(times):
+        frame = Path(f"{path.stem}_frames", f"{number:06}{suffix}")
+        write(path.parent / frame, place, {name: values[number] for name, values in fields.items()} | wet)
+        SubElement(collection, "DataSet", timestep=repr(float(time)), file=frame.as_posix())
+    _save(path, root)
+    return path
+
+
+def _write_grid(path: Path, grid: Any, fields: dict[str, np.ndarray]) -> None:
+    dimensions = len(grid.cells)
+    extent = " ".join(f"0 {count}" for count in (*grid.cells, 0)[:3])
+    origin, spacing = (" ".join(map(repr, values[:3])) for values in ((*grid.origin, 0.0), grid.spacing * 2))
+    root = Element("VTKFile", type="ImageData", version="1.0", byte_order="LittleEndian", header_type="UInt64")
+    image = SubElement(root, "ImageData", WholeExtent=extent, Origin=origin, Spacing=spacing)
+    arrays = SubElement(SubElement(image, "Piece", Extent=extent), "CellData")
+    for name, values in fields.items():
+        # VTK runs through x fastest.
+        values = _in_3d(values.swapaxes(0, dimensions - 1).reshape(-1, *values.shape[dimensions:]))
+        content = values.astype(values.dtype.newbyteorder("<")).tobytes()
+        kind, components = _TYPES[values.dtype.str[1:]], str(values[0].size)
+        array = SubElement(arrays, "DataArray", Name=name, type=kind, NumberOfComponents=components, format="binary")
+        array.text = base64.b64encode(len(content).to_bytes(8, "little") + content).decode()
+    _save(path, root)
+
+
+def _write_mesh(path: Path, mesh: Mesh, fields: dict[str, np.ndarray]) -> None:
+    import meshio
+
+    # In runs of one kind, so that cells keep the user's order.
+    sides = np.sum(mesh.cells >= 0, axis=1)
+    breaks = np.flatnonzero(np.diff(sides)) + 1
+    runs = zip(np.split(mesh.cells, breaks), sides[np.append(0, breaks)], strict=True)
+    blocks: Any = [("triangle" if count == 3 else "quad", corners[:, :count]) for corners, count in runs]
+    data: Any = {name: np.split(_in_3d(values), breaks) for name, values in fields.items()}
+    with atomic_path(path) as scratch:
+        meshio.write(scratch, meshio.Mesh(_in_3d(mesh.nodes), blocks, cell_data=data), "vtu")
+
+
+def _in_3d(values: np.ndarray) -> np.ndarray:
+    """Vectors and tensors with three components along each axis, which viewers expect."""
+    return np.pad(values, [(0, 0), *((0, 3 - count) for count in values.shape[1:])])
+
+
+def _save(path: Path, root: Element) -> None:
+    with atomic_path(path) as scratch:
+        ElementTree(root).write(scratch, encoding="utf-8", xml_declaration=True)
