@@ -74,7 +74,7 @@ def draw(case, fit, run, held_out, path):
         ax.set(
             title=f"x = {1e3 * station:g} mm" + ", held out" * bool(held_out[here[0]]), xlabel="r (mm)", ylabel="m/s"
         )
-    ax.legend()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=100)
 
 

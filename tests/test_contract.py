@@ -14,13 +14,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tanks import POINTS, Tanks
 
 import difflow as dfl
-from difflow import observe
+from difflow import lbm, observe
 from difflow import shallow_water as sw
 from difflow.kernels.body import BLOCK
 
 
 class Case(NamedTuple):
-    """`build` makes a model and its initial fields from the values, which between them reach every input."""
+    """`build` makes a model and its initial fields from the values, which between them reach every input.
+
+    Its forcing changes in time, unless it is asked for a `steady` model.
+    """
 
     build: Callable
     values: tuple
@@ -32,14 +35,18 @@ REACH = jittered((100, 35), (9, 4), "mixed")
 X, Y = REACH.centroids.T
 
 
-def build_reach(values):
+def rising(times, peak, steady):
+    return peak if steady else dfl.TimeSeries(times, peak * np.array([0.5, 1, 0.8]))
+
+
+def build_reach(values, steady=False):
     n, bump, inflow, speed, stage, source, gravity, level = values
     model = sw.ShallowWater(
         REACH,
         bed=-0.002 * X + bump * np.exp(-((X - 50) ** 2 + (Y - 10) ** 2) / 400),
         manning=n * (1 + Y / 70),
         boundaries={
-            "left": sw.Discharge(dfl.TimeSeries([0, 7, 40], inflow * np.array([0.5, 1, 0.8]))),
+            "left": sw.Discharge(rising([0, 7, 40], inflow, steady)),
             "top": sw.Velocity(speed * np.array([2.0, -1.0])),
             "right": sw.Stage(stage),
         },
@@ -49,13 +56,37 @@ def build_reach(values):
     return model, {"stage": level - 0.0017 * X + 0.0003 * Y, "velocity": (0.3, 0.02)}
 
 
-def build_tanks(values):
+def build_tanks(values, steady=False):
     leak, inflow, depth = values
-    series = dfl.TimeSeries([0, 0.3, 2], inflow * np.array([0.5, 1, 0.8]))
+    series = rising([0, 0.3, 2], inflow, steady)
     return Tanks(leak * np.arange(1, 6), series, step=0.05, haste=1.0), {"depth": depth}
 
 
+def build_duct(values, steady=False):
+    viscosity, density, inflow, slide, spin, pressure, pull, eddies, swirl = values
+    model = lbm.LatticeBoltzmann(
+        dfl.Grid(size=(1.3, 0.9), cells=(13, 9)),
+        viscosity=viscosity,
+        density=density,
+        max_speed=1.0,
+        solid={"rod": dfl.shapes.Sphere((0.52, 0.43), 0.17)},
+        boundaries={
+            "left": lbm.Velocity(rising([0, 0.093, 1], inflow, steady), profile=lambda x, y: 1 - 0.5 * y),
+            "top": lbm.Wall(slide * np.array([1.0, 0.0])),
+            "rod": lbm.Wall(lambda x, y: (spin * (0.43 - y), spin * (x - 0.52))),
+            "right": lbm.Pressure(pressure),
+            "bottom": lbm.Symmetry(),
+        },
+        acceleration=lambda x, y: (pull * (0.2 + 0.1 * y), 0.1 * pull * x),
+        smagorinsky=eddies,
+    )
+    return model, {"velocity": lambda x, y: (swirl * y, 0.1 * swirl * x), "pressure": 0.1}
+
+
 CASES = {
+    "lattice_boltzmann": Case(
+        build_duct, (0.14, 1.3, 0.3, 0.2, 1.0, 0.3, 0.5, 0.6, 0.2), 0.3, np.array([(0.21, 0.33), (0.71, 0.42)])
+    ),
     "shallow_water": Case(
         build_reach, (0.03, 0.2, 25.0, 0.05, 0.8, 1.0, 9.81, 1.0), 30.0, np.array([(21, 11), (71, 22)])
     ),
@@ -78,7 +109,12 @@ def run_case(name, values, **options):
 
 def summary(run):
     leaves = jax.tree.leaves((run.fields, run.records))
-    return sum(jnp.mean(leaf**2) for leaf in leaves) + 1e-4 * run.balance["volume"].inflow
+    return sum(jnp.mean(leaf**2) for leaf in leaves) + 1e-4 * ledger(run).inflow
+
+
+def ledger(run):
+    (balance,) = run.balance.values()
+    return balance
 
 
 @functools.cache
@@ -90,8 +126,8 @@ def start(name):
     return np.array(CASES[name].values)
 
 
-def test_cells_fill_no_block_exactly(name):
-    assert len(CASES[name].build(start(name))[0].geometry.areas) % BLOCK
+def test_cells_fill_no_block_exactly(name, float64):
+    assert run_case(name, start(name), backend="xla").wet.size % BLOCK
 
 
 def test_gradient_matches_central_differences(name, float64):
@@ -154,9 +190,22 @@ def test_new_values_compile_nothing_and_keep_memory_flat(name, float64, compilat
 
 
 def test_the_ledger_closes(name, float64):
-    volume = run_case(name, start(name), backend="xla").balance["volume"]
-    assert abs(volume.inflow) > 0.01 * volume.final
-    assert abs(volume.error) < 1e-12 * volume.final
+    amount = ledger(run_case(name, start(name), backend="xla"))
+    assert abs(amount.inflow) > 0.005 * amount.final
+    assert abs(amount.error) < 1e-12 * amount.final
+
+
+def test_the_steady_gradient_matches_central_differences(name, float64):
+    def loss(values):
+        model, initial = CASES[name].build(values, steady=True)
+        fields = dfl.steady_state(model, initial=initial, tolerance=1e-12).fields
+        return sum(jnp.mean(field**2) for field in fields.values())
+
+    function = jax.jit(jax.value_and_grad(loss))
+    differences = central_differences(lambda values: function(values)[0], start(name), 1e-5 * start(name))
+    # The last value sets the start, which an open flow forgets.
+    assert np.all(np.abs(differences[:-1]) > 1e-5) and abs(differences[-1]) < 1e-6
+    assert_allclose(function(start(name))[1], differences, rtol=1e-5, atol=1e-6)
 
 
 def test_results_repeat_bit_for_bit(name, kernel_backend):

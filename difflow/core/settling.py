@@ -92,7 +92,7 @@ class Iteration(NamedTuple):
         is_tiny = distance < _ROUNDING_UNITS * jnp.finfo(float_type()).eps * whole
         passed = (change <= self.tolerance) | (is_tiny & (heading < 0.3) & (change > 0.7 * search.change))
         envelope = jnp.maximum(change, 0.8 * search.envelope)
-        is_nearer = envelope < 0.7 * search.best
+        is_nearer = envelope < 0.9 * search.best
         aimless = jnp.where(is_nearer, 0, jnp.maximum(search.aimless + jnp.where(heading > 0.9, -1, 1), 0))
         passes = jnp.where(passed, search.passes + 1, 0)
 
@@ -117,7 +117,7 @@ class Iteration(NamedTuple):
 def _scaled(tree: Any) -> tuple[Array, Array]:
     """A tree's numbers over the largest of them, whose square might be out of float32's range; and that."""
     values = jnp.concatenate([jnp.zeros(1, float_type()), *(leaf.ravel() for leaf in jax.tree.leaves(tree))])
-    scale = jnp.maximum(jnp.max(jnp.abs(values)), 1e-30)
+    scale = jnp.maximum(jnp.max(jnp.abs(values)), 1e4 * jnp.finfo(float_type()).tiny)
     return values / scale, scale
 
 

@@ -38,7 +38,7 @@ class GradientCheck:
 
     @property
     def ok(self) -> bool:
-        return self.error <= self.tolerance
+        return bool(self.error <= self.tolerance)
 
     def __bool__(self) -> bool:
         return self.ok

@@ -33,7 +33,8 @@ class Results(NamedTuple):
     largest: Array | None = None
 
 
-Load = Callable[[Any, Array | int], Array]
+# A tuple of indices gives a tuple of values.
+Load = Callable[[Any, Any], Any]
 
 # body(ids, load, refs): `refs` stand for flat arrays, which only `load(ref, index)` may read.
 Body = Callable[[Array, Load, list[Any]], Results]
@@ -43,6 +44,6 @@ def lane_ids() -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((BLOCK,), jnp.int32)
 
 
-def stand_in(array: Array, index: Array | int) -> Array:
+def stand_in(array: Array, index: Any) -> Any:
     """A `load` that reads nothing, for finding the shapes of a body's results."""
-    return jnp.zeros(jnp.shape(index), array.dtype)
+    return jax.tree.map(lambda part: jnp.zeros(jnp.shape(part), array.dtype), index)

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
@@ -33,14 +33,22 @@ def apply(stencil: Any, arrays: list[Array], backend: Backend) -> Results:
     return (_with_adjoint if backend.derivative == "reverse" else _with_tangent)(stencil, arrays)
 
 
-class Perturbed(eqx.Module):
-    """The places, in a list of arguments, of those that are being differentiated."""
+class Perturbed(NamedTuple):
+    """Tells a backward pass which of a list of arguments are being differentiated.
 
-    places: tuple[int, ...] = eqx.field(static=True)
+    It is said by the shapes of empty arrays. JAX keeps one tree of residuals for each traced call, that of the
+    latest set of perturbed inputs, so anything static in it may belong to another gradient and give zeros.
+    """
+
+    marks: list[np.ndarray]
 
     @classmethod
     def among(cls, primals: list[Any]) -> "Perturbed":
-        return cls(tuple(i for i, primal in enumerate(primals) if primal.perturbed and is_float(primal.value)))
+        return cls([np.zeros((0, int(primal.perturbed and is_float(primal.value))), bool) for primal in primals])
+
+    @property
+    def places(self) -> tuple[int, ...]:
+        return tuple(place for place, mark in enumerate(self.marks) if mark.shape[-1])
 
 
 def filled(cotangent: Any) -> Array:

@@ -148,7 +148,7 @@ class Stencil:
     def _load_like(self, ids: Array, load: Load, ref: Any, like: Any) -> Any:
         """Read back from where the result `like` is stored."""
         if isinstance(like, Placed):
-            return tuple(load(ref, address) for address in like.addresses)
+            return load(ref, like.addresses)
         return self._load_stack(ids, load, ref, len(like)) if isinstance(like, tuple) else load(ref, ids)
 
     def _load_stack(self, ids: Array, load: Load, ref: Any, count: int) -> tuple[Array, ...]:
@@ -175,7 +175,7 @@ class Stencil:
         if reading.kind == "stacked":
             return self._load_stack(ids, load, ref, reading.length // self.size)
         if reading.kind == "routed":
-            return tuple(load(ref, source) for source in values[1].sources)
+            return load(ref, values[1].sources)
         if reading.kind == "linked":
             return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
         return load(ref, ids)

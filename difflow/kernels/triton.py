@@ -38,7 +38,7 @@ def launch(
 
     def kernel(program: Array, ids: Array, valid: Array, *refs: Any) -> None:
         def compute(ids: Array) -> Results:
-            return body(ids, lambda ref, index: ref[index], list(refs[: len(arrays)]))
+            return body(ids, lambda ref, index: jax.tree.map(ref.__getitem__, index), list(refs[: len(arrays)]))
 
         cells, totals, largest = compute(ids) if interpret else on_hardware(compute, ids)
         targets = iter(refs[len(arrays) + len(given) :])

@@ -15,7 +15,10 @@ from difflow.kernels.soft_maximum import soft_maximum
 def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None) -> Results:
     ids = jnp.arange(size, dtype=jnp.int32)
 
-    def load(array: Array, index: Array | int) -> Array:
+    def load(array: Array, index: Any) -> Any:
+        if isinstance(index, tuple):
+            # Or else each of the loops that use them may gather them all again.
+            return _in_one_pass(tuple(load(array, part) for part in index))
         if index is ids:
             return array[:size]
         return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -26,7 +29,7 @@ def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None
     alarm = results.largest is not None and results.largest.dtype == bool
     if results.largest is not None and alarm:
         results = results._replace(largest=results.largest.astype(float_type()))
-    cells, totals, largest = _in_one_pass(results) if default_device().platform == "cpu" else results
+    cells, totals, largest = _in_one_pass(results)
     cells = [jnp.concatenate(values) if isinstance(values, tuple) else values for values in cells]
     if addresses is not None:
         target = (lax.empty(cells[0].shape, cells[0].dtype) if onto is None else onto).at[addresses]
@@ -42,7 +45,7 @@ def _in_one_pass(results: Any) -> Any:
     adjoint 7 to 70 times. A reduction is the one loop with several outputs, so each is summed from halves.
     """
     leaves, structure = jax.tree.flatten(results)
-    if len(leaves) < 2:
+    if len(leaves) < 2 or default_device().platform != "cpu":
         return results
     halves = [jnp.broadcast_to(0.5 * leaf[:, None], (len(leaf), 2)) for leaf in leaves]
     zeros = [jnp.zeros((), leaf.dtype) for leaf in leaves]

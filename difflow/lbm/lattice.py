@@ -49,7 +49,7 @@ class Lattice:
         order = np.count_nonzero(self.vectors, axis=1)
         exact, unit = np.array(WEIGHTS[self.name])[order], float(np.finfo(dtype).eps) / 2
         even, odd = (np.round(factor * exact / unit) * unit for factor in (1, 3))
-        even[0] = 1 - math.fsum(even[1:])
+        even[0], odd[0] = 1 - math.fsum(even[1:]), 0
         odd[order == 1] = (1 - math.fsum(odd[(order > 1) & (self.vectors[:, 0] != 0)])) / 2
         return even, odd
 

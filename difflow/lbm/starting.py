@@ -82,11 +82,11 @@ def _memory(stepper: "FluidStepper", populations: Array) -> Any:
     edge = stepper.edge
     if edge is None or edge.account is None:
         return None
-    own = list(populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells])
+    own = populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells]
     terms = LinkTerms(
         None if edge.lean is None else stepper.rows(edge.lean), None, None, stepper.rows(edge.account), ()
     )
-    return jnp.concatenate(remember(stepper.update.lattice, own, terms, stepper.update.accounts))
+    return jnp.concatenate(remember(stepper.update.lattice, list(own), own.sum(axis=0), terms, stepper.update.accounts))
 
 
 def _in_fluid(stepper: "FluidStepper", halves: Halves) -> Array:

@@ -172,7 +172,7 @@ class FluidStepper(Stepper):
         density, momentum = density_and_momentum(lattice, Halves.of(populations))
         return density, tuple(jnp.where(is_fluid, j - 0.5 * push, 0) for j, push in zip(momentum, force, strict=True))
 
-    def link_terms(self, state: Fluid) -> tuple[LinkTerms, Array]:
+    def link_terms(self, state: Fluid, moving: Array | bool = True) -> tuple[LinkTerms, Array]:
         """The rim's flat tables for the coming step, and the sums of its pushes by account."""
         edge, first = self.edge, self.update.accounts.first_outflow
         assert edge is not None
@@ -188,7 +188,8 @@ class FluidStepper(Stepper):
         push, totals = (None, jnp.zeros_like(state.gains)) if pushes is None else pushes
         memory = state.memory
         if memory is not None and edge.partner is not None:
-            memory = memory.at[edge.partner].get(mode="promise_in_bounds", unique_indices=True)
+            partners = memory.at[edge.partner].get(mode="promise_in_bounds", unique_indices=True)
+            memory = jnp.where(moving, partners, memory)
         return LinkTerms(edge.lean, memory, push, edge.account, rises), totals
 
     @property
@@ -206,7 +207,7 @@ class FluidStepper(Stepper):
             medium = medium._replace(refill=-state.gains[0] / layout.fluid_cells)
         rim, on_rim, gains = None, (), jnp.zeros_like(state.gains)
         if self.edge is not None:
-            terms, gains = self.link_terms(state)
+            terms, gains = self.link_terms(state, moving)
             terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
             rim, on_rim = self.edge.rim, (medium._replace(force=self.edge.force or medium.force), terms)
         arguments = (state.populations, self.words, moving, (medium, None), rim, on_rim)

@@ -72,11 +72,12 @@ def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts
     return gain
 
 
-def remember(lattice: Lattice, leaving: Sequence[Array], terms: LinkTerms, accounts: Accounts) -> tuple[Array, ...]:
+def remember(
+    lattice: Lattice, leaving: Sequence[Array], density: Array, terms: LinkTerms, accounts: Accounts
+) -> tuple[Array, ...]:
     """What each link puts by, from the populations after a collision. It is linear in them."""
     zero, weights = jnp.zeros_like(leaving[0]), lattice.weights(leaving[0].dtype)[0]
     memory = [zero if terms.lean is None or not j else -terms.lean[j] * part for j, part in enumerate(leaving)]
-    density = combine(len(leaving) * [1], leaving)
     for account, normal in enumerate(accounts.normals, accounts.first_pressure):
         for i in np.flatnonzero(lattice.vectors @ normal > 0).tolist():
             inward = lattice.directions.index(tuple(lattice.vectors[i] - 2 * np.array(normal)))
@@ -110,7 +111,7 @@ class Update:
             halves.even[0] = halves.even[0] + medium.refill
         leaving, memory = halves.joined(), None
         if terms is not None and terms.memory is not None:
-            pairs = zip(terms.memory, remember(self.lattice, leaving, terms, self.accounts), strict=True)
+            pairs = zip(terms.memory, remember(self.lattice, leaving, cell.density, terms, self.accounts), strict=True)
             memory = Stacked(tuple(jnp.where(arrivals.is_idle, *pair) for pair in pairs))
         return leaving, memory, gained, ~is_subsonic(cell.velocity)
 

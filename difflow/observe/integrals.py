@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import equinox as eqx
 from jax import Array
 
-from difflow.base.times import Date
 from difflow.base.arrays import Hashed
+from difflow.base.times import Date
 from difflow.core.model import Integral, Model, Stepper
 from difflow.core.observer import Record
 from difflow.geometry.locate import as_points

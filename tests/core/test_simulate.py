@@ -165,13 +165,14 @@ def test_ctrl_c_keeps_the_run_so_far(monkeypatch, request):
     # A suite that was started in the background inherits a deaf ear.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    chunk = progress._chunk
+    module = sys.modules["difflow.core.simulate"]
+    chunk = module._chunk
 
     def interrupted(*arguments):
         os.kill(os.getpid(), signal.SIGINT)
         return chunk(*arguments)
 
-    monkeypatch.setattr(progress, "_chunk", interrupted)
+    monkeypatch.setattr(module, "_chunk", interrupted)
     with pytest.raises(KeyboardInterrupt, match="interrupted at t = 2 s") as caught:
         dfl.simulate(Tanks(), initial=FULL, until=100)
     assert caught.value.run.state.time == 2

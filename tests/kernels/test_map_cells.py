@@ -72,3 +72,15 @@ def test_reductions_over_more_cells_than_one_merge_holds(kernel_backend):
 def test_a_nan_reaches_the_soft_maximum(kernel_backend):
     values = jnp.ones(70).at[41].set(jnp.nan)
     assert np.isnan(map_cells(identity, values, size=70, backend=Backend(kernel_backend))[2])
+
+
+def product(first, second):
+    return first * second, None, None
+
+
+def test_a_gradient_is_right_after_one_by_other_inputs_of_the_same_traced_call():
+    def total(first, second):
+        return map_cells(product, first, second, size=3, backend=Backend("xla"))[0].sum()
+
+    for function in (total, jax.checkpoint(total), jax.jit(total)):
+        assert [jax.grad(function, place)(jnp.ones(3), jnp.full(3, 2.0))[0] for place in (0, 1)] == [2, 1]

@@ -55,3 +55,13 @@ def test_arrival_times_and_their_gradient_are_those_of_the_exact_solution():
 def test_bad_observers_are_named(make, message):
     with pytest.raises(dfl.InputError, match=message):
         make()
+
+
+def test_a_mean_starts_within_a_step_and_keeps_its_digits_in_float32():
+    record = {"late": observe.Mean("depth", after=0.51), "never": observe.Mean("depth", POINTS[:1], after=1e4)}
+    record |= {"end": observe.Gauges("depth", POINTS[:1])}
+    for until in (2.0, 3000.0):
+        run = dfl.simulate(Tanks(0.5, 2.0), initial={"depth": 1.0}, until=until, record=record)
+        exact = 4 - 3 * (np.exp(-0.5 * 0.51) - np.exp(-0.5 * until)) / (0.5 * (until - 0.51))
+        assert_allclose(run.records["late"], exact, rtol=1e-5)
+        assert_allclose([run.records["never"], run.records["end"]], np.full((2, 1), run.fields["depth"][0]), rtol=1e-6)
