@@ -92,10 +92,7 @@ if __name__ == "__main__":
     inflow, outflow = (4 * abs(float(run.records[side])) / case.flow_rate for side in ("left", "right"))
     print(f"The fitted inflow is {inflow:.4f} of the pumped flow, and {outflow:.4f} leaves; {run.steps:,} steps.")
     for name, chosen in (("fitted", ~held_out), ("held-out", held_out)):
-        before, after = (
-            values[0][chosen, 0] - case.axial_velocity[chosen] for values in (fit.predicted_before, fit.predicted)
-        )
-        print(
-            f"RMSE at {chosen.sum():,} {name} points: {np.sqrt(np.mean(before**2)):.4f} to {np.sqrt(np.mean(after**2)):.4f} m/s"
-        )
+        errors = [(values[0][:, 0] - case.axial_velocity)[chosen] for values in (fit.predicted_before, fit.predicted)]
+        before, after = np.sqrt(np.mean(np.square(errors), axis=1))
+        print(f"RMSE at {chosen.sum():,} {name} points: {before:.4f} to {after:.4f} m/s")
     draw(case, fit, run, held_out, options.picture)

@@ -31,7 +31,7 @@ UPRIGHT = observe.Gauges("velocity", [(0.5, y) for y in GHIA_Y])
 LEVEL = observe.Gauges("velocity", [(x, 0.5) for x in GHIA_X])
 # Zick and Homsy (1982): the drag over 6πμaU in a simple cubic array, by solid fraction.
 ZICK_HOMSY = {0.027: 2.008, 0.064: 2.810, 0.125: 4.292, 0.216: 7.442, 0.343: 15.4, 0.45: 28.1, 0.5236: 42.1}
-# Mosser, Dubrule and Blunt (2017): computed permeabilities along the three axes in voxel², by each cube's corner.
+# Mosser, Dubrule and Blunt (2017): computed permeabilities along x, y and z in voxel², by each cube's corner.
 BEREA = {
     (0, 0, 0): (0.0677, 0.0553, 0.0490),
     (128, 128, 128): (0.0737, 0.0667, 0.0684),
@@ -178,8 +178,10 @@ def show_berea():
     rock = datasets.berea()
     for corner, published in BEREA.items():
         cube = rock[tuple(slice(start, start + 128) for start in corner)]
-        found = ", ".join(f"{rock_permeability(cube, axis):.4f}" for axis in range(3))
-        print(f"Berea cube at {corner}: {found} voxel² along its axes; published {published}", flush=True)
+        found = ", ".join(f"{rock_permeability(cube, axis):.4f}" for axis in (2, 1, 0))
+        print(
+            f"Berea cube at {corner}: {found} voxel² along columns, rows and pages; published {published}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -44,5 +44,5 @@ def to_xarray(run: Run, record: str | None) -> Any:
     for name, values in fields.items():
         trailing = ("component", "normal")[: values.ndim - len(leading)]
         variables[name] = ((*leading, *trailing), values, {"units": dict(run._units)[name]})
-        labels |= dict.fromkeys(trailing, list(axes))
+        labels |= {dimension: list(axes) for dimension in trailing}
     return xarray.Dataset(variables, labels, {"difflow_format": FORMAT_VERSION})

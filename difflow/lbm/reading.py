@@ -24,10 +24,11 @@ def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[st
     if not isinstance(grid, Grid):
         raise InputError(f"LatticeBoltzmann needs a difflow.Grid, not {grid!r:.80}.")
     if not np.allclose(grid.spacing, grid.spacing[0], rtol=1e-6, atol=0):
-        counts = np.maximum(np.round(np.divide(grid.size, min(grid.spacing))), 1)
+        counts = tuple(max(1, round(length / min(grid.spacing))) for length in grid.size)
+        size = tuple(float(f"{count * min(grid.spacing):.9g}") for count in counts)
         raise InputError(
-            f"The grid's cells measure {' by '.join(f'{step:.6g}' for step in grid.spacing)} m, but must be equal along "
-            f"every axis. Try cells={tuple(map(int, counts))} with size={tuple(float(f'{n * min(grid.spacing):.9g}') for n in counts)}."
+            f"The grid's cells measure {' by '.join(f'{step:.6g}' for step in grid.spacing)} m, but must be equal "
+            f"along every axis. Try cells={counts} with size={size}."
         )
     names = [name for name in WEIGHTS if Lattice(name).dimensions == len(grid.cells)]
     if (lattice := names[0] if lattice is None else str(lattice).upper()) not in names:

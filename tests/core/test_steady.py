@@ -70,7 +70,7 @@ def test_a_conserved_amount_has_its_gradient_by_the_start(float64):
         fields = dfl.steady_state(model, initial=initial, tolerance=1e-10).fields
         return fields["pressure"][1, 2] + 2 * fields["velocity"][0, 0, 1]
 
-    x, y = grid.coordinates
+    x = grid.coordinates[0]
     gradient = jax.grad(reading)({"pressure": 1e-3 * np.sin(x), "velocity": jnp.array([0.0, 0.01])})
     assert_allclose(gradient["pressure"], 1 / 16, rtol=1e-8)
     assert_allclose(gradient["velocity"], [0, 2], atol=1e-8)
