@@ -85,14 +85,17 @@ def build_duct(values, steady=False):
 
 CASES = {
     "lattice_boltzmann": Case(
-        build_duct, (0.14, 1.3, 0.3, 0.2, 1.0, 0.3, 0.5, 0.6, 0.2), 0.3, np.array([(0.21, 0.33), (0.71, 0.42)])
+        build_duct, (0.14, 1.3, 0.15, 0.2, 1.0, 0.3, 0.5, 0.6, 0.1), 0.3, np.array([(0.21, 0.33), (0.71, 0.42)])
     ),
     "shallow_water": Case(
         build_reach, (0.03, 0.2, 25.0, 0.05, 0.8, 1.0, 9.81, 1.0), 30.0, np.array([(21, 11), (71, 22)])
     ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }
-pytestmark = [pytest.mark.parametrize("name", CASES), pytest.mark.xdist_group("contract")]
+pytestmark = [
+    pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]),
+    pytest.mark.usefixtures("unoptimised"),
+]
 
 
 def run_case(name, values, **options):
@@ -102,7 +105,7 @@ def run_case(name, values, **options):
     record = {
         "gauges": observe.Gauges(field, case.points, case.until * np.array([0, 0.1, 0.101, 0.55, 1])),
         "peak": observe.Peak(field, case.points),
-        "maps": observe.Snapshots(list(model.field_units), every=0.4 * case.until),
+        "maps": observe.Snapshots([field, *{"velocity"} & model.field_units.keys()], every=0.4 * case.until),
     }
     return dfl.simulate(model, initial=initial, until=case.until, record=record, **options)
 

@@ -64,7 +64,7 @@ class Iteration(NamedTuple):
         seen, zero, one = self.gist(value), jnp.zeros((), jnp.int32), jnp.ones((), float_type())
         still = jax.tree.map(jnp.zeros_like, seen)
         return Search(
-            value, zero == 0, zero, zero + self.shortest_window, seen, still, _norm(seen), *3 * [one], zero, zero
+            value, zero == 0, zero, zero + self.shortest_window, seen, still, _norm(seen), one, one, one, zero, zero
         )
 
     def run(self, search: Search, most: Array | int) -> Search:

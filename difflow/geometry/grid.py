@@ -47,7 +47,7 @@ class Grid:
         values = (
             tuple(lengths.tolist()),
             tuple(map(int, counts)),
-            tuple(corner.tolist()),
+            tuple(map(float, corner)),
             "".join(sorted({*periodic})),
         )
         for name, value in zip(("size", "cells", "origin", "periodic"), values, strict=True):
@@ -113,7 +113,12 @@ class Grid:
         """The flat numbers of cells given as (..., axes) whole numbers, and whether each is on the grid."""
         index = np.where(self._wraps, index % self.cells, index)
         inside = ((index >= 0) & (index < self.cells)).all(axis=-1)
-        return np.ravel_multi_index(tuple(np.moveaxis(index, -1, 0)), self.cells, mode="clip"), inside
+        return flat_numbers(index, self.cells), np.asarray(inside)
 
     def _index(self, cells: np.ndarray) -> np.ndarray:
         return np.stack(np.unravel_index(cells, self.cells), axis=-1)
+
+
+def flat_numbers(index: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Of entries given as (..., axes) whole numbers, which are clipped to the shape."""
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(index, -1, 0)), shape, mode="clip"))

@@ -16,7 +16,7 @@ class Weights(NamedTuple):
 
     @property
     def in_fluid(self) -> np.ndarray:
-        return self.weights.any(axis=1)
+        return np.asarray(self.weights.any(axis=1))
 
 
 def interpolation_weights(grid: Grid, points: np.ndarray, solid: np.ndarray | None) -> Weights:

@@ -11,7 +11,6 @@ from difflow.base.errors import InputError
 from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry.grid import Grid
-from difflow.geometry.mesh import Mesh
 from difflow.io.labelled import fields_of
 
 _TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
@@ -60,7 +59,7 @@ def _write_grid(path: Path, grid: Any, fields: dict[str, np.ndarray]) -> None:
     _save(path, root)
 
 
-def _write_mesh(path: Path, mesh: Mesh, fields: dict[str, np.ndarray]) -> None:
+def _write_mesh(path: Path, mesh: Any, fields: dict[str, np.ndarray]) -> None:
     import meshio
 
     # In runs of one kind, so that cells keep the user's order.

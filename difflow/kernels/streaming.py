@@ -102,8 +102,8 @@ class Rim(NamedTuple):
     Between them they must read the addresses that they would have read by bouncing back on blocked links.
     """
 
-    cells: Array
-    sources: Array
+    cells: Any
+    sources: Any
 
 
 @functools.partial(jax.jit, static_argnames=("streams", "update", "backend"))

@@ -33,8 +33,9 @@ def launch(
     given = {} if onto is None else {0: onto}
     if has_alarm:
         given[len(outputs)] = jnp.zeros(1, float_type())
-        outputs.append(given[len(outputs)])
-    outputs = [jax.ShapeDtypeStruct(given.get(*entry).shape, entry[1].dtype) for entry in enumerate(outputs)]
+        outputs.append(jax.ShapeDtypeStruct((1,), float_type()))
+    if onto is not None:
+        outputs[0] = jax.ShapeDtypeStruct(onto.shape, onto.dtype)
 
     def kernel(program: Array, ids: Array, valid: Array, *refs: Any) -> None:
         def compute(ids: Array) -> Results:

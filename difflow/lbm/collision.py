@@ -141,7 +141,7 @@ def collide(lattice: Lattice, collision: str, cell: Cell, force: Vector) -> Halv
     # sound is damped, which is what keeps it stable.
     velocity, flux = cell.velocity, second_moments(lattice, cell.excess)
     mean = combine([(a == b) / lattice.dimensions for a, b in flux], flux.values())
-    shear = {(a, b): even * (part - mean if a == b else part) for (a, b), part in flux.items()}
+    shear: Moments = {(a, b): even * (part - mean if a == b else part) for (a, b), part in flux.items()}
     moments = {axes: part + shear[axes] for axes, part in momentum_flux(lattice, velocity, force, 0.5).items()}
     for axes in lattice.shapes:
         if 2 < len(axes) <= _HIGHEST_MOMENT:

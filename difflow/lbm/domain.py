@@ -51,4 +51,6 @@ def weighted(values: Array, weights: Weights) -> Array:
 
 @functools.lru_cache(maxsize=16)
 def _weights(layout: Layout, points: Hashed) -> Weights:
-    return interpolation_weights(layout.grid, points.array, layout.solid if layout.bodies else None)
+    found = interpolation_weights(layout.grid, points.array, layout.solid if layout.bodies else None)
+    # JAX remembers what an array became, so a kept one must not depend on the precision.
+    return found._replace(cells=found.cells.astype(np.int32))

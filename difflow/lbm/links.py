@@ -111,7 +111,9 @@ class Layout:
         """Which of a side's links follow its rule, and not that of another side at a corner."""
         order = sorted(self.sides, key=lambda side: (self.kind(side).type.rank, not self.kind(side).moves))
         crossings = self.crossings(links)
-        return ~np.any([np.zeros(len(links.cell), bool), *map(crossings.get, order[: order.index(name)])], axis=0)
+        return ~np.any(
+            [np.zeros(len(links.cell), bool), *(crossings[side] for side in order[: order.index(name)])], axis=0
+        )
 
     @functools.cached_property
     def _side_links(self) -> dict[str, Links]:
@@ -119,7 +121,7 @@ class Layout:
         for name, (axis, sign) in self.sides.items():
             layer = np.insert(np.argwhere(~self.solid.take(-(sign > 0), axis)), axis, -(sign > 0), axis=1)
             cells = self.grid._wrapped(layer % self.grid.cells)[0]
-            directions = np.flatnonzero(self.lattice.vectors[:, axis] == sign)
+            directions = [i for i, direction in enumerate(self.lattice.directions) if direction[axis] == sign]
             links = Links.join([_halfway(cells, number) for number in directions])
             found[name] = links.where(~np.isin(links.keys, self.shaped_links.keys))
         return found

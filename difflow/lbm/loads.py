@@ -13,7 +13,7 @@ from difflow.lbm.boundaries import Symmetry, Wall
 from difflow.lbm.links import Layout
 from difflow.lbm.rim import account_names, host_tables, slots_of
 from difflow.lbm.state import Fluid
-from difflow.lbm.update import LinkTerms, link_gain
+from difflow.lbm.update import link_gain
 
 if TYPE_CHECKING:
     from difflow.lbm.stepper import FluidStepper
@@ -57,7 +57,7 @@ def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Arra
     if about is not None:
         arms = (layout.meeting_points(links) - about) / layout.grid.spacing[0]
         vectors, aside, area = _cross(arms, vectors), _cross(arms, aside), area * units.length
-    borne = weights[corner].astype(dtype) * stepper.moments(state, links.cell[corner])[0]
+    borne = stepper.moments(state, links.cell[corner])[0] * weights[corner].astype(dtype)
     total = _summed(_exchanged(stepper, state, name), vectors) - _summed(borne, aside[corner])
     # Densities count from the datum, which presses too wherever a body is not wetted all round.
     return area * (units.stress * total + 3 * units.datum * np.asarray(weights @ (vectors - aside), dtype))
@@ -79,11 +79,11 @@ def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
     if rim is None or not (on_rim := np.isin(links.cell, rim.cells)).any():
         return both
     links, terms = links.where(on_rim), stepper.link_terms(state)[0]
-    slots = slots_of(links, rim.cells)  # pyright: ignore[reportArgumentType]
-    own = LinkTerms(*(None if table is None else table[slots] for table in terms[:-1]), ())  # pyright: ignore[reportCallIssue]
+    slots = slots_of(links, rim.cells)
+    own = terms.at(slots)._replace(rises=())
     gain = 0 if own.push is None else own.push
     if own.memory is not None:
-        behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)  # pyright: ignore[reportArgumentType]
+        behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)
         gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)
     return both.at[np.flatnonzero(on_rim)].add(gain, unique_indices=True)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from difflow.base.arrays import Frozen, float_type
+from difflow.geometry.grid import flat_numbers
 from difflow.kernels.streaming import Rim, opposite
 from difflow.lbm.boundaries import Outflow, Pressure, Symmetry, Velocity
 from difflow.lbm.links import Layout, Links
@@ -146,7 +147,7 @@ def _samples(layout: Layout, name: str, links: Links) -> np.ndarray:
     ends[:, axis] = own[:, axis]
     beside, inside = grid._wrapped(ends)
     pair = grid._index(np.stack([links.cell, np.where(inside & ~layout.solid.ravel()[beside], beside, links.cell)]))
-    return np.ravel_multi_index(tuple(np.moveaxis(np.delete(pair, axis, axis=-1), -1, 0)), cell_shape(layout, name))
+    return flat_numbers(np.delete(pair, axis, axis=-1), cell_shape(layout, name))
 
 
 def cell_shape(layout: Layout, name: str) -> tuple[int, ...]:

@@ -44,7 +44,7 @@ def changed(stepper: "FluidStepper", state: Fluid, name: str, change: Array) -> 
 def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Compensated) -> Fluid:
     """A state with no past."""
     layout, accounts = stepper.domain.layout, stepper.update.accounts
-    zeros = jnp.zeros(accounts.count, populations.dtype)
+    zeros = jnp.zeros(accounts.total, populations.dtype)
     memory, ledger = _memory(stepper, populations), Compensated(zeros, zeros)
     state = Fluid(populations, memory, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
     names = account_names(layout)[0]

@@ -151,7 +151,7 @@ class FluidStepper(Stepper):
         """Whether what walls leak is given back, evenly. With no side to hold it, the pressure would drift."""
         edge, accounts = self.edge, self.update.accounts
         can_leak = edge is not None and (edge.lean is not None or edge.pushes is not None)
-        return can_leak and accounts.first_pressure == accounts.count
+        return can_leak and accounts.first_pressure == accounts.total
 
     def rows(self, table: Array) -> list[Array]:
         """A flat table's row for each direction."""

@@ -51,6 +51,10 @@ class LinkTerms(NamedTuple):
     account: Any
     rises: tuple[Array, ...]
 
+    def at(self, index: Any) -> "LinkTerms":
+        lean, memory, push, account = (None if part is None else part[index] for part in self[:-1])
+        return LinkTerms(lean, memory, push, account, self.rises)
+
 
 class Accounts(NamedTuple):
     """The walls share the first account. Velocities, pressures and outflows follow, with one each.
@@ -58,7 +62,7 @@ class Accounts(NamedTuple):
     `normals` has the outward direction of each pressure and outflow.
     """
 
-    count: int
+    total: int
     first_pressure: int
     first_outflow: int
     normals: tuple[tuple[int, ...], ...]
@@ -121,15 +125,14 @@ class Update:
         if terms.memory is not None:
             gains = {}
             for j in moving:
-                own = LinkTerms(*(None if part is None else part[j] for part in terms[:-1]), terms.rises)  # pyright: ignore[reportCallIssue]
-                gains[j] = link_gain(float(weights[j]), bounced[opposite(j)], own, self.accounts)
+                gains[j] = link_gain(float(weights[j]), bounced[opposite(j)], terms.at(j), self.accounts)
                 arrived[j] += gains[j]
-            accounts = range(self.accounts.count)
+            accounts = range(self.accounts.total)
             gained = tuple(
                 sum(jnp.where(terms.account[j] == number, gains[j], 0) for j in moving) for number in accounts
             )
-        for j in moving if terms.push is not None else ():
-            arrived[j] += terms.push[j]
+        if terms.push is not None:
+            arrived[1:] = [part + push for part, push in zip(arrived[1:], terms.push[1:], strict=True)]
         return arrived, gained
 
 

@@ -64,7 +64,8 @@ def streamlines(
     if min(flow.shape[:2]) < 2:
         raise InputError(f"Streamlines need two cells each way, but the plane has {flow.shape[1::-1]}. Use plot.field.")
     ax, style = _axes(ax), {"color": "black", "linewidth": 0.6, "arrowsize": 0.7, "density": 1.2} | style
-    ax.streamplot(*(grid.axes[axis] for axis in cut.axes), flow[..., 0], flow[..., 1], **style)
+    across, up = (grid.axes[axis] for axis in cut.axes)
+    ax.streamplot(across, up, flow[..., 0], flow[..., 1], **style)
     cut.finish(ax, solid)
     return ax
 

@@ -13,11 +13,11 @@ from difflow.geometry.grid import AXES, Grid
 
 
 class Plane(NamedTuple):
-    """The two `axes` that are drawn, and the `index` that picks the layer of cells."""
+    """The two `axes` that are drawn, and the index that picks the `layer` of cells."""
 
     grid: Grid
     axes: tuple[int, ...]
-    index: tuple[Any, ...]
+    layer: tuple[Any, ...]
 
     @classmethod
     def of(cls, grid: Grid, plane: Mapping[str, float] | None) -> "Plane":
@@ -39,7 +39,7 @@ class Plane(NamedTuple):
                 f"{name} has shape {np.shape(values)}, but this grid needs {' or '.join(map(str, shapes))}."
             )
         values = values if hasattr(values, "shape") else np.asarray(values)
-        return concrete(values[self.index], name, finite=False).swapaxes(0, 1)
+        return concrete(values[self.layer], name, finite=False).swapaxes(0, 1)
 
     def draw(self, ax: Axes, values: np.ndarray, **style: Any) -> Any:
         ends = [self.grid.origin[axis] + share * self.grid.size[axis] for axis in self.axes for share in (0, 1)]

@@ -7,6 +7,7 @@ from scipy.spatial import ConvexHull
 
 import difflow as dfl
 from difflow import shapes
+from difflow.base.arrays import Hashed
 from difflow.geometry.interpolation import interpolation_weights
 from difflow.lbm.lattice import Lattice
 from difflow.lbm.links import Layout
@@ -67,7 +68,7 @@ def test_a_box_on_cell_faces_is_its_mask_and_a_centre_on_a_surface_is_inside():
         np.array(list(itertools.product((0, 0.4), (0.2, 0.7), (0.3, 0.6)))),
     )
     for shape in (box, shapes.Surface(corners[ConvexHull(corners).simplices])):
-        bodies = (shape, dfl.base.arrays.Hashed(shape.mask(grid)))
+        bodies = (shape, Hashed(shape.mask(grid)))
         shaped, masked = (Layout(grid, Lattice("D3Q27"), (("it", body),), ()).links("it") for body in bodies)
         assert shape.mask(grid).sum() == 4 * 5 * 3
         assert_array_equal(shaped, masked)

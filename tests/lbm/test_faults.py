@@ -1,5 +1,6 @@
 """Inputs on which lattice Boltzmann solvers have failed their users."""
 
+import itertools
 import re
 
 import equinox as eqx
@@ -18,25 +19,26 @@ def cavity(speed):
     return lbm.LatticeBoltzmann(grid, viscosity=0.02, max_speed=1, boundaries={"top": lbm.Wall((speed, 0, 0))})
 
 
-@pytest.mark.parametrize("kernels", [False, True])
-def test_the_gradient_reaches_the_lid(kernels, kernel_backend):
+def test_the_gradient_reaches_the_lid(kernel_backend):
     """L1."""
-    backend, built = kernel_backend if kernels else "xla", cavity(0.8)
+    built = cavity(0.8)
 
-    def energy(model):
-        run = dfl.simulate(model, until=100 * built.time_step, backend=backend)
-        return jnp.mean(run.fields["speed"] ** 2)
+    def energy(model, backend):
+        return jnp.mean(dfl.simulate(model, until=100 * built.time_step, backend=backend).fields["speed"] ** 2)
 
-    def both(speeds):
-        edited = eqx.tree_at(lambda m: m.boundaries["top"].velocity, built, speeds[0] * jnp.array([1.0, 0, 0]))
-        # The two share a compiled loop.
-        models = jax.tree.map(lambda *leaves: jnp.stack(leaves), edited, cavity(speeds[1]))
-        return jax.lax.map(energy, models).sum()
+    def edited(speed):
+        return eqx.tree_at(lambda m: m.boundaries["top"].velocity, built, speed * jnp.array([1.0, 0, 0]))
 
-    function = jax.jit(jax.value_and_grad(both))
-    difference = (function(jnp.full(2, 0.81))[0] - function(jnp.full(2, 0.79))[0]) / 0.04
+    def differentiated(backend):
+        # Compiled once, whichever way the model was made.
+        return eqx.filter_jit(eqx.filter_value_and_grad(lambda model: energy(model, backend)))
+
+    plain = differentiated("xla")
+    difference = (plain(cavity(0.81))[0] - plain(cavity(0.79))[0]) / 0.02
     assert difference > 0.01
-    assert_allclose(function(jnp.full(2, 0.8))[1], [difference, difference], rtol=1e-3)
+    for function, make in itertools.product((plain, differentiated(kernel_backend)), (edited, cavity)):
+        model, pull_back = eqx.filter_vjp(make, jnp.asarray(0.8))
+        assert_allclose(pull_back(function(model)[1])[0], difference, rtol=1e-3)
 
 
 def slit(inlet, outlet=0.0, **step):
@@ -45,6 +47,7 @@ def slit(inlet, outlet=0.0, **step):
     return lbm.LatticeBoltzmann(grid, viscosity=1e-6, density=1000, boundaries=sides, **step or {"max_speed": 2e-3})
 
 
+@pytest.mark.xdist_group("slit")
 @pytest.mark.parametrize("ambient", [0, 101325])
 def test_a_pressure_drives_water_through_a_slit_and_then_it_rests(ambient):
     """L2."""

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 import difflow as dfl
 from difflow import lbm, observe, shapes
+from difflow.kernels.backend import Backend
 
 CHANNEL = dfl.Grid(size=(24, 8), cells=(24, 8))
 
@@ -14,8 +15,13 @@ def channel(inlet, grid=CHANNEL, **options):
     return lbm.LatticeBoltzmann(grid, viscosity=0.1, density=1.0, time_step=1.0, boundaries=sides, **options)
 
 
+@jax.jit
+def prepared(model):
+    return model.prepare(Backend("xla"))
+
+
 def pushes(model):
-    return model.prepare(dfl.kernels.backend.Backend("xla")).edge.pushes
+    return prepared(model).edge.pushes
 
 
 def test_each_way_to_give_an_inlet_lets_in_exactly_its_flow():
@@ -67,9 +73,9 @@ def test_streaming_loses_and_doubles_nothing_whatever_the_boundaries(seed):
     solid = {"rod": shapes.Cylinder(*ends, 0.45), "grains": random.random(grid.cells) < 0.1}
     lattice = "D3Q27" if seed % 4 == 1 else None
     model = lbm.LatticeBoltzmann(grid, viscosity=0.1, time_step=1, boundaries=sides, solid=solid, lattice=lattice)
-    stepper, streams = model.prepare(dfl.kernels.backend.Backend("xla")), model._layout.streams
-    ids = jax.numpy.arange(streams.size)
-    sources = np.array(streams(ids, lambda array, index: array[index], stepper.words, np.ones(1, "i4")).sources)
+    stepper, streams = prepared(model), model._layout.streams
+    route = jax.jit(lambda ids, words: streams(ids, lambda array, at: array[at], words, np.ones(1, "i4")).sources)
+    sources = np.array(route(np.arange(streams.size, dtype="i4"), stepper.words))
     assert np.array_equal(np.sort(sources.ravel()), np.arange(sources.size))
     sources[:, stepper.edge.rim.cells] = stepper.edge.rim.sources.reshape(len(sources), -1)
     assert np.array_equal(np.sort(sources.ravel()), np.arange(sources.size))

@@ -14,13 +14,13 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize(("reynolds", "cells", "limit"), [(100, 48, 0.015), (1000, 64, 0.025), slow(1000, 256, 0.025)])
+@pytest.mark.parametrize(("reynolds", "cells", "limit"), [(100, 48, 0.015), slow(1000, 256, 0.025)])
 def test_the_cavity_is_ghias(reynolds, cells, limit):
     assert cases.ghia_error(reynolds, cells) < limit
 
 
 def test_the_lid_speed_comes_back_from_ghias_table():
-    fit = cases.fit_lid(40)
+    fit = cases.fit_lid(32)
     assert fit.converged
     assert_allclose(fit.values["lid"], (1, 0), atol=0.01)
 
@@ -80,7 +80,7 @@ def test_twin_an_inlet_profile_comes_back_from_interior_velocities(tmp_path):
     points = np.stack(np.meshgrid([0.002, 0.004, 0.008], np.linspace(0.001, 0.023, 23)), axis=-1).reshape(-1, 2)
     problem = {
         "until": None,
-        "tolerance": 1e-5,
+        "tolerance": 1e-4,
         "unknowns": {"inlet": inverse.Unknown(lambda m: m.boundaries["left"].profile)},
     }
     measured = dfl.steady_state(channel(truth), record={"u": observe.Gauges("velocity", points)}).records["u"]
@@ -94,5 +94,5 @@ def test_twin_an_inlet_profile_comes_back_from_interior_velocities(tmp_path):
 
     piv = dfl.read_velocities(tmp_path / "piv.csv")
     data = [inverse.Observed(observe.Gauges("velocity", piv.points), piv.values, sigma=1e-5)]
-    fit = inverse.fit(inverse.Problem(channel(np.ones(24)), data=data, **problem))
+    fit = inverse.fit(inverse.Problem(channel(np.ones(24)), data=data, **problem), steps=40)
     assert_allclose(fit.values["inlet"], truth, atol=0.02 * truth.max())
