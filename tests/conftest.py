@@ -23,14 +23,6 @@ def float64():
 
 
 @pytest.fixture
-def unoptimised():
-    """For tests that compile much and run little: a third less compiling on a CPU, and code five times slower."""
-    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
-@pytest.fixture
 def kernel_backend():
     """The Pallas kernels: compiled on a GPU, and interpreted elsewhere."""
     return "pallas" if jax.default_backend() == "gpu" else "interpret"

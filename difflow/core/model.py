@@ -194,5 +194,9 @@ class Model(eqx.Module):
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""
         return ()
 
+    def doubts(self) -> list[str]:
+        """What the constructor would warn of in these concrete values, which an edit or a fit may have changed."""
+        return []
+
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         """Warn of anything doubtful in the results of a finished, untraced run."""

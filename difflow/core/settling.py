@@ -13,29 +13,33 @@ from jax import Array, lax
 
 from difflow.base.arrays import float_type
 from difflow.core.batching import for_any_member
+from difflow.core.stepping import BLOCK_STEPS
 
 _WINDOW_SHARE = 10
 _PASSES = 2
 # What is this much smaller than the largest thing seen is at rest, and is judged against that.
 _AT_REST = 1e-3
 _ROUNDING_UNITS = 200
-# Windows in a row that wander without coming nearer: about tenfold in steps.
-_MOST_AIMLESS = 24
+_MOST_WINDOWS = 1000
+# In windows: about threefold in steps.
+_SPELL = 12
 
 
 class Search(NamedTuple):
-    """`seen` is the gist at the last look, and `moved` how it had changed since the look before."""
+    """`seen` is the gist at the last look, and `moved` how it had changed in the window before, at `pace` a step."""
 
     value: Any
     is_alive: Array
     blocks: Array
     next_look: Array
+    window: Array
+    pace: Array
     seen: Any
     moved: Any
     largest: Array
     change: Array
-    envelope: Array
-    best: Array
+    swing: Array
+    last_swing: Array
     passes: Array
     aimless: Array
 
@@ -45,7 +49,7 @@ class Search(NamedTuple):
 
     @property
     def is_hopeless(self) -> Array:
-        return ~self.has_settled & (self.aimless >= _MOST_AIMLESS)
+        return ~self.has_settled & (self.aimless >= _SPELL)
 
     @property
     def goes_on(self) -> Array:
@@ -63,9 +67,9 @@ class Iteration(NamedTuple):
     def begin(self, value: Any) -> Search:
         seen, zero, one = self.gist(value), jnp.zeros((), jnp.int32), jnp.ones((), float_type())
         still = jax.tree.map(jnp.zeros_like, seen)
-        return Search(
-            value, zero == 0, zero, zero + self.shortest_window, seen, still, _norm(seen), one, one, one, zero, zero
-        )
+        window = zero + self.shortest_window
+        measures = (_norm(seen), one, 0 * one, jnp.inf * one)
+        return Search(value, zero == 0, zero, window, window, one, seen, still, *measures, zero, zero)
 
     def run(self, search: Search, most: Array | int) -> Search:
         """Go on for at most `most` blocks."""
@@ -84,17 +88,28 @@ class Iteration(NamedTuple):
         moved = jax.tree.map(jnp.subtract, seen, search.seen)
         whole, distance = _norm(seen), _norm(moved)
         largest = jnp.maximum(search.largest, whole)
-        floor = jnp.maximum(_AT_REST * largest, jnp.finfo(float_type()).tiny)
+        tiny = jnp.finfo(float_type()).tiny
+        floor = jnp.maximum(_AT_REST * largest, tiny)
         change = jnp.maximum(_norm(moved[0]) / jnp.maximum(_norm(seen[0]), floor), distance / jnp.maximum(whole, floor))
 
-        # A drift keeps its direction from window to window. Rounding and oscillation do not.
-        heading = _cosine(moved, search.moved)
-        is_tiny = distance < _ROUNDING_UNITS * jnp.finfo(float_type()).eps * whole
-        passed = (change <= self.tolerance) | (is_tiny & (heading < 0.3) & (change > 0.7 * search.change))
-        envelope = jnp.maximum(change, 0.8 * search.envelope)
-        is_nearer = envelope < 0.9 * search.best
-        aimless = jnp.where(is_nearer, 0, jnp.maximum(search.aimless + jnp.where(heading > 0.9, -1, 1), 0))
+        # A drift keeps its direction from window to window. Rounding noise and oscillation do not.
+        heading, steps = _cosine(moved, search.moved), (BLOCK_STEPS * search.window).astype(float_type())
+        pace = change / steps
+        slowing = pace / jnp.maximum(search.pace, tiny)
+        # A drift that has barely slowed, as after a warm start, has many such windows still to go.
+        to_go = jnp.where(heading > 0.5, jnp.maximum(slowing / jnp.maximum(1 - slowing, 1 / _MOST_WINDOWS), 1), 1)
+        rounding = jnp.finfo(float_type()).eps * whole
+        is_noise = (heading < 0.5) & (distance < rounding * jnp.maximum(_ROUNDING_UNITS, 2 * jnp.sqrt(steps)))
+        is_creep = (heading > 0.9) & (distance < 0.5 * rounding * steps)
+        passed = (change * to_go <= self.tolerance) | (is_noise & (slowing > 0.6)) | (is_creep & (slowing > 0.9))
+
+        # An oscillation must be smaller in each spell of wandering than in the one before.
+        is_aimless = heading < 0.7
+        aimless = jnp.maximum(search.aimless + jnp.where(is_aimless, 1, -1), 0)
+        swing = jnp.where(is_aimless, jnp.maximum(change, search.swing), search.swing)
+        is_fading = (aimless >= _SPELL) & (swing < 0.9 * search.last_swing)
         passes = jnp.where(passed, search.passes + 1, 0)
+        window = self.shortest_window + search.blocks // _WINDOW_SHARE
 
         def latch(old: Array, new: Array) -> Array:
             # Under vmap a verdict stands while other members go on.
@@ -102,15 +117,17 @@ class Iteration(NamedTuple):
 
         return search._replace(
             is_alive=search.is_alive & jnp.isfinite(change),
-            next_look=search.blocks + jnp.maximum(self.shortest_window, search.blocks // _WINDOW_SHARE),
+            next_look=search.blocks + window,
+            window=window,
+            pace=pace,
             seen=seen,
             moved=moved,
             largest=largest,
             change=latch(search.change, change),
-            envelope=envelope,
-            best=jnp.where(is_nearer, envelope, search.best),
+            swing=jnp.where(is_fading, 0, swing),
+            last_swing=jnp.where(is_fading, swing, search.last_swing),
             passes=latch(search.passes, passes),
-            aimless=latch(search.aimless, aimless),
+            aimless=latch(search.aimless, jnp.where(is_fading, 0, aimless)),
         )
 
 

@@ -32,7 +32,10 @@ _HOPELESS = (
     _UNSETTLED + " of its size, and was coming no nearer. It probably has no steady state, as when vortices are shed: "
     "use simulate and observe.Mean. If that change is small enough, raise tolerance to it."
 )
-_SPENT = _UNSETTLED + " of its size. Raise max_steps or tolerance, or go on from this run's state."
+_SPENT = (
+    _UNSETTLED
+    + " of its size. Raise max_steps or tolerance, or go on from this run's state. A very slow flow needs float64."
+)
 
 
 def steady_state(
@@ -57,7 +60,7 @@ def steady_state(
 
     Args:
         tolerance: the root-mean-square change, over the last tenth of the run and as a share of the flow,
-            at which to stop. It also stops where only rounding is left, which in float32 may be up to 2e-5.
+            at which to stop. It also stops where only rounding is left, which for a slow flow in float32 is more.
         max_steps: fail after this many steps; by default 10⁷.
 
     Raises:

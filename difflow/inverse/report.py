@@ -63,6 +63,7 @@ def _notes(fit: Any) -> Iterator[str]:
         if missed.any():
             names = np.array(data.names)[missed.reshape(-1, missed.shape[-1]).any(axis=0)]
             yield f"{data!r}: the model is dry at {quoted(names)}. {data.observer.dry_meaning}"
+    yield from fit.model.doubts()
     on_bound = parameters.on_bound(best)
     for part in parameters.parts:
         if count := int(on_bound[part.span].sum()):
@@ -70,6 +71,8 @@ def _notes(fit: Any) -> Iterator[str]:
             yield f"{which} on a bound. Widen it, or look for another cause of the misfit."
     if len(best) <= _MOST_LISTED and (loose := fit._standard_errors > np.abs(parameters.typical_change(best))).any():
         yield f"the data do not determine {', '.join(np.array(parameters.labels)[loose])}."
+    if len(best) <= _MOST_LISTED and np.isnan(fit._standard_errors).any():
+        yield "there are no standard errors, since a simulation close to the fitted values failed."
     scatter = np.sqrt(np.mean(fit.problem._scaled_errors(fit.predicted) ** 2))
     if scatter > _POOR_FIT:
         yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."

@@ -7,9 +7,10 @@ cell of a side (for a body, of the grid) or for each link, or a TimeSeries of su
 from typing import Any, ClassVar
 
 import equinox as eqx
+from jax import Array
 
-from difflow.base.arrays import as_leaf
-from difflow.base.time_series import TimeSeries
+from difflow.base.arrays import Frozen, as_leaf, remainder_of
+from difflow.base.time_series import Forcing, TimeSeries, forcing_values
 
 
 class Boundary(eqx.Module):
@@ -48,10 +49,20 @@ class Pressure(Boundary):
     """An open side at `pressure`, in Pa."""
 
     pressure: Any
+    # What rounding took: in float32, up to 0.004 Pa of an atmosphere.
+    _remainder: Frozen = eqx.field(repr=False)
     rank: ClassVar[int] = 2
 
     def __init__(self, pressure: Any = 0.0) -> None:
         self.pressure = _read(pressure, "A Pressure", optional=False)
+        self._remainder = remainder_of(0.0 if callable(pressure) or isinstance(pressure, TimeSeries) else pressure)
+
+    def above(self, datum: Array) -> Forcing:
+        """The pressure less a `datum`, with all its digits."""
+        series = self.pressure if isinstance(self.pressure, TimeSeries) else None
+        values, remainder = forcing_values(self.pressure), (series or self)._remainder.thaw()
+        values = (values - datum) + (remainder if remainder.shape == values.shape else 0)
+        return values if series is None else eqx.tree_at(lambda old: old.values, series, values)
 
 
 class Outflow(Boundary):

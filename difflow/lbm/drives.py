@@ -22,7 +22,7 @@ from difflow.lbm.units import Units
 
 def settings(condition: Boundary) -> dict[str, Any]:
     """The values that a condition has been given, by name."""
-    return {part: value for part, value in vars(condition).items() if value is not None}
+    return {part: value for part, value in vars(condition).items() if value is not None and not part.startswith("_")}
 
 
 def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
@@ -30,8 +30,10 @@ def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
     for part, value in settings(condition).items():
         if callable(value):
             points = layout.meeting_points(layout.links(name))
-            value = as_leaf(evaluate(value, list(points.T)), f'The {part} of "{name}"')
+            exact = evaluate(value, list(points.T))
+            value = as_leaf(exact, f'The {part} of "{name}"')
             condition = eqx.tree_at(lambda old, part=part: getattr(old, part), condition, value)
+            condition = Pressure(exact) if part == "pressure" else condition
         _form(layout, name, part, value)
     given = settings(condition)
     if "profile" in given and ("velocity" not in given or isinstance(given["profile"], TimeSeries)):
@@ -67,15 +69,16 @@ def _form(layout: Layout, name: str, part: str, value: Forcing) -> list[str]:
         raise InputError(
             f'The {part} of "{name}" has shape {shape}. Give shape {shapes["uniform"]} for the same everywhere, '
             f"{shapes['cell']} for each cell, {shapes['link']} for each link, or a function of position."
+            + " For a speed that varies along it, give one velocity and a profile=."
+            * bool(tail)
         )
     return forms
 
 
 class Drive(eqx.Module):
-    """One boundary's pushes: `weights` times its values less the `datum`."""
+    """One boundary's pushes: `weights` times its values."""
 
     values: Forcing
-    datum: Array | None
     weights: Array
     slots: Array
     samples: Array | None
@@ -98,17 +101,15 @@ class Drive(eqx.Module):
             if not _shape(condition.velocity) and name in layout.sides:
                 axis, outward = layout.sides[name]
                 weights = -outward * weights[:, axis]
-            return cls(condition.velocity, None, weights / units.speed, feed.slots, samples("velocity"), account)
+            return cls(condition.velocity, weights / units.speed, feed.slots, samples("velocity"), account)
         if isinstance(condition, Pressure):
-            return cls(
-                condition.pressure, units.datum, weights / units.pressure, feed.slots, samples("pressure"), account
-            )
-        return cls(jnp.zeros_like(units.datum), units.datum, weights / units.pressure, feed.slots, None, account)
+            return cls(condition.above(units.datum), weights / units.pressure, feed.slots, samples("pressure"), account)
+        return cls(-units.datum, weights / units.pressure, feed.slots, None, account)
 
     def add_to(self, pushes: tuple[Array, Array], time: Compensated) -> tuple[Array, Array]:
         """`pushes` are the rim's table, and its sum by account."""
         values, tail = forcing_at(self.values, time), self.weights.shape[1:]
-        values = _on_links(values if self.datum is None else values - self.datum, self.samples, tail)
+        values = _on_links(values, self.samples, tail)
         push = self.weights * jnp.broadcast_to(values, self.weights.shape)
         push = push.sum(axis=1) if tail else push
         totals = pushes[1] + jax.nn.one_hot(self.account, len(pushes[1]), dtype=push.dtype) * push.sum()

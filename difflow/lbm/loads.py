@@ -84,7 +84,7 @@ def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
     gain = 0 if own.push is None else own.push
     if own.memory is not None:
         behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)
-        gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)
+        gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)[0]
     return both.at[np.flatnonzero(on_rim)].add(gain, unique_indices=True)
 
 

@@ -184,4 +184,7 @@ class LatticeBoltzmann(Model):
         return preparation.prepare(self, backend, key)
 
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        pacing.review(self, fields)
+        pacing.review(self, fields, balance["mass"])
+
+    def doubts(self) -> list[str]:
+        return list(pacing.regime(self).doubts().values())

@@ -7,7 +7,7 @@ from jax import Array
 
 from difflow.base.arrays import holds, is_traced
 from difflow.base.errors import InputError
-from difflow.base.time_series import find_time_series
+from difflow.base.time_series import find_time_series, forcing_values
 from difflow.lbm.boundaries import Outflow, Pressure
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ def permeability(model: "LatticeBoltzmann", velocity: Array) -> Array:
     for axis, length in enumerate(grid.size):
         ends = [model.boundaries.get(name) for name in sides[2 * axis : 2 * axis + 2]]
         if all(isinstance(end, Pressure | Outflow) for end in ends):
-            low, high = (jnp.mean(jnp.asarray(getattr(end, "pressure", 0.0))) for end in ends)
+            first, last = (end if isinstance(end, Pressure) else Pressure(0.0) for end in ends)
+            low, high = (jnp.mean(forcing_values(end.above(jnp.mean(last.pressure)))) for end in (first, last))
             drive.append(model.acceleration[axis] + (low - high) / (model.density * length))
         else:
             # Against a closed side, a weight only builds pressure.

@@ -88,7 +88,8 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
     sources = np.where(blocked, opposite(numbers) * size + cells, numbers * size + upstream).ravel()
     sources[slots_of(sliding, cells)] = mirrored.direction * size + mirrored.cell
 
-    # With no fluid behind it, as in a gap of one cell, a link has nothing to interpolate from.
+    # With no fluid behind it, as in a gap of one cell, a link has nothing to interpolate from. A mirror shows some.
+    blocked.ravel()[slots_of(sliding, cells)] = np.isin(sliding.keys, Links.join(list(fed.values())).keys)
     lean = np.zeros(sources.shape)
     lean[slots_of(unplain, cells)] = (1 - 2 * unplain.fraction) / (1 + 2 * unplain.fraction)
     lean[blocked[opposite(numbers[:, 0])].ravel()] = 0

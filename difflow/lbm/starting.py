@@ -46,7 +46,8 @@ def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Comp
     layout, accounts = stepper.domain.layout, stepper.update.accounts
     zeros = jnp.zeros(accounts.total, populations.dtype)
     memory, ledger = _memory(stepper, populations), Compensated(zeros, zeros)
-    state = Fluid(populations, memory, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
+    lag = None if stepper.edge is None or stepper.edge.lean is None else jnp.zeros_like(memory)
+    state = Fluid(populations, memory, lag, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
     names = account_names(layout)[0]
     gains = jnp.stack([zeros[0], *(loads.flow_in(stepper, state, n) if n in layout.sides else zeros[0] for n in names)])
     return state._replace(gains=gains, usual=gains[accounts.first_outflow :])
@@ -74,7 +75,8 @@ def _carried_over(stepper: "FluidStepper", saved: Saved, time: Compensated) -> F
 def _plus(stepper: "FluidStepper", state: Fluid, factor: Any, halves: Halves) -> Fluid:
     change = _in_fluid(stepper, halves)
     memory = None if state.memory is None else factor * state.memory + _memory(stepper, change)
-    return state._replace(populations=factor * state.populations + change, memory=memory)
+    lag = None if state.lag is None else factor * state.lag
+    return state._replace(populations=factor * state.populations + change, memory=memory, lag=lag)
 
 
 def _memory(stepper: "FluidStepper", populations: Array) -> Any:
@@ -84,7 +86,7 @@ def _memory(stepper: "FluidStepper", populations: Array) -> Any:
         return None
     own = populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells]
     terms = LinkTerms(
-        None if edge.lean is None else stepper.rows(edge.lean), None, None, stepper.rows(edge.account), ()
+        None if edge.lean is None else stepper.rows(edge.lean), None, None, None, stepper.rows(edge.account), ()
     )
     return jnp.concatenate(remember(stepper.update.lattice, list(own), own.sum(axis=0), terms, stepper.update.accounts))
 

@@ -14,7 +14,7 @@ class Fluid(NamedTuple):
     """In lattice units, just after a collision.
 
     Attributes:
-        memory: what the rim's links put by; None if none need to.
+        memory, lag: what the rim's links put by; None if none need to.
         gains, ledger: the mass that came in by each account: in the last step, and in this run.
         usual: each outflow's recent gain.
         steps: since t = 0, which numbers the thermal noise.
@@ -22,6 +22,7 @@ class Fluid(NamedTuple):
 
     populations: Array
     memory: Array | None
+    lag: Array | None
     gains: Array
     usual: Array
     ledger: Compensated

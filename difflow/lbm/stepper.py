@@ -76,14 +76,15 @@ class FluidStepper(Stepper):
 
     def advance(self, state: Fluid, time: Compensated, dt: Array) -> Fluid:
         moving, accounts = dt > 0, self.update.accounts
-        populations, memory, gained, is_wild, pushed = self._stream(self.update, state, moving)
+        populations, (memory, lag), gained, is_wild, pushed = self._stream(self.update, state, moving)
         gains = jnp.where(moving, pushed if gained is None else pushed + jnp.stack(gained), state.gains)
-        booked = gains.at[0].add(-state.gains[0]) if self.refills else gains
+        booked = gains.at[0].add(-state.gains.sum()) if self.refills else gains
         lags = np.array([_OUTFLOW_CROSSINGS * length / SOUND_SPEED for length, _ in self._outflows], gains.dtype)
         drift = (gains[accounts.first_outflow :] - state.usual) / lags
         return Fluid(
             populations,
             memory,
+            lag,
             gains,
             jnp.where(moving, state.usual + drift, state.usual),
             jax.tree.map(lambda new, old: jnp.where(moving, new, old), state.ledger.plus(booked), state.ledger),
@@ -148,7 +149,7 @@ class FluidStepper(Stepper):
 
     @property
     def refills(self) -> bool:
-        """Whether what walls leak is given back, evenly. With no side to hold it, the pressure would drift."""
+        """Whether any net gain is taken back, evenly. With no side to hold it, the pressure would drift."""
         edge, accounts = self.edge, self.update.accounts
         can_leak = edge is not None and (edge.lean is not None or edge.pushes is not None)
         return can_leak and accounts.first_pressure == accounts.total
@@ -186,11 +187,14 @@ class FluidStepper(Stepper):
             for k, (_, area) in enumerate(self._outflows)
         )
         push, totals = (None, jnp.zeros_like(state.gains)) if pushes is None else pushes
+        if push is not None and self.refills:
+            # From the table itself, so that a push and its refill cancel in each step of a steady gradient.
+            totals = totals.at[0].set(push[len(edge.rim.cells) :].sum() - totals[1:].sum())
         memory = state.memory
         if memory is not None and edge.partner is not None:
             partners = memory.at[edge.partner].get(mode="promise_in_bounds", unique_indices=True)
             memory = jnp.where(moving, partners, memory)
-        return LinkTerms(edge.lean, memory, push, edge.account, rises), totals
+        return LinkTerms(edge.lean, memory, state.lag, push, edge.account, rises), totals
 
     @property
     def _outflows(self) -> list[tuple[int, int]]:
@@ -204,7 +208,7 @@ class FluidStepper(Stepper):
         if medium.seeds is not None:
             medium = medium._replace(seeds=seeds_for_step(medium.seeds, state.steps))
         if self.refills:
-            medium = medium._replace(refill=-state.gains[0] / layout.fluid_cells)
+            medium = medium._replace(refill=-state.gains.sum() / layout.fluid_cells)
         rim, on_rim, gains = None, (), jnp.zeros_like(state.gains)
         if self.edge is not None:
             terms, gains = self.link_terms(state, moving)

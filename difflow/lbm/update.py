@@ -7,12 +7,15 @@ Every boundary is bounce-back plus a gain, and needs only what reaches the cell 
 `upstream` is the population that arrives from the other way, `memory` was put by at the last collision,
 and `push` is linear in the wall's velocity or pressure. With lean = (1 - 2q)/(1 + 2q) for a wall at q along
 the link, this is Ginzburg's central linear interpolation, which keeps the wall in place at any viscosity.
+Its gain is averaged with that of the step before, the `lag`. Collisions and bounce-back both keep the sum of the
+momentum with signs that alternate by cell and by step, so a gain that flickered would feed it for ever.
 
 A symmetry link reflects into the next cell along the side, in place of bouncing back. So does a pressure link,
 and its memory with it, which makes what arrives that of a cell beyond the side: a copy of the one inside, with
 the density that puts the given pressure between them (Guo, Zheng and Shi, 2002). Developed flow is then exact.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,13 +50,14 @@ class LinkTerms(NamedTuple):
 
     lean: Any
     memory: Any
+    lag: Any
     push: Any
     account: Any
     rises: tuple[Array, ...]
 
     def at(self, index: Any) -> "LinkTerms":
-        lean, memory, push, account = (None if part is None else part[index] for part in self[:-1])
-        return LinkTerms(lean, memory, push, account, self.rises)
+        lean, memory, lag, push, account = (None if part is None else part[index] for part in self[:-1])
+        return LinkTerms(lean, memory, lag, push, account, self.rises)
 
 
 class Accounts(NamedTuple):
@@ -68,12 +72,15 @@ class Accounts(NamedTuple):
     normals: tuple[tuple[int, ...], ...]
 
 
-def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts) -> Array:
-    """What a link adds to bounce-back, apart from its push. `terms` are that one link's."""
-    gain = terms.memory if terms.lean is None else terms.memory + terms.lean * upstream
+def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts) -> tuple[Array, Any]:
+    """What a link adds to bounce-back, apart from its push; and its next lag. `terms` are that one link's."""
+    gain, lag = terms.memory, None
+    if terms.lean is not None:
+        lag = terms.memory + terms.lean * upstream
+        gain = jnp.where(terms.lean == 0, gain, 0.5 * (lag + terms.lag))
     for account, rise in enumerate(terms.rises, accounts.first_outflow):
         gain = gain + jnp.where(terms.account == account, 2 * weight * rise, 0)
-    return gain
+    return gain, lag
 
 
 def remember(
@@ -92,7 +99,7 @@ def remember(
 
 @dataclass(frozen=True)
 class Update:
-    """Gives the populations, the links' memory, their gains by account, and an alarm past the speed of sound.
+    """Gives the populations, the links' memory and lag, their gains by account, and an alarm past the speed of sound.
 
     Without a `collision` it gives the populations as they arrive.
     """
@@ -102,7 +109,9 @@ class Update:
     accounts: Accounts
 
     def __call__(self, arrivals: Arrivals, medium: Medium, terms: LinkTerms | None) -> Any:
-        arrived, gained = (arrivals.values, None) if terms is None else self._cross_links(arrivals.values, terms)
+        arrived, gained, lag = arrivals.values, None, None
+        if terms is not None:
+            arrived, gained, lag = self._cross_links(arrived, terms)
         if self.collision is None:
             return arrived, None, None, None
         cell = analyse(self.lattice, Halves.of(arrived), medium.force, medium.viscosity, medium.smagorinsky)
@@ -113,19 +122,22 @@ class Update:
             halves = halves.plus(noise, medium.agitation * even, medium.agitation * odd)
         if medium.refill is not None:
             halves.even[0] = halves.even[0] + medium.refill
-        leaving, memory = halves.joined(), None
+        leaving, kept = halves.joined(), [None, None]
         if terms is not None and terms.memory is not None:
-            pairs = zip(terms.memory, remember(self.lattice, leaving, cell.density, terms, self.accounts), strict=True)
-            memory = Stacked(tuple(jnp.where(arrivals.is_idle, *pair) for pair in pairs))
-        return leaving, memory, gained, ~is_subsonic(cell.velocity)
+            memory = remember(self.lattice, leaving, cell.density, terms, self.accounts)
+            kept = [
+                None if old is None else Stacked(tuple(map(functools.partial(jnp.where, arrivals.is_idle), old, new)))
+                for old, new in ((terms.memory, memory), (terms.lag, lag or ()))
+            ]
+        return leaving, kept, gained, ~is_subsonic(cell.velocity)
 
-    def _cross_links(self, bounced: Sequence[Array], terms: LinkTerms) -> tuple[list[Array], Any]:
+    def _cross_links(self, bounced: Sequence[Array], terms: LinkTerms) -> tuple[list[Array], Any, list[Any]]:
         arrived, gained, weights = list(bounced), None, self.lattice.weights(bounced[0].dtype)[0]
-        moving = range(1, len(bounced))
+        moving, lag = range(1, len(bounced)), [jnp.zeros_like(bounced[0])] * len(bounced)
         if terms.memory is not None:
             gains = {}
             for j in moving:
-                gains[j] = link_gain(float(weights[j]), bounced[opposite(j)], terms.at(j), self.accounts)
+                gains[j], lag[j] = link_gain(float(weights[j]), bounced[opposite(j)], terms.at(j), self.accounts)
                 arrived[j] += gains[j]
             accounts = range(self.accounts.total)
             gained = tuple(
@@ -133,7 +145,7 @@ class Update:
             )
         if terms.push is not None:
             arrived[1:] = [part + push for part, push in zip(arrived[1:], terms.push[1:], strict=True)]
-        return arrived, gained
+        return arrived, gained, lag
 
 
 def is_subsonic(velocity: Sequence[Array], margin: float = 1.0) -> Array:

@@ -110,7 +110,7 @@ def _draw_marks(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray,
     measured, size = item.values.ravel(), 6 if item.values.size <= 10 * _MOST_NAMED else 1.5
     ax.plot(measured, before.ravel() - measured, "o", color="gray", fillstyle="none", markersize=size, label="start")
     ax.plot(measured, after.ravel() - measured, "o", color="C0", markersize=size, label="fitted")
-    ax.set(xlabel=f"measured {label}", ylabel="simulated − measured")
+    ax.set(xlabel=f"measured {label}", ylabel=f"simulated − measured {label}")
     ax.legend(fontsize=8)
 
 

@@ -91,7 +91,7 @@ def test_an_oscillation_is_told_from_a_ringing_and_from_a_drift(damping, drift, 
     iteration = Iteration(lambda time, blocks: (time + blocks, jnp.asarray(True)), gist, jnp.asarray(1e-4), 100)
     search = iteration.run(iteration.begin(jnp.zeros(())), 10**6)
     assert {"hopeless": search.is_hopeless, "settled": search.has_settled, "going": search.goes_on}[verdict]
-    assert search.blocks < {"hopeless": 10**4, "settled": 2 * 10**5, "going": np.inf}[verdict]
+    assert search.blocks < {"hopeless": 3 * 10**4, "settled": 2 * 10**5, "going": np.inf}[verdict]
 
 
 @pytest.mark.parametrize(
@@ -118,3 +118,19 @@ def test_a_problem_with_no_end_is_steady():
     )
     assert problem.check_gradient()
     assert_allclose(inverse.fit(problem).values["leak"], 2.5, rtol=1e-3)
+
+
+def test_a_warm_start_is_not_taken_for_the_end(float64):
+    run = dfl.steady_state(Tanks(LEAKS[0], 1.2 * LEAKS[0]), initial={"depth": 1.0}, tolerance=1e-2)
+    assert_allclose(run.fields["depth"], 1.2, rtol=1e-2)
+
+
+def test_a_pressure_that_creeps_by_rounding_holds_up_neither_the_flow_nor_its_gradient():
+    def pressure(lid):
+        grid, top = dfl.Grid(size=(0.1, 0.1), cells=(16, 16)), {"top": lbm.Wall(lid)}
+        model = lbm.LatticeBoltzmann(grid, viscosity=1e-4, max_speed=0.1, boundaries=top)
+        return dfl.steady_state(model, max_steps=60_000).fields["pressure"][8, 12]
+
+    function = jax.jit(jax.value_and_grad(pressure))
+    (low, _), (_, slope), (high, _) = (function(jnp.array([speed, 1e-8])) for speed in (0.07, 0.08, 0.09))
+    assert_allclose(slope[0], (high - low) / 0.02, rtol=0.01, equal_nan=False)

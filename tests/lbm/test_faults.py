@@ -4,7 +4,6 @@ import itertools
 import re
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -48,7 +47,7 @@ def slit(inlet, outlet=0.0, **step):
 
 
 @pytest.mark.xdist_group("slit")
-@pytest.mark.parametrize("ambient", [0, 101325])
+@pytest.mark.parametrize("ambient", [0, 101325.003])
 def test_a_pressure_drives_water_through_a_slit_and_then_it_rests(ambient):
     """L2."""
     model, record = slit(ambient + 1, ambient), {"flow": observe.FlowRate("left"), "drag": observe.Force("top")}
@@ -62,6 +61,13 @@ def test_a_pressure_drives_water_through_a_slit_and_then_it_rests(ambient):
 
     rest = dfl.steady_state(slit(ambient, ambient), initial=run.state, record=record)
     assert rest.fields["speed"].max() < 1e-5 * 8.33e-4
+
+
+@pytest.mark.xdist_group("slit")
+def test_a_small_drop_keeps_its_digits_beside_an_atmosphere():
+    model, record = slit(101325.02, 101325), {"flow": observe.FlowRate("left"), "drag": observe.Force("top")}
+    run = dfl.steady_state(model, record=record)
+    assert_allclose([run.records["flow"], model.permeability(run)], [0.02 * 8.33e-8, 1e-8 / 12], rtol=0.01)
 
 
 def test_the_step_shortens_to_keep_the_density_change_small():

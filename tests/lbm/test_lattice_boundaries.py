@@ -82,8 +82,8 @@ def test_streaming_loses_and_doubles_nothing_whatever_the_boundaries(seed):
 
 
 def test_a_symmetry_gives_half_the_flow_round_a_mirrored_body(float64):
-    def run(bottom, **sides):
-        grid = dfl.Grid(size=(24, 6 - bottom), cells=(24, 6 - bottom), origin=(0, bottom))
+    def run(low, **sides):
+        grid = dfl.Grid(size=(24, 6 - low), cells=(24, 6 - low), origin=(0, low))
         model = channel(
             lbm.Velocity(0.003),
             grid,
@@ -167,3 +167,23 @@ def test_still_water_buoys_a_body_and_presses_on_its_tank():
     assert_allclose(run.records["left"][0], -(1e3 + 0.1 * weight) * 0.2, rtol=0.02)
     assert_allclose(run.records["p"][:2], 1e3 + weight * (0.2 - np.array(points)[:, 1]), rtol=2e-3)
     assert run.dry["p"].tolist() == [False, False, True]
+
+
+def test_a_spinning_rod_feeds_no_checkerboard():
+    grid, spin = (
+        dfl.Grid(size=(0.1, 0.1), cells=(16, 16)),
+        lbm.Wall(lambda x, y: (2.3 * (0.055 - y), 2.3 * (x - 0.043))),
+    )
+    rod = shapes.Sphere((0.043, 0.055), 0.02)
+    model = lbm.LatticeBoltzmann(grid, viscosity=2e-4, max_speed=0.1, solid=rod, boundaries={"solid": spin})
+    times = model.time_step * np.array([4000, 4001, 60_000])
+    torque = dfl.simulate(model, until=times[-1], record={"t": observe.Torque("solid", times, about=rod.centre)})
+    assert_allclose(torque.records["t"], torque.records["t"][0], rtol=2e-3)
+
+
+def test_an_inlet_with_no_way_out_warns_and_keeps_the_density():
+    model = lbm.LatticeBoltzmann(CHANNEL, viscosity=0.1, time_step=1, boundaries={"left": lbm.Velocity(0.01)})
+    with pytest.warns(dfl.InputWarning, match='"left" let in a net 0.5 times the fluid .* Outflow'):
+        run = dfl.simulate(model, until=1200)
+    assert_allclose(run.fields["density"].mean(), 1000, rtol=1e-3)
+    assert abs(run.balance["mass"].error) < 1e-5 * run.balance["mass"].final
