@@ -19,6 +19,10 @@ from difflow.core.settling import Iteration, Search
 from difflow.core.stepping import BLOCK_STEPS, Carry, Course
 from difflow.kernels.map_cells import Perturbed, filled
 
+# Rounding moves a conserved mode by the same units in every cell and step. A derivative never starts warm, so
+# unlike in a flow, a slow drift cannot be a sign that it has far to go.
+_CREEP = 8.0
+
 
 class Verdict(NamedTuple):
     has_settled: Array
@@ -123,7 +127,9 @@ class _Step(NamedTuple):
             value, done = lax.fori_loop(0, blocks, block, loop[0]), loop[1] + blocks
             return (value, done), is_steady & (done < self.course.schedule.max_steps // BLOCK_STEPS)
 
-        iteration = Iteration(advance, lambda loop: gist(loop[0]), self.tolerance, _shortest_window(self.course))
+        iteration = Iteration(
+            advance, lambda loop: gist(loop[0]), self.tolerance, _shortest_window(self.course), _CREEP
+        )
         search = iteration.run(iteration.begin((value, jnp.zeros((), jnp.int32))), TO_THE_END)
         return jax.tree.map(lambda leaf: jnp.where(search.has_settled, leaf, jnp.nan), search.value[0])
 

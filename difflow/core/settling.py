@@ -63,6 +63,8 @@ class Iteration(NamedTuple):
     gist: Callable[[Any], tuple[Any, Any]]
     tolerance: Array
     shortest_window: int
+    # A steady drift of fewer units of rounding than this in a step is put down to rounding.
+    creep: float = 0.5
 
     def begin(self, value: Any) -> Search:
         seen, zero, one = self.gist(value), jnp.zeros((), jnp.int32), jnp.ones((), float_type())
@@ -99,8 +101,8 @@ class Iteration(NamedTuple):
         # A drift that has barely slowed, as after a warm start, has many such windows still to go.
         to_go = jnp.where(heading > 0.5, jnp.maximum(slowing / jnp.maximum(1 - slowing, 1 / _MOST_WINDOWS), 1), 1)
         rounding = jnp.finfo(float_type()).eps * whole
-        is_noise = (heading < 0.5) & (distance < rounding * jnp.maximum(_ROUNDING_UNITS, 2 * jnp.sqrt(steps)))
-        is_creep = (heading > 0.9) & (distance < 0.5 * rounding * steps)
+        is_noise = (heading <= 0.9) & (distance < rounding * jnp.maximum(_ROUNDING_UNITS, 2 * jnp.sqrt(steps)))
+        is_creep = (heading > 0.9) & (distance < self.creep * rounding * steps)
         passed = (change * to_go <= self.tolerance) | (is_noise & (slowing > 0.6)) | (is_creep & (slowing > 0.9))
 
         # An oscillation must be smaller in each spell of wandering than in the one before.

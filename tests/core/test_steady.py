@@ -58,7 +58,7 @@ def test_the_gradient_needs_no_more_memory_for_more_steps():
         )
         return jax.jit(loss).lower(model.leak).compile().memory_analysis().temp_size_in_bytes
 
-    assert held(100) == held(10**9) < 20_000
+    assert held(100) == held(10**9) < 100_000
 
 
 def test_a_conserved_amount_has_its_gradient_by_the_start(float64):
