@@ -46,7 +46,8 @@ def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Comp
     layout, accounts = stepper.domain.layout, stepper.update.accounts
     zeros = jnp.zeros(accounts.total, populations.dtype)
     memory, ledger = _memory(stepper, populations), Compensated(zeros, zeros)
-    lag = None if stepper.edge is None or stepper.edge.lean is None else jnp.zeros_like(memory)
+    spins = any(layout.kind(name).moves for name, _ in layout.bodies)
+    lag = jnp.zeros_like(memory) if spins and stepper.edge is not None and stepper.edge.lean is not None else None
     state = Fluid(populations, memory, lag, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
     names = account_names(layout)[0]
     gains = jnp.stack([zeros[0], *(loads.flow_in(stepper, state, n) if n in layout.sides else zeros[0] for n in names)])

@@ -7,8 +7,9 @@ Every boundary is bounce-back plus a gain, and needs only what reaches the cell 
 `upstream` is the population that arrives from the other way, `memory` was put by at the last collision,
 and `push` is linear in the wall's velocity or pressure. With lean = (1 - 2q)/(1 + 2q) for a wall at q along
 the link, this is Ginzburg's central linear interpolation, which keeps the wall in place at any viscosity.
-Its gain is averaged with that of the step before, the `lag`. Collisions and bounce-back both keep the sum of the
-momentum with signs that alternate by cell and by step, so a gain that flickered would feed it for ever.
+Where a body's wall moves, the gain is averaged with that of the step before, the `lag`. Collisions and bounce-back
+keep the sum of the momentum with signs that alternate by cell and by step, and a spinning wall would feed it for
+ever. Walls at rest do without, since the lag is unstable in narrow gaps at long relaxation times.
 
 A symmetry link reflects into the next cell along the side, in place of bouncing back. So does a pressure link,
 and its memory with it, which makes what arrives that of a cell beyond the side: a copy of the one inside, with
@@ -74,10 +75,9 @@ class Accounts(NamedTuple):
 
 def link_gain(weight: Any, upstream: Array, terms: LinkTerms, accounts: Accounts) -> tuple[Array, Any]:
     """What a link adds to bounce-back, apart from its push; and its next lag. `terms` are that one link's."""
-    gain, lag = terms.memory, None
-    if terms.lean is not None:
-        lag = terms.memory + terms.lean * upstream
-        gain = jnp.where(terms.lean == 0, gain, 0.5 * (lag + terms.lag))
+    gain = lag = terms.memory if terms.lean is None else terms.memory + terms.lean * upstream
+    if terms.lag is not None:
+        gain = jnp.where(terms.lean == 0, gain, 0.5 * (gain + terms.lag))
     for account, rise in enumerate(terms.rises, accounts.first_outflow):
         gain = gain + jnp.where(terms.account == account, 2 * weight * rise, 0)
     return gain, lag

@@ -35,9 +35,11 @@ def test_the_gradient_reaches_the_lid(kernel_backend):
     plain = differentiated("xla")
     difference = (plain(cavity(0.81))[0] - plain(cavity(0.79))[0]) / 0.02
     assert difference > 0.01
-    for function, make in itertools.product((plain, differentiated(kernel_backend)), (edited, cavity)):
+    slopes = [function(built)[1] for function in (plain, differentiated(kernel_backend))]
+    for slope, make in itertools.product(slopes, (edited, cavity)):
         model, pull_back = eqx.filter_vjp(make, jnp.asarray(0.8))
-        assert_allclose(pull_back(function(model)[1])[0], difference, rtol=1e-3)
+        assert eqx.tree_equal(model, built)
+        assert_allclose(pull_back(slope)[0], difference, rtol=1e-3)
 
 
 def slit(inlet, outlet=0.0, **step):

@@ -38,6 +38,7 @@ def test_dam_breaks_converge(choice, downstream):
     assert errors[0] < 0.015 and order > 0.55
 
 
+@pytest.mark.slow
 def test_thackers_bowl_converges():
     errors = []
     for cells in (50, 100, 200):

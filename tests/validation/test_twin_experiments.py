@@ -2,6 +2,7 @@
 
 import matplotlib.image
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import difflow as dfl
@@ -21,6 +22,7 @@ def reach(manning, speed):
     return sw.ShallowWater(MESH, bed=lambda x, y: 3.0 * (y > 20) - 1e-3 * x, manning=manning, boundaries=boundaries)
 
 
+@pytest.mark.slow
 def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry_mark(tmp_path):
     """S12."""
     gauges = observe.Gauges("stage", [(15, 5), (125, 15), ON_BANK], np.arange(10, 201, 10))
