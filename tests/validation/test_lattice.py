@@ -48,7 +48,7 @@ def test_the_cylinder_has_schaefer_and_tureks_drag(cells_across):
 
 @pytest.mark.slow
 def test_the_cylinder_sheds_at_their_strouhal_number():
-    assert 0.295 < cases.shedding_cylinder(30, 4)[0] < 0.305
+    assert 0.295 < cases.shedding_cylinder(60, 5)[0] < 0.305
 
 
 @pytest.mark.parametrize(("fraction", "cells"), [(0.45, 20), *(slow(fraction, 48) for fraction in cases.ZICK_HOMSY)])
