@@ -1,11 +1,12 @@
 """A solid given by a closed surface of triangles."""
 
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import concrete, digest, read_only
+from difflow.base.arrays import Hashed, concrete
 from difflow.base.errors import InputError, point_text
 from difflow.geometry.lines import Lines, Spans
 from difflow.geometry.solids import Shape
@@ -15,21 +16,21 @@ _NUDGE = np.array([3.1415926e-8, 2.2360679e-8])
 _BATCH = 2**20
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Surface(Shape):
     """What closed surfaces enclose; one inside another is a hollow. `triangles` is (count, 3 corners, xyz)."""
+
+    _corners: Hashed
 
     def __init__(self, triangles: Any) -> None:
         corners = concrete(triangles, "A triangle's corner")
         if corners.shape[1:] != (3, 3) or not len(corners):
             raise InputError(f"A Surface needs triangles of shape (count, 3, 3), not {corners.shape}.")
-        self.triangles = read_only(_closed(corners))
-        self._digest = digest(self.triangles)
+        self._set(_corners=Hashed(_closed(corners)))
 
-    def __hash__(self) -> int:
-        return hash(self._digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Surface) and self._digest == other._digest
+    @property
+    def triangles(self) -> np.ndarray:
+        return self._corners.array
 
     def __repr__(self) -> str:
         low, high = self.triangles.min(axis=(0, 1)), self.triangles.max(axis=(0, 1))

@@ -69,7 +69,7 @@ def density_and_momentum(lattice: Lattice, halves: Halves) -> tuple[Array, tuple
 
 def second_moments(lattice: Lattice, halves: Halves) -> Moments:
     c = lattice.vectors[_firsts(lattice)]
-    return {(a, b): combine(2 * c[:, a] * c[:, b], halves.even) for a, b in _pairs(lattice)}
+    return {(a, b): combine(2 * c[:, a] * c[:, b], halves.even) for a, b in axis_pairs(lattice)}
 
 
 def populations_with(lattice: Lattice, density: Array, momentum: Vector, higher: Moments) -> Halves:
@@ -90,13 +90,13 @@ def populations_with(lattice: Lattice, density: Array, momentum: Vector, higher:
 def momentum_flux(lattice: Lattice, velocity: Vector, force: Vector, share: float) -> Moments:
     """u u, with a share of the force's work u F + F u (Guo, Zheng and Shi, 2002)."""
     pushed = [u + share * push for u, push in zip(velocity, force, strict=True)]
-    return {(a, b): velocity[a] * pushed[b] + share * force[a] * velocity[b] for a, b in _pairs(lattice)}
+    return {(a, b): velocity[a] * pushed[b] + share * force[a] * velocity[b] for a, b in axis_pairs(lattice)}
 
 
-def resting_after(lattice: Lattice, density: Array, velocity: Vector, force: Vector, share: float = 0.5) -> Halves:
-    """Equilibrium just after a collision; or, with a share of -½, just before one."""
-    momentum = [u + share * push for u, push in zip(velocity, force, strict=True)]
-    return populations_with(lattice, density, momentum, momentum_flux(lattice, velocity, force, share))
+def resting_after(lattice: Lattice, density: Array, velocity: Vector, force: Vector) -> Halves:
+    """Equilibrium just after a collision."""
+    momentum = [u + 0.5 * push for u, push in zip(velocity, force, strict=True)]
+    return populations_with(lattice, density, momentum, momentum_flux(lattice, velocity, force, 0.5))
 
 
 class Cell(NamedTuple):
@@ -167,7 +167,7 @@ def _firsts(lattice: Lattice) -> list[int]:
     return [0, *range(1, len(lattice.directions), 2)]
 
 
-def _pairs(lattice: Lattice) -> list[Any]:
+def axis_pairs(lattice: Lattice) -> list[Any]:
     return list(itertools.combinations_with_replacement(range(lattice.dimensions), 2))
 
 

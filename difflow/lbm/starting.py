@@ -7,7 +7,7 @@ from jax import Array
 
 from difflow.base.compensated import Compensated
 from difflow.lbm import loads
-from difflow.lbm.collision import Halves, density_and_momentum, populations_with, resting_after
+from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, populations_with, resting_after
 from difflow.lbm.rim import account_names
 from difflow.lbm.state import Fluid, Fresh, Saved
 from difflow.lbm.update import LinkTerms, remember
@@ -37,7 +37,7 @@ def changed(stepper: "FluidStepper", state: Fluid, name: str, change: Array) -> 
     else:
         rise = domain.adopt(change / (units.pressure if name == "pressure" else units.density))
     # (u + k)(u + k) - u u, written so that it is exactly zero wherever k is.
-    flux = {(a, b): kick[a] * (velocity[b] + kick[b]) + velocity[a] * kick[b] for a, b in _axis_pairs(stepper)}
+    flux = {(a, b): kick[a] * (velocity[b] + kick[b]) + velocity[a] * kick[b] for a, b in axis_pairs(lattice)}
     return _plus(stepper, state, 1, populations_with(lattice, rise, kick, flux))
 
 
@@ -64,7 +64,7 @@ def _carried_over(stepper: "FluidStepper", saved: Saved, time: Compensated) -> F
     stiffness = ratio * ratio * (1 + (old.density - new.density) / new.density)
     density, momentum = density_and_momentum(lattice, Halves.of(stepper.rows(state.populations)))
     rise = (stiffness - ratio) * density + (old.datum - new.datum) / new.pressure
-    flux = {(a, b): ratio * (ratio - 1) * momentum[a] * momentum[b] for a, b in _axis_pairs(stepper)}
+    flux = {(a, b): ratio * (ratio - 1) * momentum[a] * momentum[b] for a, b in axis_pairs(lattice)}
     state = _plus(stepper, state, ratio, populations_with(lattice, rise, [0 * j for j in momentum], flux))
     zeros = jnp.zeros_like(state.gains)
     ledger, is_wild = Compensated(zeros, zeros), jnp.zeros((), bool)
@@ -94,7 +94,3 @@ def _memory(stepper: "FluidStepper", populations: Array) -> Any:
 
 def _in_fluid(stepper: "FluidStepper", halves: Halves) -> Array:
     return jnp.concatenate([jnp.where(stepper.is_fluid, row, 0) for row in halves.joined()])
-
-
-def _axis_pairs(stepper: "FluidStepper") -> list[Any]:
-    return [axes for axes in stepper.update.lattice.shapes if len(axes) == 2]
