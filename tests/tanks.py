@@ -42,9 +42,6 @@ class TankStepper(Stepper):
     domain: Row
     backend: object = eqx.field(static=True)
 
-    def start(self, initial, time):
-        return per_cell(initial["depth"], (5,)).high, jnp.zeros(())
-
     def step_limit(self, state, time, horizon):
         return self.model.step / (1 + self.model.haste * jnp.mean(state[0]))
 
@@ -98,8 +95,9 @@ class Tanks(Model):
     def read_initial(self, initial):
         return {"depth": as_field((initial or {}).get("depth", 0.0), "depth", POINTS)[0]}
 
-    def prepare(self, backend, key=None):
-        return TankStepper(self, per_cell(self.leak, (5,)).high, Row(), backend)
+    def begin(self, initial, time, backend, key=None):
+        state = per_cell(initial["depth"], (5,)).high, jnp.zeros(())
+        return TankStepper(self, per_cell(self.leak, (5,)).high, Row(), backend), state
 
 
 def exact_depth(times, leak, inflow, start):

@@ -66,6 +66,20 @@ def as_leaf(value: Any, name: str) -> Array:
     return jnp.asarray(np.asarray(concrete(value, name), float_type()))
 
 
+def read_number(value: Any, name: str, cure: str, least: float = 0.0, most: float = np.inf) -> Array:
+    """One differentiable number, which must be within the bounds if it is concrete."""
+    leaf = as_leaf(value, name)
+    if leaf.ndim or not (is_traced(value) or least <= concrete(value, name) <= most):
+        raise InputError(f"{name} is {value!s:.60}, but must be one number: {cure}.")
+    return leaf
+
+
+def read_fixed(value: Any, name: str) -> float | None:
+    if value is not None and ((number := concrete(value, name)).ndim or number <= 0):
+        raise InputError(f"{name} is {value!s:.60}, but must be one positive number.")
+    return None if value is None else float(value)
+
+
 def holds(condition: Callable[[], Array]) -> bool:
     """Test concrete arrays where they are, with no copy to the host, even inside jit."""
     with jax.ensure_compile_time_eval():
@@ -96,6 +110,13 @@ class Frozen(eqx.Module):
                 "Set jax_enable_x64 before building it."
             )
         return lax.bitcast_convert_type(self.bits, float_type())
+
+
+def thawed(tree: Any) -> Any:
+    def is_frozen(node: Any) -> bool:
+        return isinstance(node, Frozen)
+
+    return jax.tree.map(lambda leaf: leaf.thaw() if is_frozen(leaf) else leaf, tree, is_leaf=is_frozen)
 
 
 def remainder_of(value: Any) -> Frozen:

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 import os
 import warnings
 from collections.abc import Iterable
@@ -50,4 +51,8 @@ def unknown_name(kind: str, name: object, place: str, known: Iterable[str]) -> I
 
 
 def point_text(point: Iterable[Any]) -> str:
-    return "(" + ", ".join(f"{round(float(value), 4):.10g}" for value in point) + ")"
+    """To a tenth of a millimetre; or to five digits, if the point is within a tenth of a metre of the origin."""
+    values = [float(value) for value in point]
+    size = max(map(abs, values), default=0)
+    digits = 4 - math.floor(math.log10(size)) if 0 < size < 0.1 else 4
+    return "(" + ", ".join(f"{round(value, digits):.10g}" for value in values) + ")"

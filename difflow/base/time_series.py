@@ -1,5 +1,6 @@
 """A forcing that changes in time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -65,6 +66,13 @@ def find_time_series(tree: Any) -> dict[str, TimeSeries]:
 
 def forcing_values(forcing: Forcing) -> Array:
     return forcing.values if isinstance(forcing, TimeSeries) else forcing
+
+
+def map_forcing(function: Callable[[Array], Array], forcing: Forcing) -> Forcing:
+    """`function` acts on the trailing axes of the values, and must be linear."""
+    if isinstance(forcing, TimeSeries):
+        return eqx.tree_at(lambda old: old.values, forcing, jax.vmap(function)(forcing.values))
+    return function(forcing)
 
 
 def forcing_at(forcing: Forcing, time: Compensated, datum: Compensated | None = None) -> Array:

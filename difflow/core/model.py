@@ -69,7 +69,7 @@ class Fault(NamedTuple):
 
 
 class Integral(NamedTuple):
-    """A "force", a "torque" `about` a point, or a "flow rate", over one boundary."""
+    """A "force", a "torque" `about` a point, a "flow rate" or a "current", over one boundary."""
 
     kind: str
     boundary: str
@@ -110,10 +110,6 @@ class Stepper(eqx.Module):
     def crossing_steps(self) -> int:
         """About how many steps news takes to cross the domain: no shorter time shows that a flow is steady."""
         return 64
-
-    @abc.abstractmethod
-    def start(self, initial: Any, time: Compensated) -> Any:
-        """The state for what `Model.read_initial` returned."""
 
     @abc.abstractmethod
     def step_limit(self, state: Any, time: Compensated, horizon: Array) -> Array:
@@ -179,8 +175,8 @@ class Model(eqx.Module):
         """The user's `initial`, checked and turned into arrays. Its own result passes through."""
 
     @abc.abstractmethod
-    def prepare(self, backend: Backend, key: Array | None = None) -> Stepper:
-        """`key` is given if the model `is_random`."""
+    def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> tuple[Stepper, Any]:
+        """A stepper, and its state for what `read_initial` returned. `key` is given if the model `is_random`."""
 
     @property
     def is_random(self) -> bool:

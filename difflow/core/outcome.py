@@ -20,10 +20,9 @@ from difflow.core.stepping import Carry, Course, Schedule
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool = False) -> tuple[Course, Carry, Rows]:
-    stepper = inputs.model.prepare(options.backend, inputs.key)
+    stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
     course = Course(stepper, schedule, observers, options.backend.name == "pallas", is_endless)
-    state = stepper.start(inputs.initial, inputs.clock)
     return course, course.begin(state, inputs.clock, has_fault(stepper.faults(state))), empty_rows(course, state)
 
 

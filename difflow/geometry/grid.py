@@ -115,6 +115,12 @@ class Grid:
         inside = ((index >= 0) & (index < self.cells)).all(axis=-1)
         return flat_numbers(index, self.cells), np.asarray(inside)
 
+    def _along_side(self, side: str) -> np.ndarray:
+        """The flat numbers of its cells."""
+        axis, sign = SIDES[side]
+        ranges = [[(n - 1) * (sign > 0)] if a == axis else range(n) for a, n in enumerate(self.cells)]
+        return np.ravel_multi_index(np.ix_(*ranges), self.cells).ravel()
+
     def _index(self, cells: np.ndarray) -> np.ndarray:
         return np.stack(np.unravel_index(cells, self.cells), axis=-1)
 

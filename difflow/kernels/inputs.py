@@ -1,7 +1,7 @@
 """How a pointwise update reads its arguments.
 
 Within an argument, a flat array gives each cell its own entry and a scalar is shared by all cells.
-`Stacked`, `Linked`, `Sparse` and `Routed` mark the other ways to read.
+`Stacked`, `Linked`, `Around`, `Sparse` and `Routed` mark the other ways to read.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+
+from difflow.kernels.cells import Neighbours
 
 _SIDE_BITS = 2
 MOST_CELLS = 2 ** (31 - _SIDE_BITS)
@@ -36,6 +38,26 @@ class Surroundings(NamedTuple):
     own: Any
     across: list[Any]
     is_outer: list[Array]
+
+
+class Around(NamedTuple):
+    """Arrays that a cell of a grid also reads across its faces. The update receives a `Neighbourhood`.
+
+    `along` has a tree for each axis, which is read on that axis alone. `words` are those that `Faces` reads.
+    """
+
+    values: Any
+    along: tuple[Any, ...]
+    words: Array
+
+
+class Neighbourhood(NamedTuple):
+    """`across` is by face. For each axis, `along` has the cell's own tree, that below and that above."""
+
+    own: Any
+    across: list[Any]
+    along: list[tuple[Any, Any, Any]]
+    neighbours: Neighbours
 
 
 class Sparse(NamedTuple):

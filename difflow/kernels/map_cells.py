@@ -13,18 +13,22 @@ from jax.custom_derivatives import SymbolicZero
 from difflow.base.arrays import is_float
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import Results
+from difflow.kernels.cells import BULK_BLOCK, Faces
 from difflow.kernels.stencil import Stencil
 
 
 @functools.partial(jax.jit, static_argnames=("update", "size", "backend"))
-def map_cells(update: Callable[..., Any], *arguments: Any, size: int, backend: Backend) -> Any:
-    """Call `update(*arguments)` for each of `size` cells. See `inputs` for how arguments are read.
+def map_cells(update: Callable[..., Any], *arguments: Any, size: int | Faces, backend: Backend) -> Any:
+    """Call `update(*arguments)` for each of `size` cells, or of a grid's. See `inputs` for how arguments are read.
 
     `update` is a module-level function that returns `(cells, totals, largest)`: a tree of values to
     keep per cell, a tree of values to sum over the cells, and a positive value whose soft maximum over
-    the cells is wanted. Any of the three may be None.
+    the cells is wanted, or a boolean alarm. Any of the three may be None.
     """
-    stencil, arrays = Stencil.of(update, arguments, size, backend)
+    if isinstance(size, Faces):
+        stencil, arrays = Stencil.of(update, arguments, size.size, backend, faces=size, block=BULK_BLOCK)
+    else:
+        stencil, arrays = Stencil.of(update, arguments, size, backend)
     return jax.tree.unflatten(stencil.result_structure(arrays), jax.tree.leaves(apply(stencil, arrays, backend)))
 
 

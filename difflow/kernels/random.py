@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +14,11 @@ def scramble(word: Array) -> Array:
     for shift, factor in ((16, -2048144789), (13, -1028477387)):
         word = (word ^ lax.shift_right_logical(word, jnp.int32(shift))) * factor
     return word ^ lax.shift_right_logical(word, jnp.int32(16))
+
+
+def seeds_of(key: Array | None) -> Array:
+    """A state can be read with no key."""
+    return jnp.zeros(2, jnp.int32) if key is None else jax.random.bits(key, (2,), jnp.uint32).view(jnp.int32)
 
 
 def seeds_for_step(words: Array, step: Array) -> tuple[Array, Array]:

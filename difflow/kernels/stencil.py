@@ -12,9 +12,12 @@ from jax import Array, lax
 from difflow.kernels import triton, xla
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, Body, Load, Placed, Results, lane_ids, stand_in
+from difflow.kernels.cells import Faces
 from difflow.kernels.inputs import (
+    Around,
     Arrivals,
     Linked,
+    Neighbourhood,
     Route,
     Routed,
     Sparse,
@@ -33,6 +36,7 @@ class Reading:
     kind: str  # "own", "shared", a marker's name in lower case, or "index" for what others are read through
     through: tuple[int, ...] = ()
     length: int = 0
+    faces: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Stencil:
     size: int
     backend: Backend
     route: Route | None = None
+    faces: Faces | None = None
     block: int = BLOCK
 
     @classmethod
@@ -55,6 +60,9 @@ class Stencil:
         for node in jax.tree.leaves(arguments, is_leaf=_is_marked):
             if not _is_marked(node):
                 readings.append(Reading("own" if node.ndim else "shared"))
+                continue
+            if isinstance(node, Around):
+                readings += _readings_around(node, len(readings))
                 continue
             values, indices = jax.tree.leaves(node.values), len(jax.tree.leaves(node[1:]))
             through = tuple(len(readings) + len(values) + place for place in range(indices))
@@ -76,6 +84,8 @@ class Stencil:
         self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array], onto: Array | None = None
     ) -> Results:
         """The change in the results when the arrays at the given places change by `tangents`."""
+        if largest is not None and self._has_alarm(arrays):
+            return self.tangent(arrays, None, tangents, onto)._replace(largest=jnp.zeros_like(largest))
         places = list(tangents)
 
         def body(ids: Array, load: Load, refs: list[Any]) -> Results:
@@ -97,6 +107,8 @@ class Stencil:
         onto: Array | None = None,
     ) -> dict[int, Array]:
         """The cotangents of the arrays at `places`."""
+        if largest is not None and self._has_alarm(arrays):
+            largest, cotangents = None, cotangents._replace(largest=None)
         kinds = {place: self.readings[place].kind for place in places}
         sums = [*cotangents.totals, *_listed(cotangents.largest)]
 
@@ -127,6 +139,8 @@ class Stencil:
             group = [place for place in places if self.readings[place].through == through]
             collected = self._collect([pulled[place] for place in group], [arrays[link] for link in through])
             pulled.update(zip(group, collected, strict=True))
+        if group := {place: pulled[place] for place in places if kinds[place] == "around"}:
+            pulled.update(zip(group, self._collect_around(group, arrays), strict=True))
         return pulled
 
     def _collect(self, slots: list[Array], links: list[Array]) -> list[Array]:
@@ -138,6 +152,24 @@ class Stencil:
             return Results([sum(load(ref, place) for place in places) for ref in refs[: len(slots)]], [])
 
         return self._launch(body, [*slots, *links]).cells
+
+    def _collect_around(self, slots: dict[int, Array], arrays: list[Array]) -> list[Array]:
+        """As `_collect`. What a cell wrote for a closed face is its own."""
+        readings = [self.readings[place] for place in slots]
+
+        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+            assert self.faces is not None
+            _, across, is_closed = self.faces(ids, load, refs[-1])
+
+            def address(slot: int, face: int) -> Array:
+                theirs = (1 + (slot ^ 1)) * self.size + across[face]
+                mine = (1 + slot) * self.size + ids
+                return theirs if is_closed[face] is None else jnp.where(is_closed[face], mine, theirs)
+
+            places = [[ids, *(address(*entry) for entry in enumerate(reading.faces))] for reading in readings]
+            return Results([sum(load(ref, at) for at in own) for ref, own in zip(refs, places, strict=False)], [])
+
+        return self._launch(body, [*slots.values(), arrays[readings[0].through[0]]]).cells
 
     def _launch(self, body: Body, arrays: list[Array], onto: Array | None = None) -> Results:
         flat = [jnp.atleast_1d(array) for array in arrays]
@@ -160,6 +192,9 @@ class Stencil:
             values[place] = load(refs[place], ids)
         if self.route is not None:
             values[1] = self.route(ids, load, *(refs[place] for place in self.readings[0].through))
+        for place in {reading.through[0] for reading in self.readings if reading.kind == "around"}:
+            assert self.faces is not None
+            values[place] = self.faces(ids, load, refs[place])
         for place, reading in enumerate(self.readings):
             if reading.kind != "index":
                 values[place] = self._read_one(ids, load, refs[place], place, values)
@@ -178,19 +213,24 @@ class Stencil:
             return load(ref, values[1].sources)
         if reading.kind == "linked":
             return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
+        if reading.kind == "around":
+            return (load(ref, ids), *(load(ref, values[reading.through[0]].across[face]) for face in reading.faces))
         return load(ref, ids)
 
     def _call_update(self, ids: Array, values: list[Any]) -> tuple[Any, Any, Array | None]:
+        def seen(tree: Any, faces: int) -> Any:
+            return tuple(jax.tree.map(lambda place, at=at: values[place][at], tree) for at in range(1 + faces))
+
         def present(node: Any) -> Any:
             if isinstance(node, Sparse | Stacked):
                 return jax.tree.map(values.__getitem__, node.values)
             if isinstance(node, Routed):
                 return Arrivals(values[0], values[1].cell, values[1].is_idle)
+            if isinstance(node, Around):
+                own, *across = seen(node.values, 2 * len(node.along))
+                return Neighbourhood(own, across, [seen(tree, 2) for tree in node.along], values[node.words])
             if isinstance(node, Linked):
-                own, *across = (
-                    jax.tree.map(lambda place, side=side: values[place][side], node.values)
-                    for side in range(1 + len(node.links))
-                )
+                own, *across = seen(node.values, len(node.links))
                 return Surroundings(own, across, [linked_cell(values[link]) == ids for link in node.links])
             return values[node]
 
@@ -218,11 +258,16 @@ class Stencil:
 
     def result_structure(self, arrays: list[Array]) -> Any:
         """The shape of the update's own result, with None wherever it gives None."""
+        return jax.tree.structure(self._result_shapes(arrays), is_leaf=_is_marked)
 
+    def _has_alarm(self, arrays: list[Array]) -> bool:
+        return self._result_shapes(arrays)[2].dtype == bool
+
+    def _result_shapes(self, arrays: list[Array]) -> Any:
         def one_block(ids: Array) -> Any:
             return self._call_update(ids, self._read(ids, stand_in, arrays))
 
-        return jax.tree.structure(jax.eval_shape(one_block, lane_ids()), is_leaf=_is_marked)
+        return jax.eval_shape(one_block, lane_ids())
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -231,7 +276,13 @@ def _traced_once(update: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _is_marked(node: Any) -> bool:
-    return isinstance(node, Linked | Sparse | Stacked | Routed)
+    return isinstance(node, Around | Linked | Sparse | Stacked | Routed)
+
+
+def _readings_around(node: Around, first: int) -> list[Reading]:
+    faces = len(jax.tree.leaves(node.values)) * [tuple(range(2 * len(node.along)))]
+    faces += [(2 * axis, 2 * axis + 1) for axis, tree in enumerate(node.along) for _ in jax.tree.leaves(tree)]
+    return [*(Reading("around", (first + len(faces),), faces=own) for own in faces), Reading("index")]
 
 
 def _sent(results: Results, values: list[Any], onto: Array | None) -> Results:

@@ -13,34 +13,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import Load, Results
+from difflow.kernels.cells import BULK_BLOCK, Cells
 from difflow.kernels.inputs import Addresses, Arrivals, Routed, Stacked
 from difflow.kernels.map_cells import apply
 from difflow.kernels.stencil import Stencil
 
-_BULK_BLOCK = 128
-# Each direction's row starts on a line of the cache, whatever the number of cells.
-_ALIGNMENT = 32
 MOST_POPULATIONS = 2**31 - 2**16
 
 
 @dataclass(frozen=True)
-class Streams:
-    """Populations on a grid, flat: a row of `size` for each direction, with the last axis running fastest.
+class Streams(Cells):
+    """Populations on a grid, flat: a row of `size` for each direction.
 
     `directions` begin with the one at rest, and go on in opposite pairs.
     """
 
-    cells: tuple[int, ...]
-    periodic: tuple[bool, ...]
     directions: tuple[tuple[int, ...], ...]
-
-    @property
-    def size(self) -> int:
-        return -(-math.prod(self.cells) // _ALIGNMENT) * _ALIGNMENT
 
     def words(self, solid: Array | None, rim_cells: Array | None) -> Array:
         """For each cell: bit 0 says that the first kernel passes it over, and bit i that a solid blocks link i."""
@@ -59,7 +51,7 @@ class Streams:
         word, moving = load(words, ids), jnp.where(ids < math.prod(self.cells), load(moving, 0), 0)
         ends = [
             {} if wraps else {1: position == 0, -1: position == count - 1}
-            for position, count, wraps in zip(self._positions(ids), self.cells, self.periodic, strict=True)
+            for position, count, wraps in zip(self.positions(ids), self.cells, self.periodic, strict=True)
         ]
         sources = [ids]
         for i, upstream in list(enumerate(self._upstream(ids, moving)))[1:]:
@@ -69,26 +61,10 @@ class Streams:
             sources.append(jnp.where(functools.reduce(jnp.logical_or, walls), bounced, source) if walls else source)
         return Addresses(tuple(sources), (), ids, (word & 1 != 0) | (moving == 0))
 
-    def _positions(self, ids: Array) -> list[Array]:
-        strides = self._strides
-        return [lax.rem(lax.div(ids, jnp.int32(s)), jnp.int32(n)) for s, n in zip(strides, self.cells, strict=True)]
-
     def _upstream(self, ids: Array, moving: Any) -> list[Array]:
         """The cell that each population comes from."""
-        offsets = []
-        for position, stride, count, wraps in zip(
-            self._positions(ids), self._strides, self.cells, self.periodic, strict=True
-        ):
-            back, on = -stride * moving, stride * moving
-            if wraps:
-                back = jnp.where(position == 0, (count - 1) * on, back)
-                on = jnp.where(position == count - 1, (1 - count) * on, on)
-            offsets.append({1: back, -1: on})
+        offsets = [{1: back, -1: on} for back, on in self.offsets(ids, moving)]
         return [sum((offsets[axis][c] for axis, c in enumerate(d) if c), ids) for d in self.directions]
-
-    @property
-    def _strides(self) -> list[int]:
-        return [math.prod(self.cells[axis + 1 :]) for axis in range(len(self.cells))]
 
 
 def opposite(number: Any) -> Any:
@@ -121,18 +97,25 @@ def stream_cells(
 ) -> tuple[Array, Any, Any, Any]:
     """Call `update(arrivals, *arguments)` in each open cell, or with `rim_arguments` on the rim.
 
-    `update` returns `(populations, cells, totals, alarm)`, of which the middle two must be None off the rim, and
-    so does this: the alarm is whether any cell raised it. Unless `moving`, the populations stay as they are.
+    `update` returns `(populations, (everywhere, on_rim), totals, alarm)`, and so does this. `everywhere` and `on_rim`
+    are values to keep for each cell; off the rim the second must be None, as must `totals`. The alarm is whether any
+    cell raised it. Unless `moving`, the populations stay as they are.
     """
     update, moving = _Idling(update), moving.astype(jnp.int32)
     given = (Routed(populations, (words, moving)), *arguments)
-    bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=_BULK_BLOCK)
+    bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=BULK_BLOCK)
     patch, more = None, arrays[:1]
     if rim is not None:
         given = (Routed(populations, (*rim, moving)), *rim_arguments)
         patch, more = Stencil.of(update, given, len(rim.cells), backend, route=_RimRoute(streams, len(rim.cells)))
-    structure = bulk.result_structure(arrays) if patch is None else patch.result_structure(more)
-    results = apply(_Both(bulk, patch), arrays + more[1:], backend)
+    structure = bulk.result_structure(arrays)
+    shared = len(jax.tree.leaves(structure.unflatten(range(structure.num_leaves))[0][1]))
+    results = apply(_Both(bulk, patch, shared), arrays + more[1:], backend)
+    if rim is not None and patch is not None:
+        structure, (populations, *cells) = patch.result_structure(more), results.cells
+        pairs = zip(cells[:shared], cells[shared:], strict=False)
+        joined = [whole.at[rim.cells].set(part, unique_indices=True, mode="promise_in_bounds") for whole, part in pairs]
+        results = results._replace(cells=[populations, *joined, *cells[2 * shared :]])
     (populations, cells), totals, alarm = structure.unflatten(jax.tree.leaves(results))
     return populations, cells, totals, None if alarm is None else alarm > 0
 
@@ -164,10 +147,14 @@ class _RimRoute:
 
 @dataclass(frozen=True)
 class _Both:
-    """Two stencils that share their first array, the second writing over the first one's result."""
+    """Two stencils that share their first array, the second writing over the first one's result.
+
+    The first has `shared` more results by cell, which come before the second's own.
+    """
 
     bulk: Stencil
     patch: Stencil | None
+    shared: int
 
     def forward(self, arrays: list[Array]) -> Results:
         own, more = self._split(arrays)
@@ -175,7 +162,9 @@ class _Both:
         if self.patch is None:
             return first
         cells, totals, alarm = self.patch.forward(more, first.cells[0])
-        return Results(cells, totals, jax.tree.map(jnp.maximum, first.largest, alarm))
+        return Results(
+            [cells[0], *first.cells[1:], *cells[1:]], totals, jax.tree.map(jnp.maximum, first.largest, alarm)
+        )
 
     def tangent(self, arrays: list[Array], alarm: Array | None, tangents: dict[int, Array]) -> Results:
         (own, more), tangents = self._split(arrays), {0: jnp.zeros_like(arrays[0])} | tangents
@@ -183,15 +172,17 @@ class _Both:
         results = self.bulk.tangent(own, None, {place: tangents[place] for place in own_places})
         if self.patch is not None:
             changes = {place: tangents[outer] for place, outer in more_places.items()}
-            results = self.patch.tangent(more, None, changes, results.cells[0])
+            cells, totals, _ = self.patch.tangent(more, None, changes, results.cells[0])
+            results = Results([cells[0], *results.cells[1:], *cells[1:]], totals)
         return results._replace(largest=jax.tree.map(jnp.zeros_like, alarm))
 
     def adjoint(self, arrays: list[Array], _: Any, seeds: Results, places: tuple[int, ...]) -> dict[int, Array]:
         (own, more), (own_places, more_places) = self._split(arrays), self._places(places)
-        pulled = self.bulk.adjoint(own, None, Results(seeds.cells[:1], []), own_places)
+        pulled = self.bulk.adjoint(own, None, Results(seeds.cells[: 1 + self.shared], []), own_places)
         if self.patch is None:
             return pulled
-        patched = self.patch.adjoint(more, None, seeds._replace(largest=None), tuple(more_places), pulled[0])
+        seeds = Results([seeds.cells[0], *seeds.cells[1 + self.shared :]], seeds.totals)
+        patched = self.patch.adjoint(more, None, seeds, tuple(more_places), pulled[0])
         return pulled | {more_places[place]: cotangent for place, cotangent in patched.items()}
 
     def _split(self, arrays: list[Array]) -> tuple[list[Array], list[Array]]:

@@ -25,6 +25,13 @@ def settings(condition: Boundary) -> dict[str, Any]:
     return {part: value for part, value in vars(condition).items() if value is not None and not part.startswith("_")}
 
 
+def given_by_link(conditions: dict[str, Any]) -> frozenset[tuple[str, str]]:
+    """Which values are functions of position, by boundary and part."""
+    return frozenset(
+        (n, part) for n in conditions for part, value in settings(conditions[n]).items() if callable(value)
+    )
+
+
 def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
     """The condition with its functions evaluated on the links, and its shapes checked."""
     for part, value in settings(condition).items():

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.core.model import Integral
 from difflow.kernels.streaming import opposite
 from difflow.lbm.boundaries import Symmetry, Wall
@@ -24,6 +24,8 @@ _UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", 
 def integral_unit(layout: Layout, integral: Integral) -> str:
     kind, name, about = integral
     grid, dimensions = layout.grid, layout.lattice.dimensions
+    if kind not in _UNITS:
+        raise InputError(f"LatticeBoltzmann gives no {kind}. It gives {quoted(_UNITS)}.")
     if name not in (known := [*grid._sides, *dict(layout.bodies)]):
         raise unknown_name("Boundary", name, "this model", known)
     is_periodic = name in grid._sides and name not in layout.sides
@@ -67,8 +69,7 @@ def flow_in(stepper: "FluidStepper", state: Fluid, side: str) -> Array:
     """The sum of the inward velocity over the cells along a side, in lattice units."""
     grid = stepper.domain.layout.grid
     axis, sign = grid._sides[side]
-    ranges = [[(n - 1) * (sign > 0)] if a == axis else range(n) for a, n in enumerate(grid.cells)]
-    return -sign * jnp.sum(stepper.moments(state, np.ravel_multi_index(np.ix_(*ranges), grid.cells).ravel())[1][axis])
+    return -sign * jnp.sum(stepper.moments(state, grid._along_side(side))[1][axis])
 
 
 def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:

@@ -7,7 +7,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, float_type, is_traced
+from difflow.base.arrays import Frozen, float_type, is_traced, read_fixed, read_number
+from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import as_field
 from difflow.base.names import by_name
@@ -15,13 +16,12 @@ from difflow.core.model import Balance, Integral, Model
 from difflow.core.run import Run, State
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
-from difflow.lbm import editing, loads, pacing, preparation, reading
-from difflow.lbm.drives import bind, settings
+from difflow.lbm import editing, loads, pacing, preparation, reading, starting
+from difflow.lbm.drives import bind, given_by_link
 from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
 from difflow.lbm.rim import Tables, device_tables
 from difflow.lbm.state import Fresh, Saved
-from difflow.lbm.stepper import FluidStepper
 from difflow.lbm.units import LATTICE_SPEED
 
 
@@ -79,21 +79,21 @@ class LatticeBoltzmann(Model):
         smagorinsky: Any = None,
         temperature: Any = None,
     ) -> None:
-        speed, step = reading.read_fixed(max_speed, "max_speed"), reading.read_fixed(time_step, "time_step")
+        speed, step = read_fixed(max_speed, "max_speed"), read_fixed(time_step, "time_step")
         if speed is None and step is None:
             raise InputError("LatticeBoltzmann needs max_speed, the highest speed you expect in m/s, or a time_step.")
         given = by_name(boundaries, "boundary")
         self.grid, self._layout = grid, (layout := reading.read_layout(grid, lattice, solid, given))
         self.boundaries = {name: bind(layout, name, condition) for name, condition in given.items()}
-        self._by_link = frozenset((n, part) for n in given for part, v in settings(given[n]).items() if callable(v))
-        self.viscosity = reading.read_number(viscosity, "viscosity", "in m²/s, 1e-6 for water", -np.inf)
-        self.density = reading.read_number(density, "density", "positive, in kg/m³", 1e-30)
+        self._by_link = given_by_link(given)
+        self.viscosity = read_number(viscosity, "viscosity", "in m²/s, 1e-6 for water", -np.inf)
+        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
         self.acceleration = reading.read_acceleration(grid, acceleration)
         self.smagorinsky, self.temperature = None, None
         if smagorinsky is not None:
-            self.smagorinsky = reading.read_number(smagorinsky, "smagorinsky", "from 0 to 1, such as 0.17", most=1)
+            self.smagorinsky = read_number(smagorinsky, "smagorinsky", "from 0 to 1, such as 0.17", most=1)
         if temperature is not None:
-            self.temperature = reading.read_number(temperature, "temperature", "at least 0, in kelvin")
+            self.temperature = read_number(temperature, "temperature", "at least 0, in kelvin")
         self.collision = reading.read_collision(collision, temperature is not None)
         pace = np.array([step or LATTICE_SPEED * grid.spacing[0] / (speed or 1), speed or 0], float_type())
         self._pace, self._is_step_given = Frozen.of(pace), step is not None
@@ -180,8 +180,9 @@ class LatticeBoltzmann(Model):
         pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
         return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
 
-    def prepare(self, backend: Backend, key: Array | None = None) -> FluidStepper:
-        return preparation.prepare(self, backend, key)
+    def begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+        stepper = preparation.prepare(self, backend, key)
+        return stepper, starting.start(stepper, initial, time)
 
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         pacing.review(self, fields, balance["mass"])

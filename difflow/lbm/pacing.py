@@ -19,14 +19,15 @@ if TYPE_CHECKING:
     from difflow.lbm.model import LatticeBoltzmann
 
 
-def side_pressures(model: "LatticeBoltzmann", maths: Any) -> list[Any]:
-    open_sides = [item for item in model.boundaries.values() if isinstance(item, Pressure | Outflow)]
-    return [maths.asarray(forcing_values(getattr(item, "pressure", 0 * model.density))) for item in open_sides]
+def side_pressures(boundaries: dict[str, Any], maths: Any) -> list[Any]:
+    open_sides = [item for item in boundaries.values() if isinstance(item, Pressure | Outflow)]
+    return [maths.asarray(forcing_values(getattr(item, "pressure", 0.0))) for item in open_sides]
 
 
 def _head(model: "LatticeBoltzmann", maths: Any) -> Any:
     """The range of pressure over density that the sides and the weight of the fluid will bring about."""
-    pressures = maths.concatenate([values.ravel() for values in side_pressures(model, maths)] or [maths.zeros(1)])
+    sides = [values.ravel() for values in side_pressures(model.boundaries, maths)]
+    pressures = maths.concatenate(sides or [maths.zeros(1)])
     pull = maths.abs(maths.asarray(forcing_values(model.acceleration))).reshape(-1, len(model.grid.cells)).max(axis=0)
     heights = np.where(model.grid._wraps, 0, model.grid.size).astype(pull.dtype)
     return maths.ptp(pressures) / maths.asarray(model.density) + maths.sum(pull * heights)
@@ -55,7 +56,7 @@ def review(model: "LatticeBoltzmann", fields: dict[str, Array], mass: Balance) -
     found = planned._replace(speed=speed, head=spread / float(model.density))
     for doubt in sorted(found.doubts().keys() - planned.doubts().keys()):
         warn(found.doubts()[doubt])
-    if not side_pressures(model, np):
+    if not side_pressures(model.boundaries, np):
         _review_closed(model, mass, planned.speed)
 
 

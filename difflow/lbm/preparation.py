@@ -1,6 +1,6 @@
 """Derives all that a run needs from a model, once, inside the trace."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,13 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.time_series import TimeSeries
 from difflow.kernels.backend import Backend
+from difflow.kernels.random import seeds_of
 from difflow.lbm import reading
 from difflow.lbm.domain import GridDomain
 from difflow.lbm.drives import Drive
+from difflow.lbm.links import Layout
 from difflow.lbm.pacing import side_pressures, time_step
-from difflow.lbm.rim import account_names
+from difflow.lbm.rim import Tables, account_names
 from difflow.lbm.stepper import Edge, FluidStepper
 from difflow.lbm.units import BOLTZMANN, Units
 from difflow.lbm.update import Medium, Update
@@ -24,14 +26,19 @@ if TYPE_CHECKING:
     from difflow.lbm.model import LatticeBoltzmann
 
 
+class Vessel(NamedTuple):
+    """What holds a fluid. `by_link` names the boundaries' values that came from functions of position."""
+
+    layout: Layout
+    tables: Tables
+    boundaries: dict[str, Any]
+    by_link: frozenset[tuple[str, str]]
+
+
 def prepare(model: "LatticeBoltzmann", backend: Backend, key: Array | None) -> FluidStepper:
-    layout, tables, domain = model._layout, model._tables, GridDomain(model._layout)
-    if reading.kinds_of(model.boundaries) != layout.kinds:
-        raise InputError("The kinds of boundary, and which walls move, cannot be edited. Build a new model.")
-    pressures, spacing = side_pressures(model, jnp), model.grid.spacing[0]
-    datum = sum(map(jnp.mean, pressures), jnp.zeros_like(model.density)) / max(len(pressures), 1)
+    domain, spacing = GridDomain(model._layout), model.grid.spacing[0]
     step = lax.stop_gradient(time_step(model, model._pace.thaw()[0], jnp))
-    units = Units(jnp.full_like(step, spacing), step, model.density, datum)
+    units = Units(jnp.full_like(step, spacing), step, model.density, mean_pressure(model.boundaries))
 
     force = jax.tree.map(
         lambda leaf: leaf * (step / units.speed) if leaf.dtype.kind == "f" else leaf, model.acceleration
@@ -41,17 +48,31 @@ def prepare(model: "LatticeBoltzmann", backend: Backend, key: Array | None) -> F
     agitation, seeds = None, None
     if model.temperature is not None:
         agitation = jnp.sqrt(BOLTZMANN / spacing**3 * model.temperature / model.density) / units.speed
-        seeds = jnp.zeros(2, jnp.int32) if key is None else jax.random.bits(key, (2,), jnp.uint32).view(jnp.int32)
+        seeds = seeds_of(key)
     medium = Medium(model.viscosity / spacing / units.speed, (), model.smagorinsky, agitation, seeds, None)
+    vessel = Vessel(model._layout, model._tables, model.boundaries, model._by_link)
+    return assemble(vessel, units, medium, force, model.collision, backend)
 
-    is_fluid = jnp.arange(domain.size) < model.grid._count if tables.solid is None else ~tables.solid
+
+def mean_pressure(boundaries: dict[str, Any]) -> Array:
+    pressures = side_pressures(boundaries, jnp)
+    return sum(map(jnp.mean, pressures), jnp.zeros((), float_type())) / max(len(pressures), 1)
+
+
+def assemble(
+    vessel: Vessel, units: Units, medium: Medium, force: Any, collision: str, backend: Backend
+) -> FluidStepper:
+    layout, tables, domain = vessel.layout, vessel.tables, GridDomain(vessel.layout)
+    if reading.kinds_of(vessel.boundaries) != layout.kinds:
+        raise InputError("The kinds of boundary, and which walls move, cannot be edited. Build a new model.")
+    is_fluid = jnp.arange(domain.size) < layout.grid._count if tables.solid is None else ~tables.solid
     words = layout.streams.words(tables.solid, None if tables.rim is None else tables.rim.cells)
-    update = Update(layout.lattice, model.collision, account_names(layout)[1])
-    return FluidStepper(domain, units, medium, force, words, is_fluid, _edge(model, units, force), update, backend)
+    update = Update(layout.lattice, collision, account_names(layout)[1])
+    return FluidStepper(domain, units, medium, force, words, is_fluid, _edge(vessel, units, force), update, backend)
 
 
-def _edge(model: "LatticeBoltzmann", units: Units, force: Any) -> Edge | None:
-    layout, (_, rim, lean, account, partner, feeds) = model._layout, model._tables
+def _edge(vessel: Vessel, units: Units, force: Any) -> Edge | None:
+    layout, (_, rim, lean, account, partner, feeds) = vessel.layout, vessel.tables
     if rim is None:
         return None
     names, accounts = account_names(layout)
@@ -59,7 +80,7 @@ def _edge(model: "LatticeBoltzmann", units: Units, force: Any) -> Edge | None:
     changing = []
     for name, feed in feeds.items():
         number = 1 + names.index(name) if name in names else 0
-        drive = Drive.of(layout, name, model.boundaries[name], feed, units, number, model._by_link)
+        drive = Drive.of(layout, name, vessel.boundaries[name], feed, units, number, vessel.by_link)
         if isinstance(drive.values, TimeSeries):
             changing.append(drive)
         elif pushes is not None:

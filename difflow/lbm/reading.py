@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jax import Array
 
-from difflow.base.arrays import Hashed, as_leaf, concrete, is_traced
+from difflow.base.arrays import Hashed, concrete
 from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.fields import as_field, evaluate
 from difflow.base.names import by_name
@@ -22,7 +21,7 @@ from difflow.lbm.links import Kind, Layout, shared_layout
 
 def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[str, Any]) -> Layout:
     if not isinstance(grid, Grid):
-        raise InputError(f"LatticeBoltzmann needs a difflow.Grid, not {grid!r:.80}.")
+        raise InputError(f"The model needs a difflow.Grid, not {grid!r:.80}.")
     if not np.allclose(grid.spacing, grid.spacing[0], rtol=1e-6, atol=0):
         counts = tuple(max(1, round(length / min(grid.spacing))) for length in grid.size)
         size = tuple(float(f"{count * min(grid.spacing):.9g}") for count in counts)
@@ -35,7 +34,7 @@ def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[st
         raise unknown_name("Lattice", lattice, f"the choice for a {len(grid.cells)}-D grid", names)
     if grid._count > (most := MOST_POPULATIONS // len(Lattice(lattice).directions)):
         raise InputError(f"The grid has {grid._count:,} cells, over {lattice}'s limit of {most:,}. Coarsen or crop it.")
-    bodies = _read_bodies(grid, solid)
+    bodies = read_bodies(grid, solid)
     for name, condition in conditions.items():
         _check_condition(grid, bodies, name, condition)
     layout = shared_layout(Layout(grid, Lattice(lattice), tuple(bodies.items()), kinds_of(conditions)))
@@ -57,20 +56,6 @@ def read_collision(collision: str, is_thermal: bool) -> str:
     return name
 
 
-def read_number(value: Any, name: str, cure: str, least: float = 0.0, most: float = np.inf) -> Array:
-    """One differentiable number, which must be within the bounds if it is concrete."""
-    leaf = as_leaf(value, name)
-    if leaf.ndim or not (is_traced(value) or least <= concrete(value, name) <= most):
-        raise InputError(f"{name} is {value!s:.60}, but must be one number: {cure}.")
-    return leaf
-
-
-def read_fixed(value: Any, name: str) -> float | None:
-    if value is not None and ((number := concrete(value, name)).ndim or number <= 0):
-        raise InputError(f"{name} is {value!s:.60}, but must be one positive number.")
-    return None if value is None else float(value)
-
-
 def read_acceleration(grid: Grid, value: Any) -> Any:
     dimensions = len(grid.cells)
     if isinstance(value, TimeSeries):
@@ -78,7 +63,7 @@ def read_acceleration(grid: Grid, value: Any) -> Any:
     return as_field(np.zeros(dimensions) if value is None else value, "acceleration", grid.coordinates, dimensions)[0]
 
 
-def _read_bodies(grid: Grid, solid: Any) -> dict[str, Shape | Hashed]:
+def read_bodies(grid: Grid, solid: Any) -> dict[str, Shape | Hashed]:
     bodies = {}
     for name, body in (by_name(solid, "body") if isinstance(solid, Mapping) else {"solid": solid}).items():
         if name in SIDES:

@@ -1,5 +1,6 @@
 """A lattice Boltzmann model made ready for one run: joins streaming, drives and the ledger into a step."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,7 +18,7 @@ from difflow.kernels.inputs import Stacked
 from difflow.kernels.random import seeds_for_step
 from difflow.kernels.streaming import Rim, stream_cells
 from difflow.lbm import loads, starting
-from difflow.lbm.collision import Halves, analyse, combine, density_and_momentum, viscous_stress
+from difflow.lbm.collision import Halves, Vector, analyse, combine, density_and_momentum, viscous_stress
 from difflow.lbm.domain import GridDomain, weighted
 from difflow.lbm.drives import Drive
 from difflow.lbm.lattice import SOUND_SPEED
@@ -68,20 +69,33 @@ class FluidStepper(Stepper):
     def crossing_steps(self) -> int:
         return max(64, 2 * max(self.domain.layout.grid.cells))
 
-    def start(self, initial: Any, time: Compensated) -> Fluid:
-        return starting.start(self, initial, time)
-
     def step_limit(self, state: Fluid, time: Compensated, horizon: Array) -> Array:
         return jnp.where(state.is_wild, jnp.nan, self.units.time)
 
     def advance(self, state: Fluid, time: Compensated, dt: Array) -> Fluid:
+        return self._advance(state, time, dt)[0]
+
+    def advance_under(
+        self, state: Fluid, time: Compensated, dt: Array, force: Vector, drives: tuple[Drive, ...], velocity: Vector
+    ) -> tuple[Fluid, Vector]:
+        """A step with a force in each cell and more `drives`, for a model that this fluid is part of.
+
+        It also gives the new velocity, which is the old `velocity` if the step has no length.
+        """
+        edge = self.edge
+        if edge is not None:
+            edge = edge._replace(force=_on_rim(force, edge.rim), drives=edge.drives + drives)
+        driven = dataclasses.replace(self, force=force, edge=edge, medium=self.medium._replace(velocity=velocity))
+        return driven._advance(state, time, dt)
+
+    def _advance(self, state: Fluid, time: Compensated, dt: Array) -> tuple[Fluid, Any]:
         moving, accounts = dt > 0, self.update.accounts
-        populations, (memory, lag), gained, is_wild, pushed = self._stream(self.update, state, moving)
+        populations, (velocity, (memory, lag)), gained, is_wild, pushed = self._stream(self.update, state, moving)
         gains = jnp.where(moving, pushed if gained is None else pushed + jnp.stack(gained), state.gains)
         booked = gains.at[0].add(-state.gains.sum()) if self.refills else gains
         lags = np.array([_OUTFLOW_CROSSINGS * length / SOUND_SPEED for length, _ in self._outflows], gains.dtype)
         drift = (gains[accounts.first_outflow :] - state.usual) / lags
-        return Fluid(
+        fluid = Fluid(
             populations,
             memory,
             lag,
@@ -92,6 +106,7 @@ class FluidStepper(Stepper):
             state.steps + moving.astype(jnp.int32),
             time.plus(dt),
         )
+        return fluid, velocity
 
     def field(self, state: Fluid, name: str) -> Values:
         if name == "stress":
@@ -120,6 +135,9 @@ class FluidStepper(Stepper):
 
     def restart(self, state: Fluid) -> Saved:
         return Saved(state, self.units, self.domain.layout)
+
+    def changed(self, state: Fluid, name: str, change: Array) -> Fluid:
+        return starting.changed(self, state, name, change)
 
     def balance(self, first: Fluid, last: Fluid) -> dict[str, Balance]:
         layout = self.domain.layout
@@ -213,7 +231,8 @@ class FluidStepper(Stepper):
         if self.edge is not None:
             terms, gains = self.link_terms(state, moving)
             terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
-            rim, on_rim = self.edge.rim, (medium._replace(force=self.edge.force or medium.force), terms)
+            rim, force = self.edge.rim, self.edge.force or medium.force
+            on_rim = (medium._replace(force=force, velocity=_on_rim(medium.velocity, rim)), terms)
         arguments = (state.populations, self.words, moving, (medium, None), rim, on_rim)
         return *stream_cells(layout.streams, update, *arguments, backend=self.backend), gains
 
@@ -237,3 +256,7 @@ class FluidStepper(Stepper):
         if name == "speed":
             return units.speed * safe_sqrt(combine(len(velocity) * [1], [u * u for u in velocity]))
         return units.datum + units.pressure * density if name == "pressure" else units.density * (1 + density)
+
+
+def _on_rim(fields: Any, rim: Rim) -> Any:
+    return jax.tree.map(lambda part: part.at[rim.cells].get(mode="promise_in_bounds", unique_indices=True), fields)

@@ -33,7 +33,10 @@ from difflow.lbm.lattice import SOUND_SPEED, Lattice
 
 
 class Medium(NamedTuple):
-    """`agitation` is the thermal speed √(kT/m); `refill` is mass to add. Parts that are not used are None."""
+    """`agitation` is the thermal speed √(kT/m); `refill` is mass to add. Parts that are not used are None.
+
+    Given the last `velocity`, a step keeps the new one.
+    """
 
     viscosity: Array
     force: tuple[Array, ...]
@@ -41,6 +44,7 @@ class Medium(NamedTuple):
     agitation: Array | None
     seeds: Any
     refill: Array | None
+    velocity: Any = None
 
 
 class LinkTerms(NamedTuple):
@@ -99,7 +103,7 @@ def remember(
 
 @dataclass(frozen=True)
 class Update:
-    """Gives the populations, the links' memory and lag, their gains by account, and an alarm past the speed of sound.
+    """Gives the populations, the velocity, the links' memory, lag and gains, and an alarm past the speed of sound.
 
     Without a `collision` it gives the populations as they arrive.
     """
@@ -113,7 +117,7 @@ class Update:
         if terms is not None:
             arrived, gained, lag = self._cross_links(arrived, terms)
         if self.collision is None:
-            return arrived, None, None, None
+            return arrived, (None, (None, None)), None, None
         cell = analyse(self.lattice, Halves.of(arrived), medium.force, medium.viscosity, medium.smagorinsky)
         halves = collide(self.lattice, self.collision, cell, medium.force)
         if medium.agitation is not None:
@@ -122,14 +126,15 @@ class Update:
             halves = halves.plus(noise, medium.agitation * even, medium.agitation * odd)
         if medium.refill is not None:
             halves.even[0] = halves.even[0] + medium.refill
-        leaving, kept = halves.joined(), [None, None]
+        leaving, kept, unless_idle = halves.joined(), [None, None], functools.partial(jnp.where, arrivals.is_idle)
         if terms is not None and terms.memory is not None:
             memory = remember(self.lattice, leaving, cell.density, terms, self.accounts)
             kept = [
-                None if old is None else Stacked(tuple(map(functools.partial(jnp.where, arrivals.is_idle), old, new)))
+                None if old is None else Stacked(tuple(map(unless_idle, old, new)))
                 for old, new in ((terms.memory, memory), (terms.lag, lag or ()))
             ]
-        return leaving, kept, gained, ~is_subsonic(cell.velocity)
+        velocity = medium.velocity and tuple(map(unless_idle, medium.velocity, cell.velocity))
+        return leaving, (velocity, kept), gained, ~is_subsonic(cell.velocity)
 
     def _cross_links(self, bounced: Sequence[Array], terms: LinkTerms) -> tuple[list[Array], Any, list[Any]]:
         arrived, gained, weights = list(bounced), None, self.lattice.weights(bounced[0].dtype)[0]

@@ -58,3 +58,9 @@ class FlowRate(_OverBoundary):
     """The volume a second that comes in through an open boundary or a periodic side; negative if it leaves."""
 
     field: ClassVar[str] = "flow rate"
+
+
+class Current(_OverBoundary):
+    """The electric current that comes in through a boundary or a periodic side, an electrode's charging included."""
+
+    field: ClassVar[str] = "current"

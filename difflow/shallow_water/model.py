@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, holds, is_traced, require
+from difflow.base.arrays import Frozen, as_leaf, holds, is_traced, require, thawed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.fields import Field, as_field, per_cell
@@ -128,11 +128,14 @@ class ShallowWater(Model):
         assert not isinstance(velocity, Zoned)
         return Initial(level, remainder, velocity, is_stage=name == "stage")
 
-    def prepare(self, backend: Backend, key: Array | None = None) -> WaterStepper:
+    def begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+        stepper = self._prepare(backend)
+        return stepper, stepper.start(initial, time)
+
+    def _prepare(self, backend: Backend) -> WaterStepper:
         if self._supply_places() != self._supplied:
             raise InputError("Which boundaries are open, and where sources lie, cannot be edited. Build a new model.")
-        is_frozen = lambda node: isinstance(node, Frozen)  # noqa: E731
-        domain = jax.tree.map(lambda leaf: leaf.thaw() if is_frozen(leaf) else leaf, self._domain, is_leaf=is_frozen)
+        domain = thawed(self._domain)
         bed = jax.tree.map(domain.adopt, per_cell(self.bed, (domain.size,), self._bed_remainder))
         # One value for all cells is read once, not once a cell.
         is_uniform = not isinstance(self.manning, Zoned) and not self.manning.ndim

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import difflow as dfl
 from difflow import lbm, observe, shapes
 from difflow.kernels.backend import Backend
+from difflow.lbm.preparation import prepare
 
 CHANNEL = dfl.Grid(size=(24, 8), cells=(24, 8))
 
@@ -17,7 +18,7 @@ def channel(inlet, grid=CHANNEL, **options):
 
 @jax.jit
 def prepared(model):
-    return model.prepare(Backend("xla"))
+    return prepare(model, Backend("xla"), None)
 
 
 def pushes(model):

@@ -1,0 +1,81 @@
+"""The lattice Boltzmann fluid of an electrokinetic model: its boundaries, its start, and the slip of its walls."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow import lbm
+from difflow.base.compensated import Compensated
+from difflow.base.time_series import forcing_at
+from difflow.electrokinetics.boundaries import Boundary, Reservoir, Symmetry, Wall
+from difflow.electrokinetics.contacts import at_cells
+from difflow.electrokinetics.fluxes import total
+from difflow.electrokinetics.state import Start
+from difflow.electrokinetics.surfaces import Surface
+from difflow.kernels.backend import Backend
+from difflow.lbm import preparation, starting
+from difflow.lbm.drives import Drive
+from difflow.lbm.state import Fluid, Fresh
+from difflow.lbm.stepper import FluidStepper
+from difflow.lbm.units import Units
+from difflow.lbm.update import Medium
+
+if TYPE_CHECKING:
+    from difflow.electrokinetics.model import Electrokinetics
+
+
+def fluid_conditions(conditions: dict[str, Boundary], is_thin: bool, dimensions: int) -> dict[str, Any]:
+    def translated(condition: Boundary) -> Any:
+        if isinstance(condition, Reservoir):
+            return lbm.Pressure(condition.pressure) if condition.velocity is None else lbm.Velocity(condition.velocity)
+        if isinstance(condition, Wall) and is_thin and condition.zeta is not None and condition.velocity is None:
+            return lbm.Wall(np.zeros(dimensions))
+        return lbm.Symmetry() if isinstance(condition, Symmetry) else lbm.Wall(getattr(condition, "velocity", None))
+
+    return {name: translated(condition) for name, condition in conditions.items()}
+
+
+def begin_fluid(
+    model: "Electrokinetics", step: Array, start: Start, time: Compensated, backend: Backend
+) -> tuple[FluidStepper, Fluid]:
+    grid, solvent, zero = model.grid, model.solvent, jnp.zeros_like(step)
+    conditions = fluid_conditions(model.boundaries, model._plan.is_thin, len(grid.cells))
+    units = Units(zero + grid.spacing[0], step, solvent.density, preparation.mean_pressure(conditions))
+    viscosity = solvent.dynamic_viscosity / solvent.density * (step / grid.spacing[0] ** 2)
+    vessel = preparation.Vessel(model._layout, model._tables_of_fluid, conditions, model._by_link)
+    medium, no_force = Medium(viscosity, (), None, None, None, None), len(grid.cells) * (zero,)
+    stepper = preparation.assemble(vessel, units, medium, no_force, "trt", backend)
+    velocity = jnp.stack(no_force) if start.velocity is None else start.velocity
+    return stepper, starting.start(stepper, start.fluid or Fresh(velocity, _even_slope(model, time)), time)
+
+
+def _even_slope(model: "Electrokinetics", time: Compensated) -> Array | None:
+    """The pressure between reservoirs that face each other. The lattice would squeeze the ions in building it up."""
+    sides, cells = model._layout.sides, model.grid.cells
+    given = {sides[n]: p for n, item in model.boundaries.items() if (p := getattr(item, "pressure", None)) is not None}
+    for axis, count in enumerate(cells):
+        if (axis, -1) in given and (axis, 1) in given:
+            low, high = (jnp.mean(forcing_at(given[axis, sign], time)) for sign in (-1, 1))
+            return low + (high - low) * (jnp.indices(cells, low.dtype)[axis] + 0.5) / count
+    return None
+
+
+class Slip(eqx.Module):
+    """A thin double layer, past which the fluid moves at `mobility` times the field along the wall.
+
+    That is -ε ζ / μ (Helmholtz and Smoluchowski), in the fluid's units.
+    """
+
+    surface: Surface
+    mobility: Any
+    drive: Drive
+
+    def driving(self, field: list[Array], time: Compensated) -> Drive:
+        local, normal = [at_cells(part, self.surface.cells) for part in field], self.surface.outward
+        across = total(map(jnp.multiply, local, normal)) / jnp.maximum(jnp.sum(normal**2, axis=0), 1)
+        along = [part - across * outward for part, outward in zip(local, normal, strict=True)]
+        velocity = jnp.stack([forcing_at(self.mobility, time) * part for part in along], axis=-1)
+        return eqx.tree_at(lambda drive: drive.values, self.drive, velocity)

@@ -1,0 +1,148 @@
+"""Reads and changes a state between runs, as pure functions."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError, unknown_name
+from difflow.base.time_series import forcing_at
+from difflow.core.model import Integral, join_components
+from difflow.core.request import as_arrays, read_start
+from difflow.core.run import State
+from difflow.electrokinetics import outputs
+from difflow.electrokinetics.boundaries import Electrode, Reservoir
+from difflow.electrokinetics.contacts import FARADAY
+from difflow.electrokinetics.fluxes import total
+from difflow.electrokinetics.reading import check_concentration
+from difflow.electrokinetics.state import Start
+from difflow.electrokinetics.update import Pin
+from difflow.geometry.blocks import checked_index, fitted
+from difflow.geometry.grid import SIDES
+from difflow.kernels.backend import Backend
+
+if TYPE_CHECKING:
+    from difflow.electrokinetics.model import Electrokinetics
+
+FLUX = " flux"
+
+
+def read(model: "Electrokinetics", state: Any, name: str, at: Any) -> Array:
+    known = [*model.field_units, *(ion + FLUX for ion in model.ions), "current", *["force"] * model.flow]
+    if name not in known:
+        raise unknown_name("Field", name, "this model", known)
+    return _field(as_arrays(model), *read_start(model, state)[:2], name)[checked_index(model.grid, at)]
+
+
+def link_fluxes(model: "Electrokinetics", state: Any, ion: str) -> Array:
+    if ion not in model.ions:
+        raise unknown_name("Ion", ion, "this model", model.ions)
+    return _link_fluxes(as_arrays(model), *read_start(model, state)[:2], sorted(model.ions).index(ion))
+
+
+def link_points(model: "Electrokinetics") -> np.ndarray:
+    units = np.eye(len(model.grid.cells), dtype=int)
+    faces = [np.indices(tuple(model.grid.cells + unit)).reshape(len(unit), -1).T - 0.5 * unit for unit in units]
+    return model.grid._in_metres(np.concatenate(faces))
+
+
+def edit(model: "Electrokinetics", state: Any, name: str, value: Any, at: Any, adding: bool) -> State:
+    if name not in (known := [*model.ions, "velocity", *(ion + FLUX for ion in model.ions)]):
+        raise unknown_name("Field", name, "what can be changed", known)
+    (start, clock, time), at, grid = read_start(model, state), checked_index(model.grid, at), model.grid
+    start = _completed(as_arrays(model), start, clock)
+    if name in model.ions:
+        old = start.concentrations[name]
+        value = fitted(value, name, old[at].shape)
+        new = old.at[at].add(value) if adding else old.at[at].set(value)
+        check_concentration(new, f'The new concentration of "{name}"')
+        return State(dataclasses.replace(start, concentrations=start.concentrations | {name: new}), clock, time)
+
+    assert start.velocity is not None
+    zeros, is_released = jnp.zeros_like(start.velocity), value is None and name != "velocity" and not adding
+    value = fitted(0.0 if is_released else value, name, zeros[at].shape)
+    if name == "velocity":
+        change = zeros.at[at].add(value) if adding else start.velocity.at[at].set(value) - start.velocity
+        return State(_stirred(as_arrays(model), start, clock, change), clock, time)
+
+    def on_faces(values: Array) -> Array:
+        """Each cell's upper faces, from the cells on both sides of them."""
+        return jnp.stack([values[..., a] + jnp.roll(values[..., a], -1, a) for a in range(len(grid.cells))], axis=-1)
+
+    ion = name.removesuffix(FLUX)
+    (keep, extra), chosen = start.pins.get(ion, Pin(zeros + 1, zeros)), on_faces(zeros.at[at].set(1))
+    flux = on_faces(zeros.at[at].set(value)) / jnp.maximum(chosen, 1)
+    pin = (
+        Pin(keep, extra + flux)
+        if adding
+        else Pin(jnp.where(chosen > 0, float(is_released), keep), jnp.where(chosen > 0, flux, extra))
+    )
+    return State(dataclasses.replace(start, pins=start.pins | {ion: pin}), clock, time)
+
+
+def conductance(model: "Electrokinetics", state: Any) -> Array:
+    plan, periodic = model._plan, model.electric_field is not None and model.grid.periodic
+    terminals = (
+        plan.names(Reservoir) if len(plan.names(Reservoir)) == 2 or periodic else plan.names(Reservoir, Electrode)
+    )
+    if len(terminals) != 2 and not periodic:
+        raise InputError(
+            "A conductance needs two reservoirs or electrodes, or an electric_field along a periodic axis. "
+            "Record observe.Current instead."
+        )
+    return _conductance(as_arrays(model), *read_start(model, state)[:2], terminals if len(terminals) == 2 else ())
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _conductance(model: Any, start: Start, clock: Compensated, terminals: tuple[str, ...]) -> Array:
+    stepper, state = model.begin(start, clock, Backend("xla"))
+    if terminals:
+        first, second = (jnp.mean(forcing_at(stepper.statics.contacts[name].potential, clock)) for name in terminals)
+        return stepper.integrate(state, Integral("current", terminals[0])) / (stepper.scales.voltage * (first - second))
+    field, grid = forcing_at(model.electric_field, clock), model.grid
+    inlets = {name: axis for name, (axis, sign) in SIDES.items() if sign < 0 and "xyz"[axis] in grid.periodic}
+    voltages = {name: field[axis] * grid.size[axis] for name, axis in inlets.items()}
+    power = total(stepper.integrate(state, Integral("current", name)) * voltages[name] for name in inlets)
+    return power / total(voltage**2 for voltage in voltages.values())
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _field(model: Any, start: Start, clock: Compensated, name: str) -> Array:
+    stepper, state = model.begin(start, clock, Backend("xla"))
+    if name in model.field_units or name == "force":
+        values = outputs.force_density(stepper, state) if name == "force" else stepper.field(state, name)
+        return join_components(jax.tree.map(stepper.domain.publish, values))
+    components = []
+    for axis, count in enumerate(model.grid.cells):
+        fluxes = outputs.face_fluxes(stepper, state, axis)
+        if name == "current":
+            flux = FARADAY * total(s.valence * part for s, part in zip(stepper.transport.solutes, fluxes, strict=True))
+        else:
+            flux = fluxes[stepper.ions.index(name.removesuffix(FLUX))]
+        mean = 0.5 * (lax.slice_in_dim(flux, 0, count, axis=axis) + lax.slice_in_dim(flux, 1, None, axis=axis))
+        components.append(jnp.where(stepper.domain.publish(stepper.is_fluid), mean, 0))
+    return jnp.stack(components, axis=-1)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _link_fluxes(model: Any, start: Start, clock: Compensated, number: int) -> Array:
+    stepper, state = model.begin(start, clock, Backend("xla"))
+    return jnp.concatenate([outputs.face_fluxes(stepper, state, a)[number].ravel() for a in range(len(state.velocity))])
+
+
+@jax.jit
+def _completed(model: Any, start: Start, clock: Compensated) -> Start:
+    stepper, state = model.begin(start, clock, Backend("xla"))
+    return stepper.restart(state)
+
+
+@jax.jit
+def _stirred(model: Any, start: Start, clock: Compensated, change: Array) -> Start:
+    stepper, state = model.begin(start, clock, Backend("xla"))
+    fluid = None if state.fluid is None else stepper.flow.restart(stepper.flow.changed(state.fluid, "velocity", change))
+    return dataclasses.replace(start, velocity=start.velocity + change, fluid=fluid)

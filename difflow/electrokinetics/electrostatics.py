@@ -1,0 +1,140 @@
+"""The potential of a run's charges, walls and applied field. Arrays are flat, in the units of `Scales`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.base.compensated import Compensated
+from difflow.base.time_series import find_time_series, forcing_at
+from difflow.electrokinetics.contacts import Contact, add_at, at_cells
+from difflow.electrokinetics.fluxes import total
+from difflow.electrokinetics.plan import Plan, Tables
+from difflow.electrokinetics.poisson import Poisson, fall, leaving
+from difflow.electrokinetics.surfaces import SOLID
+from difflow.electrokinetics.transforms import Box
+from difflow.lbm.domain import GridDomain
+
+
+class Electrostatics(eqx.Module):
+    """With one permittivity and no bodies, transforms solve it at once. Otherwise `poisson` does, by iteration.
+
+    Attributes:
+        field: the applied drop along each axis, or None.
+        sway: by axis, the charge that a unit of it would leave wherever it is turned aside.
+        background: an even charge. If nothing changes in time, all the `sources` are in it.
+        level: the mean potential, where nothing holds it.
+    """
+
+    domain: GridDomain
+    permittivity: Array
+    contacts: dict[str, Contact]
+    field: Any
+    poisson: Poisson | None
+    sway: tuple[Array, ...]
+    background: Array
+    level: Array
+    box: Box = eqx.field(static=True)
+    is_constant: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        tables: Tables,
+        permittivity: Array,
+        contacts: dict[str, Contact],
+        field: Any,
+        background: Array,
+    ) -> "Electrostatics":
+        domain, anchored = GridDomain(plan.layout), tuple(n for n, c in contacts.items() if c.potential is not None)
+        shaped = lambda values: domain.publish(jnp.broadcast_to(values, (domain.size,)))  # noqa: E731
+        links, anchors = [], jnp.zeros(domain.size, background.dtype)
+        for axis, is_open in enumerate(open_faces(plan, tables.closed)):
+            own = shaped(permittivity)
+            above = jnp.roll(own, -1, axis)
+            links.append(jnp.where(is_open, 2 * own * (above / (own + above)) if permittivity.ndim else own, 0))
+        for name in anchored:
+            anchors = add_at(anchors, contacts[name].surface.cells, contacts[name].anchor(permittivity))
+        is_fluid = shaped(True if tables.closed is None else tables.closed != SOLID)
+        pocket = tables.pocket if plan.layout.bodies or anchored else is_fluid.astype(jnp.int8)
+        poisson = Poisson(tuple(links), shaped(anchors), is_fluid, pocket, plan.pockets, plan.box(anchored))
+
+        sway = []
+        if field is not None and (permittivity.ndim or plan.layout.bodies or plan.is_thin):
+            for axis, link in enumerate(links):
+                values = domain.adopt(leaving(link, axis))
+                for name in dict.fromkeys((*anchored, *(() if plan.is_thin else plan.layout.sides))):
+                    cells, outward = tables.surfaces[name].cells, tables.surfaces[name].outward[axis]
+                    values = add_at(values, cells, at_cells(permittivity, cells) * outward)
+                sway.append(values)
+        level = jnp.zeros_like(background)
+        return cls(domain, permittivity, contacts, field, poisson, tuple(sway), background, level, poisson.box)
+
+    def for_steps(self, level: Array, is_direct: bool) -> "Electrostatics":
+        """With all that need not be found again in each step."""
+        ready = dataclasses.replace(self, level=level, poisson=None if is_direct else self.poisson)
+        if find_time_series((self.field, [(item.potential, item.charge) for item in self.contacts.values()])):
+            return ready
+        return dataclasses.replace(ready, background=self.sources(Compensated.of(0.0)), sway=(), is_constant=True)
+
+    def field_at(self, time: Compensated) -> tuple[Array, ...]:
+        if self.field is None:
+            return len(self.box.cells) * (jnp.zeros_like(self.level),)
+        return tuple(forcing_at(self.field, time))
+
+    def sources(self, time: Compensated) -> Array:
+        """The right side of Poisson's equation, but for the ions."""
+        if self.is_constant:
+            return self.background
+        field = self.field_at(time)
+        sources = self.background - total(map(jnp.multiply, field, self.sway))
+        for contact in self.contacts.values():
+            if contact.potential is not None or contact.charge is not None:
+                whole = jnp.broadcast_to(sources, (self.domain.size,))
+                sources = add_at(whole, contact.surface.cells, contact.source(self.permittivity, field, time))
+        return sources
+
+    def potential(self, charge: Array, time: Compensated, guess: Array) -> Array:
+        charge = self.domain.publish(charge + self.sources(time))
+        if self.poisson is not None:
+            return self.domain.adopt(self.poisson.corrected(self.domain.publish(guess), charge))
+        potential = self.box.solve(charge / self.permittivity)
+        return self.domain.adopt(potential + self.level if self.box.floats else potential)
+
+    def equilibrium(self, valences: Sequence[Array], strengths: Sequence[Array], time: Compensated) -> Array:
+        assert self.poisson is not None
+        charge = self.domain.publish(jnp.broadcast_to(self.sources(time), (self.domain.size,)))
+        return self.domain.adopt(self.poisson.equilibrium(charge, valences, strengths))
+
+    def displacement(self, potential: Array, time: Compensated) -> Array:
+        """The free charge that a potential implies."""
+        assert self.poisson is not None
+        return self.domain.adopt(self.poisson(self.domain.publish(potential))) - self.sources(time)
+
+    def strength(self, potential: Array, time: Compensated) -> list[Array]:
+        """The whole field in each cell, by axis. No field crosses an insulator."""
+        assert self.poisson is not None
+        field, found = self.field_at(time), []
+        for axis, link in enumerate(self.poisson.links):
+            drop = jnp.where(link > 0, fall(self.domain.publish(potential), axis) + field[axis], 0)
+            found.append(self.domain.adopt(0.5 * (drop + jnp.roll(drop, 1, axis))))
+        for contact in self.contacts.values():
+            if contact.potential is not None:
+                drop, surface = contact.drop(potential, self.permittivity, field, time), contact.surface
+                found = [add_at(f, surface.cells, drop * n) for f, n in zip(found, surface.outward, strict=True)]
+        return found
+
+
+def open_faces(plan: Plan, closed: Array | None) -> list[Array]:
+    """For each axis, whether each cell's upper face is open, on the grid."""
+    grid, found = plan.layout.grid, []
+    for axis, wraps in enumerate(grid._wraps):
+        is_open = wraps | (lax.broadcasted_iota(jnp.int32, grid.cells, axis) < grid.cells[axis] - 1)
+        found.append(
+            is_open if closed is None else is_open & (GridDomain(plan.layout).publish(closed) & (2 << 2 * axis) == 0)
+        )
+    return found

@@ -1,0 +1,110 @@
+"""What crosses one link, and how that pushes the fluid.
+
+Potentials are in units of RT/F, fluxes in units of D over the link's length, and pushes in units of RT over it.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.maths import reciprocal, safe_power, safe_sqrt
+
+# Of x², in the series of (x/2) coth(x/2); and up to where it is exact to rounding, by the size of a float.
+_SERIES = (1.0, 1 / 12, -1 / 720, 1 / 30240, -1 / 1209600)
+_SERIES_REACH = {4: 1.0, 8: 0.14}
+# In mol/m³: less than one ion in a cubic metre.
+TRACE = 1e-24
+
+
+class Solute(NamedTuple):
+    """`diffusivity` is in cells² a step. `carry` is the cell Péclet number at one unit of the stored velocity."""
+
+    valence: Array
+    diffusivity: Array
+    carry: Array
+
+
+def total(terms: Iterable[Any]) -> Any:
+    """A sum with no zero at its start, which a kernel would add."""
+    terms = list(terms)
+    return functools.reduce(operator.add, terms) if terms else 0.0
+
+
+def bernoulli(x: Array) -> Array:
+    """x / (eˣ - 1), for x ≥ 0."""
+    is_small = x < _SERIES_REACH[x.dtype.itemsize]
+    small, large = jnp.where(is_small, x, 0), jnp.where(is_small, 1, x)
+    square, decay = small * small, jnp.exp(-large)
+    series = functools.reduce(lambda inner, term: term + square * inner, reversed(_SERIES))
+    return jnp.where(is_small, series - 0.5 * small, large * decay * reciprocal(1 - decay))
+
+
+def link_flux(behind: Array, ahead: Array, drift: Array) -> Array:
+    """The steady flux between two concentrations under a constant `drift` (Scharfetter and Gummel, 1969).
+
+    It is zero in a Boltzmann distribution, takes nothing from an empty cell, and is smooth at zero drift.
+    """
+    goes_on = drift > 0
+    return bernoulli(jnp.where(goes_on, drift, -drift)) * (behind - ahead) + drift * jnp.where(goes_on, behind, ahead)
+
+
+def backflow(drift: Array) -> Array:
+    """How much a unit of concentration ahead takes from a link's flux: x / (eˣ - 1) for any x."""
+    return -link_flux(jnp.zeros_like(drift), jnp.ones_like(drift), drift)
+
+
+@dataclass(frozen=True)
+class Salt:
+    """The ions whose osmotic pressure the lattice need not carry, by their numbers, and the neutral solutes.
+
+    Ions drag on the fluid with RT/D times their flux through it, which vanishes in equilibrium. Part of that is the
+    gradient of an osmotic pressure, which moves no true liquid but would squeeze the lattice's. So the pressure of
+    the neutral solution in equilibrium with a cell is taken out: it is uniform in equilibrium too.
+    """
+
+    cations: tuple[int, ...]
+    anions: tuple[int, ...]
+    neutrals: tuple[int, ...]
+    # The cations' share of the particles in the neutral salt.
+    share: float
+
+    @classmethod
+    def of(cls, valences: Sequence[float | None]) -> "Salt":
+        """The least charged ions of each sign. A valence that is not known yet is None."""
+        plus = min((z for z in valences if z is not None and z > 0), default=None)
+        minus = max((z for z in valences if z is not None and z < 0), default=None)
+        cations, anions, neutrals = (tuple(i for i, z in enumerate(valences) if z == own) for own in (plus, minus, 0))
+        if plus is None or minus is None:
+            return cls((), (), neutrals, 0.5)
+        return cls(cations, anions, neutrals, minus / (minus - plus))
+
+    def neutral_pressure(self, concentrations: Sequence[Array]) -> Any:
+        if not self.cations:
+            return 0.0
+        share = self.share
+        plus, minus = (total(concentrations[i] for i in group) for group in (self.cations, self.anions))
+        if share == 0.5:
+            return 2 * safe_sqrt(plus * minus)
+        return safe_power(plus * (1 / share), share, TRACE) * safe_power(minus * (1 / (1 - share)), 1 - share, TRACE)
+
+    def excess_pressure(self, concentrations: Sequence[Array]) -> Any:
+        """The osmotic pressure that stays in the push."""
+        ions = total(c for i, c in enumerate(concentrations) if i not in self.neutrals)
+        return ions - self.neutral_pressure(concentrations)
+
+
+def cross_link(
+    solutes: Sequence[Solute], salt: Salt, behind: Sequence[Array], ahead: Sequence[Array], drop: Array, speed: Array
+) -> tuple[list[Array], Array]:
+    """Each species' flux down a `drop` of potential in fluid at `speed`, and their drag on that fluid."""
+    fluxes, drags = [], []
+    for number, (solute, first, second) in enumerate(zip(solutes, behind, ahead, strict=True)):
+        pulled, carried, mean = solute.valence * drop, solute.carry * speed, 0.5 * (first + second)
+        fluxes.append(link_flux(first, second, pulled + carried))
+        drags.append(pulled * mean if number in salt.neutrals else fluxes[-1] - carried * mean)
+    return fluxes, total(drags)

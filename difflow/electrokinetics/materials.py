@@ -1,0 +1,108 @@
+"""What is dissolved, what it is dissolved in, and how it reacts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+from jax import Array
+
+from difflow.base.arrays import as_leaf, concrete, read_number
+from difflow.base.errors import InputError
+from difflow.base.names import by_name
+from difflow.base.time_series import TimeSeries
+from difflow.base.zoned import Zoned
+
+_POSITIVE = 1e-30
+
+Amounts = tuple[tuple[str, float], ...]
+
+
+class Ion(eqx.Module):
+    """A dissolved species. A `valence` of zero makes it a neutral solute.
+
+    Args:
+        diffusivity: in m²/s.
+        bulk: its concentration in the reservoir that filled the channel, in mol/m³ (which is mM).
+    """
+
+    valence: Array
+    diffusivity: Array
+    bulk: Array | None
+
+    def __init__(self, valence: Any, diffusivity: Any, bulk: Any = None) -> None:
+        self.valence = read_number(valence, "An Ion's valence", "its charge in units of e, as -1", -1e6, 1e6)
+        self.diffusivity = read_number(diffusivity, "An Ion's diffusivity", "positive, in m²/s, as 2e-9", _POSITIVE)
+        self.bulk = None if bulk is None else read_number(bulk, "An Ion's bulk", "at least 0, in mol/m³")
+
+
+class Solvent(eqx.Module):
+    """By default water at 25 °C. The relative permittivity may be a field.
+
+    Args:
+        dynamic_viscosity: in Pa s.
+        density: in kg/m³.
+        temperature: in kelvin.
+    """
+
+    relative_permittivity: Any
+    dynamic_viscosity: Array
+    density: Array
+    temperature: Array
+
+    def __init__(
+        self,
+        *,
+        relative_permittivity: Any = 78.4,
+        dynamic_viscosity: Any = 0.89e-3,
+        density: Any = 997.0,
+        temperature: Any = 298.15,
+    ) -> None:
+        self.relative_permittivity = read_value(relative_permittivity, "relative_permittivity")
+        self.dynamic_viscosity = read_number(dynamic_viscosity, "dynamic_viscosity", "positive, in Pa s", _POSITIVE)
+        self.density = read_number(density, "density", "positive, in kg/m³", _POSITIVE)
+        self.temperature = read_number(temperature, "temperature", "positive, in kelvin", _POSITIVE)
+
+
+class Reaction(eqx.Module):
+    """`reactants` turn into `products` at `rate` × Π concentration^order. Both map names to coefficients.
+
+    It runs in mol/m³ a second in the bulk, and in mol/m² a second on a wall.
+
+    Args:
+        rate: the constant, which may vary from place to place.
+        reverse_rate: that of the way back, whose orders are the products' coefficients.
+        orders: by name, where they are not the reactants' coefficients. Any ion may have one, as a catalyst does.
+    """
+
+    reactants: Amounts = eqx.field(static=True)
+    products: Amounts = eqx.field(static=True)
+    rate: Any
+    reverse_rate: Any
+    orders: Amounts = eqx.field(static=True)
+
+    def __init__(
+        self,
+        reactants: Mapping[str, float],
+        products: Mapping[str, float],
+        *,
+        rate: Any,
+        reverse_rate: Any = None,
+        orders: Mapping[str, float] | None = None,
+    ) -> None:
+        self.reactants, self.products = _read_amounts(reactants, "coefficient"), _read_amounts(products, "coefficient")
+        self.orders = tuple(sorted((dict(self.reactants) | dict(_read_amounts(orders, "order"))).items()))
+        self.rate = read_value(rate, "A Reaction's rate")
+        self.reverse_rate = None if reverse_rate is None else read_value(reverse_rate, "A Reaction's reverse_rate")
+
+
+def read_value(value: Any, name: str) -> Any:
+    """Functions wait for the model, which knows the positions."""
+    return value if callable(value) or isinstance(value, TimeSeries | Zoned) else as_leaf(value, name)
+
+
+def _read_amounts(given: Any, kind: str) -> Amounts:
+    amounts = {name: concrete(value, f'The {kind} of "{name}"') for name, value in by_name(given, "ion").items()}
+    for name, amount in amounts.items():
+        if amount.ndim or amount < 0:
+            raise InputError(f'The {kind} of "{name}" in a Reaction is {amount}, but must be one number, at least 0.')
+    return tuple((name, float(amount)) for name, amount in amounts.items())

@@ -1,0 +1,204 @@
+"""The electrokinetic model: what the user describes, checked, and prepared for a run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen, is_traced, read_fixed
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError, quoted, unknown_name, warn
+from difflow.base.fields import as_field
+from difflow.base.names import by_name
+from difflow.base.time_series import TimeSeries, as_forcing
+from difflow.core.model import Balance, Integral, Model
+from difflow.core.run import Run, State
+from difflow.electrokinetics import doubts, editing, outputs, plan, preparation, reading, surfaces
+from difflow.electrokinetics.boundaries import read_reactions
+from difflow.electrokinetics.coupling import fluid_conditions
+from difflow.electrokinetics.materials import Ion, Reaction, Solvent
+from difflow.electrokinetics.state import Start
+from difflow.geometry.grid import Grid
+from difflow.kernels.backend import Backend
+from difflow.lbm import rim
+from difflow.lbm.drives import given_by_link
+from difflow.lbm.links import Layout
+
+
+class Electrokinetics(Model):
+    """Dilute ions in an incompressible solvent, on a grid of square or cubic cells.
+
+        ∂c/∂t = -∇·j + reactions,   j = -D ∇c + (D z F/RT) c E + c u,   E = electric_field - ∇φ,   ∇·(ε E) = F Σ z c
+
+    and the fluid feels the force F Σ z c E. A run's `initial` takes each ion and "velocity". An ion that it leaves out
+    starts in equilibrium with its bulk, or is absent. The fields are each ion, "potential", "charge", "velocity",
+    "speed" and "pressure", and `run.balance` has a ledger for each ion.
+
+    Args:
+        ions: by name.
+        solvent: by default water at 25 °C.
+        electric_field: a vector or a TimeSeries, in V/m. It passes through the grid's sides, and round bodies.
+        boundaries: conditions by the names of sides and bodies. All others are walls with no charge.
+        solid: as for LatticeBoltzmann.
+        reactions: those in the bulk.
+        double_layers: "resolved" by the grid; or "thin", which makes the bulk neutral and lets walls with a zeta slip.
+        flow: if false, the velocity stays as `initial` gives it.
+        fluctuations: thermal noise in the ions' fluxes. A run then needs a `key`.
+        time_step: in place of the one chosen from each run's start.
+        max_speed: the highest speed expected, if it is more than walls, pumps and the field suggest.
+    """
+
+    grid: Grid = eqx.field(static=True)
+    ions: dict[str, Ion]
+    solvent: Solvent
+    electric_field: Any
+    boundaries: dict[str, Any]
+    reactions: tuple[Reaction, ...]
+    flow: bool = eqx.field(static=True)
+    fluctuations: bool = eqx.field(static=True)
+    # The step and the speed that were given, or zeros.
+    _pace: Frozen = eqx.field(repr=False)
+    _plan: plan.Plan = eqx.field(static=True, repr=False)
+    _tables: plan.Tables = eqx.field(repr=False)
+    _tables_of_fluid: rim.Tables = eqx.field(repr=False)
+    _by_link: frozenset[tuple[str, str]] = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self,
+        grid: Grid,
+        *,
+        ions: Mapping[str, Ion],
+        solvent: Solvent | None = None,
+        electric_field: Any = None,
+        boundaries: Mapping[Any, Any] | None = None,
+        solid: Any = None,
+        reactions: Sequence[Reaction] = (),
+        double_layers: str = "resolved",
+        flow: bool = True,
+        fluctuations: bool = False,
+        time_step: float | None = None,
+        max_speed: float | None = None,
+    ) -> None:
+        self.grid, self.ions, given = grid, reading.read_ions(ions), by_name(boundaries, "boundary")
+        self._plan = reading.read_plan(grid, self.ions, solid, given, double_layers, electric_field is not None)
+        layout, dimensions = self._plan.layout, len(grid.cells)
+        self.solvent = reading.read_solvent(grid, solvent)
+        self.electric_field = None
+        if electric_field is not None:
+            self.electric_field = as_forcing(electric_field, "electric_field", (dimensions,))
+        fluid = fluid_conditions(given, self._plan.is_thin, dimensions)
+        self.boundaries = {
+            name: reading.bind_condition(layout, self.ions, name, given[name], fluid[name]) for name in given
+        }
+        self.reactions = reading.bind_reactions(read_reactions(reactions), self.ions, reading.on_grid(grid))
+        self.flow, self.fluctuations, self._by_link = bool(flow), bool(fluctuations), given_by_link(fluid)
+        step = read_fixed(time_step, "time_step")
+        self._pace = Frozen.of(np.array([step or 0, read_fixed(max_speed, "max_speed") or 0]))
+        self._tables, self._tables_of_fluid = plan.device_tables(self._plan), rim.device_tables(layout)
+        if not is_traced(self):
+            doubts.check_step(self, step or 0)
+            for doubt in self.doubts():
+                warn(doubt)
+
+    @property
+    def debye_length(self) -> float:
+        """Of the bulk, in metres."""
+        return doubts.debye_length(self)
+
+    @property
+    def double_layers(self) -> str:
+        return "thin" if self._plan.is_thin else "resolved"
+
+    @property
+    def solid(self) -> np.ndarray:
+        """True in the cells of any body."""
+        return self._layout.solid.copy()
+
+    def wall_points(self, boundary: str) -> np.ndarray:
+        """Where a side's or a body's values lie, with the coordinates on a last axis."""
+        if boundary not in (known := [*self._layout.sides, *dict(self._layout.bodies)]):
+            raise unknown_name("Boundary", boundary, "this model", known)
+        return surfaces.value_points(self._layout, boundary)
+
+    def read(self, state: Any, field: str, at: Any = ...) -> Array:
+        """A field of a run's `state`, or of an `initial`. `at` indexes the grid, as `(3, 4)` or `np.s_[2:8, :]`.
+
+        Besides a run's fields there are vectors: each ion's flux, as "K flux"; the "current"; and the "force".
+        """
+        return editing.read(self, state, field, at)
+
+    def set(self, state: Any, field: str, value: Any, at: Any = ...) -> State:
+        """A new state, with an ion's concentration, its flux or the "velocity" replaced in the fluid cells `at`.
+
+        A flux stays as it is set, on all the faces of those cells, until it is set to None.
+        """
+        return editing.edit(self, state, field, value, at, adding=False)
+
+    def add(self, state: Any, field: str, value: Any, at: Any = ...) -> State:
+        """As `set`, but adding to what is there."""
+        return editing.edit(self, state, field, value, at, adding=True)
+
+    def link_fluxes(self, state: Any, ion: str) -> Array:
+        """An ion's flux up the axes through every face, in mol/(m² s), as one vector in the order of `link_points`."""
+        return editing.link_fluxes(self, state, ion)
+
+    def link_points(self) -> np.ndarray:
+        """The centres of all faces, (links, axes): those across x as an array (nx + 1, ny) flattened, and so on."""
+        return editing.link_points(self)
+
+    def conductance(self, run: Run) -> Array:
+        """Current over voltage at a run's end, in S: between two reservoirs, or along a periodic applied field."""
+        return editing.conductance(self, run.state if isinstance(run, Run) else run)
+
+    @property
+    def geometry(self) -> Grid:
+        return self.grid
+
+    @property
+    def field_units(self) -> Mapping[str, str]:
+        units = dict.fromkeys(sorted(self.ions), "mol/m³") | {"potential": "V", "charge": "C/m³", "velocity": "m/s"}
+        return units | {"speed": "m/s"} | ({"pressure": "Pa"} if self.flow else {})
+
+    @property
+    def is_random(self) -> bool:
+        return self.fluctuations
+
+    def integral_unit(self, integral: Integral) -> str:
+        return outputs.integral_unit(self._plan, integral)
+
+    def read_initial(self, initial: Any) -> Start:
+        if isinstance(initial, Start):
+            if initial.grid != self.grid or (initial.concentrations.keys() | initial.pins.keys()) - self.ions.keys():
+                raise InputError(
+                    f"The state has {quoted(initial.concentrations)} on {initial.grid}, but this model has "
+                    f"{quoted(self.ions)} on {self.grid}. Pass the fields that you want as initial instead."
+                )
+            return initial
+        given, read = by_name(initial, "initial field"), reading.on_grid(self.grid)
+        for name in given.keys() - {*self.ions, "velocity"}:
+            raise unknown_name("Field", name, "what initial takes", (*self.ions, "velocity"))
+        for name in (name for name, value in given.items() if isinstance(value, TimeSeries)):
+            raise InputError(f'The initial "{name}" is a TimeSeries. Give its value at the start.')
+        velocity = given.pop("velocity", None)
+        if velocity is not None:
+            velocity = as_field(velocity, "The initial velocity", self.grid.coordinates, len(self.grid.cells))[0]
+        concentrations = {name: read(value, f'The initial "{name}"', 0) for name, value in given.items()}
+        start = Start(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), self.grid)  # pyright: ignore[reportArgumentType]
+        doubts.check_neutrality(self, start)
+        return start
+
+    def begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+        return preparation.begin(self, initial, time, backend, key)
+
+    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+        doubts.review(self, fields)
+
+    def doubts(self) -> list[str]:
+        return doubts.of_model(self)
+
+    @property
+    def _layout(self) -> Layout:
+        return self._plan.layout

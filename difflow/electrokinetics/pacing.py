@@ -1,0 +1,175 @@
+"""Chooses the ions' time step, and the fluid's, from a run's start and its boundaries. Inside the trace.
+
+Momentum diffuses hundreds of times faster than ions do. So where the ions' step would be too long for the lattice,
+the fluid takes one shorter step of its own for each of theirs. It keeps its true viscosity and density, so a steady
+flow is exact; but it answers a change late, as a heavier fluid would. Its step makes that delay least.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import constants
+
+from difflow.base.time_series import forcing_values
+from difflow.electrokinetics import surfaces
+from difflow.electrokinetics.boundaries import Electrode, Reservoir
+from difflow.electrokinetics.contacts import Contact, Scales
+from difflow.electrokinetics.fluxes import TRACE, total
+from difflow.electrokinetics.kinetics import Law
+from difflow.electrokinetics.update import NOISE_SHARE
+
+if TYPE_CHECKING:
+    from difflow.electrokinetics.model import Electrokinetics
+
+# Steps are round numbers, so that they do not move with small changes of the parameters.
+_STEPS = np.array([float(f"{m}e{e}") for e in range(-24, 9) for m in (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.25, 8)])
+_SAFETY = 0.9
+# Cells a step; and the most by which the ions' pressure may squeeze the lattice's fluid.
+_TOP_SPEED, _SQUEEZE = 0.02, 0.02
+# The most of a reactant that the first step uses.
+_PROGRESS = 0.02
+# In lattice units, for a relaxation time of 1.
+_PLAIN_VISCOSITY = 1 / 6
+# A flow this much slower than the ions' pressure could drive across one cell is none.
+_STILL = 1e-3
+
+
+class Pace(NamedTuple):
+    """In SI. `speed` and `peaks` are the sizes of flow and of each concentration that are expected."""
+
+    step: Array
+    fluid_step: Array
+    speed: Array
+    peaks: tuple[Array, ...]
+
+
+class Outlook(NamedTuple):
+    """A run's start. `drop` is the sum over the axes of the steepest fall of potential on a link at any time."""
+
+    concentrations: tuple[Array, ...]
+    velocity: Array | None
+    permittivity: Array
+    contacts: dict[str, Contact]
+    field: Any
+    drop: Array
+    rates: tuple[Any, ...]
+
+
+def choose_pace(model: "Electrokinetics", scales: Scales, outlook: Outlook, laws: tuple[Law, ...]) -> Pace:
+    model, scales, outlook = lax.stop_gradient((model, scales, outlook))
+    plan, spacing, viscosity = model._plan, model.grid.spacing[0], model.solvent.dynamic_viscosity
+    ions, contacts, permittivity = list(model.ions.values()), outlook.contacts.values(), jnp.min(outlook.permittivity)
+    peaks = [_peak([c, *(contact.held[i] for contact in contacts)]) for i, c in enumerate(outlook.concentrations)]
+    # Each ion's share of (spacing / Debye length)².
+    crowding = [scales.volume / permittivity * ion.valence**2 * c for ion, c in zip(ions, peaks, strict=True)]
+    layer, zeta, applied = _double_layers(model, outlook, total(crowding))
+
+    stress = constants.epsilon_0 / spacing**2 * scales.voltage**2 * jnp.max(outlook.permittivity)
+    osmotic = constants.R * model.solvent.temperature
+    speed = _driven_speed(model, outlook) + stress * (spacing / viscosity) * zeta * applied
+    pressure = stress * applied**2
+    if not plan.is_thin:
+        excess = osmotic * jnp.max(plan.salt.excess_pressure(outlook.concentrations))
+        pressure += jnp.maximum(excess, stress * layer * jnp.minimum(layer / 2, 1))
+
+    # The share of a cell's content that may leave in a second must be under one for it to stay positive.
+    faces = 2 * len(model.grid.cells) + _extra_faces(model)
+    hops = [ion.diffusivity / spacing**2 for ion in ions]
+    rate = _peak(
+        [hop * (faces + 2 * abs(ion.valence) * (outlook.drop + layer)) for hop, ion in zip(hops, ions, strict=True)]
+    )
+    rate += 0 if plan.is_thin else total(map(jnp.multiply, hops, crowding))
+    rate += speed / spacing * (1 / _TOP_SPEED if model.flow else 2 * len(model.grid.cells))
+    rate = jnp.maximum(rate, _reaction_rate(outlook, laws))
+    if model.flow:
+        rate = jnp.maximum(rate, 3 * _PLAIN_VISCOSITY / _SQUEEZE * pressure / viscosity)
+    given = model._pace.thaw()[0]
+    step = jnp.where(given > 0, given, _round_down(_SAFETY * (1 - NOISE_SHARE * model.fluctuations) / rate))
+
+    quickest = _quickest_viscosity(model)
+    lattice_viscosity = jnp.clip(_SQUEEZE / 3 * viscosity / (pressure * step + TRACE), _PLAIN_VISCOSITY, quickest)
+    fluid_step = jnp.minimum(step, _round_down(lattice_viscosity * spacing**2 * (model.solvent.density / viscosity)))
+    still = _STILL * (spacing / viscosity) * (pressure + (0 if plan.is_thin else osmotic * total(peaks)))
+    peaks = tuple(jnp.where(c > 0, c, jnp.where(total(peaks) > 0, total(peaks), 1)) for c in peaks)
+    return Pace(step, fluid_step if model.flow else step, jnp.maximum(jnp.maximum(speed, still), TRACE), peaks)
+
+
+def _double_layers(model: "Electrokinetics", outlook: Outlook, crowding: Array) -> tuple[Array, Array, Array]:
+    """The steepest field that a wall will have, the greatest potential across its layer, and the field along it."""
+    plan, contacts, zero = model._plan, outlook.contacts, jnp.zeros_like(crowding)
+    if plan.is_thin:
+        zetas = [model.boundaries[name].zeta for name in plan.with_zeta]
+        return zero, _peak([zero, zetas]) / Scales.of(1.0, model.solvent.temperature).voltage, outlook.drop
+    valence, root = _peak([zero + TRACE, *(ion.valence for ion in model.ions.values())]), jnp.sqrt(crowding) + TRACE
+    field, bias = _peak([zero, outlook.field]), _peak([zero, *(contacts[n].potential for n in plan.names(Reservoir))])
+    layers, zetas = [zero], [zero]
+    for name, contact in contacts.items():
+        if contact.charge is not None:
+            layers.append(_peak([contact.charge]) / jnp.min(outlook.permittivity))
+            zetas.append(jnp.minimum(layers[-1] * plan.width / 4, 2 * jnp.arcsinh(layers[-1] / (2 * root))))
+        elif contact.potential is not None and name not in plan.names(Reservoir):
+            zetas.append(_peak([contact.potential]) + bias + field * _peak([zero, contact.levers]))
+            # Gouy and Chapman's, until the whole fall is in the first half cell.
+            chapman = 2 * root * jnp.sinh(jnp.minimum(valence * zetas[-1] / 2, 20)) / valence
+            layers.append(jnp.minimum(chapman, 2 * zetas[-1]))
+    voltage = _peak([zero, *(contacts[name].potential for name in plan.names(Electrode, Reservoir))])
+    return _peak(layers), _peak(zetas), field + voltage / max(model.grid.cells)
+
+
+def _extra_faces(model: "Electrokinetics") -> float:
+    """A wall is half a cell away, so each face that ions cross there counts twice."""
+    found = [surfaces.surface(model._layout, name) for name in model._plan.exchanging]
+    if not found:
+        return 0.0
+    rows = np.unique(np.concatenate([surface.cells for surface in found]), return_inverse=True)[1]
+    return float(np.bincount(rows, np.concatenate([surface.faces for surface in found])).max())
+
+
+def _driven_speed(model: "Electrokinetics", outlook: Outlook) -> Array:
+    """What walls, pumps and pressures bring about, or what the user expects."""
+    plan, spacing, conditions = model._plan, model.grid.spacing[0], model.boundaries.values()
+    speeds = [model._pace.thaw()[1], outlook.velocity, *(getattr(item, "velocity", None) for item in conditions)]
+    pressures = [forcing_values(p).ravel() for item in conditions if (p := getattr(item, "pressure", None)) is not None]
+    if pressures and model.flow:
+        length = min(model.grid.cells[model._layout.sides[name][0]] for name in plan.names(Reservoir))
+        slope = jnp.ptp(jnp.concatenate(pressures)) / model.solvent.dynamic_viscosity
+        speeds.append(slope * (spacing * plan.width**2 / (8 * length)))
+    return _peak(speeds)
+
+
+def _reaction_rate(outlook: Outlook, laws: tuple[Law, ...]) -> Any:
+    shares = [jnp.zeros_like(outlook.drop)]
+    for law, rates in zip(laws, outlook.rates, strict=True):
+        speed = law.speed(
+            jax.tree.map(lambda rate: jnp.max(forcing_values(rate)), rates, is_leaf=_is_value), outlook.concentrations
+        )
+        for change, c in zip(law.changes, outlook.concentrations, strict=True):
+            shares.append(jnp.maximum(jnp.max(-change * speed), 0) / (jnp.max(c) + TRACE) * (jnp.max(c) > 0))
+    return _peak(shares) / _PROGRESS
+
+
+def _quickest_viscosity(model: "Electrokinetics") -> float:
+    """In lattice units. Less, and momentum is slow to cross the channel; more, and pressure is slow to run along it."""
+    layout, width = model._layout, model._plan.width
+    if model._tables_of_fluid.lean is not None and any(layout.kind(name).moves for name, _ in layout.bodies):
+        return _PLAIN_VISCOSITY
+    length = max(n / (1 + wraps) for n, wraps in zip(layout.grid.cells, layout.grid._wraps, strict=True))
+    return max(_PLAIN_VISCOSITY, min(width / 8, width**2 / (6 * length)))
+
+
+def _round_down(seconds: Array) -> Array:
+    steps = jnp.asarray(_STEPS, seconds.dtype)
+    return jnp.max(jnp.where(steps <= seconds * (1 + 1e-5), steps, steps[0]))
+
+
+def _is_value(node: Any) -> bool:
+    return not isinstance(node, tuple) and node is not None
+
+
+def _peak(values: Any) -> Array:
+    """The greatest size of any number in them, at any time."""
+    floats = [leaf for leaf in jax.tree.leaves(values) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return jnp.max(jnp.stack([jnp.max(jnp.abs(leaf)) for leaf in floats]))

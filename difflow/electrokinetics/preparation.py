@@ -1,0 +1,261 @@
+"""Derives all that a run needs from a model, and its first state, once, inside the trace."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import constants
+
+from difflow.base.arrays import thawed
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
+from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, map_forcing
+from difflow.base.zoned import Zoned, spread
+from difflow.electrokinetics import pacing
+from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
+from difflow.electrokinetics.coupling import Slip, begin_fluid
+from difflow.electrokinetics.electrostatics import Electrostatics, open_faces
+from difflow.electrokinetics.fluxes import TRACE, Solute, total
+from difflow.electrokinetics.kinetics import Law
+from difflow.electrokinetics.plan import Kind, Tables
+from difflow.electrokinetics.poisson import fall
+from difflow.electrokinetics.state import Mixture, Start
+from difflow.electrokinetics.stepper import MixtureStepper
+from difflow.electrokinetics.surfaces import SOLID
+from difflow.electrokinetics.transport import Transport
+from difflow.electrokinetics.update import Noise, Pin, Update
+from difflow.kernels.backend import Backend
+from difflow.kernels.random import seeds_of
+from difflow.lbm.domain import GridDomain
+from difflow.lbm.drives import Drive
+
+if TYPE_CHECKING:
+    from difflow.electrokinetics.model import Electrokinetics
+
+# Of the greatest conductivity: that of a cell with no ions, when the first field is found.
+_PURE_WATER = 1e-6
+
+
+def begin(
+    model: "Electrokinetics", start: Start, time: Compensated, backend: Backend, key: Array | None
+) -> tuple[MixtureStepper, Mixture]:
+    plan, tables, domain, spacing = model._plan, thawed(model._tables), GridDomain(model._layout), model.grid.spacing[0]
+    if tuple((name, Kind.of(model.boundaries[name])) for name in sorted(model.boundaries)) != plan.kinds:
+        raise InputError("The kinds of boundary, and which walls exchange ions, cannot be edited. Build a new model.")
+    ions, scales = dict(sorted(model.ions.items())), Scales.of(spacing, model.solvent.temperature)
+    is_fluid = jnp.arange(domain.size) < model.grid._count
+    is_fluid = is_fluid if tables.closed is None else is_fluid & (tables.closed != SOLID)
+    permittivity = _on_cells(domain, model.solvent.relative_permittivity)
+    field = scaled(model.electric_field, spacing / scales.voltage)
+    given = {
+        name: Contact.of(model.boundaries[name], tables.surfaces[name], ions, scales, name not in model._layout.sides)
+        for name, _ in plan.kinds
+    }
+
+    contacts, rest = _at_rest(model, tables, scales, permittivity, given, start, time)
+    concentrations = tuple(
+        jnp.where(is_fluid, _first_concentration(domain, start.concentrations.get(name), ion, rest), 0)
+        for name, ion in ions.items()
+    )
+    background = -scales.volume * total(ion.valence * bulk_of(ion) for ion in ions.values())
+    statics = Electrostatics.of(plan, tables, permittivity, contacts, field, background)
+    saved = None if start.potential is None else domain.adopt(start.potential / scales.voltage)
+    statics, potential, drop = _first_potential(model, tables, scales, statics, concentrations, saved, rest, time)
+
+    laws = tuple(Law.of(reaction, list(ions)) for reaction in model.reactions)
+    rates = tuple(
+        tuple(
+            None
+            if rate is None
+            else _rate_on_cells(domain, rate, is_fluid, 0 in map(sum, (law.orders, law.reverse_orders)))
+            for rate in (item.rate, item.reverse_rate)
+        )
+        for item, law in zip(model.reactions, laws, strict=True)
+    )
+    outlook = pacing.Outlook(concentrations, start.velocity, permittivity, contacts, field, drop, rates)
+    pace = pacing.choose_pace(model, scales, outlook, laws)
+    flow, fluid = begin_fluid(model, pace.fluid_step, start, time, backend) if model.flow else (None, None)
+    speed = spacing / pace.fluid_step
+
+    diffusivities = [ion.diffusivity * (pace.step / spacing**2) for ion in ions.values()]
+    solutes = tuple(
+        Solute(ion.valence, hop, pace.step / pace.fluid_step / hop)
+        for ion, hop in zip(ions.values(), diffusivities, strict=True)
+    )
+    push = None
+    if flow is not None and not plan.is_thin:
+        push = constants.R * model.solvent.temperature / flow.units.stress
+    noise = None
+    if model.fluctuations:
+        noise = Noise(jnp.full_like(pace.step, 1 / (constants.N_A * spacing**3)), seeds_of(key))
+    pins = [_pins(domain, start.pins.get(name), pace.step / spacing) for name in ions]
+    transport = Transport(
+        solutes,
+        push,
+        scaled(rates, pace.step),
+        noise,
+        tuple(zip(*pins, strict=True)),
+        {name: _for_steps(contacts[name], pace.step / spacing) for name in plan.exchanging},
+        tables._replace(surfaces={}, pocket=None, nearest={}),
+        Update(plan.salt, laws),
+        plan,
+        backend,
+    )
+    slips = () if flow is None or not plan.is_thin else _slips(model, tables, scales, permittivity, given, speed)
+    checks = jax.tree.map(jnp.min, lax.stop_gradient(_must_be_positive(model, permittivity)))
+    bulk = tuple(map(bulk_of, ions.values()))
+    stepper = MixtureStepper(
+        domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, start.pins, tuple(ions)
+    )
+
+    velocity = jnp.zeros(len(model.grid.cells), speed.dtype) if start.velocity is None else start.velocity
+    velocity = tuple(jnp.where(is_fluid, domain.adopt(part / speed), 0) for part in jnp.unstack(velocity, axis=-1))
+    zeros, charges = jnp.zeros((len(plan.exchanging) + 1, len(ions)), speed.dtype), stepper.charges(potential, time)
+    history = (Compensated(zeros, zeros), charges, tuple(map(jnp.zeros_like, charges)), jnp.zeros((), bool))
+    return stepper, Mixture(concentrations, potential, velocity, fluid, *history, start.steps, time)
+
+
+def _at_rest(
+    model: "Electrokinetics",
+    tables: Tables,
+    scales: Scales,
+    permittivity: Array,
+    contacts: dict[str, Contact],
+    start: Start,
+    time: Compensated,
+) -> tuple[dict[str, Contact], Array | None]:
+    """The walls as they act in the run; and the potential in equilibrium with the bulk before any is applied."""
+    plan, zero = model._plan, jnp.zeros_like(scales.voltage)
+    if plan.is_thin:
+        return contacts | {name: dataclasses.replace(contacts[name], potential=None) for name in plan.with_zeta}, None
+    is_charged = plan.with_zeta or any(contact.charge is not None for contact in contacts.values())
+    if not is_charged or not (plan.zeta_sets_charge or set(plan.screening) - start.concentrations.keys()):
+        return contacts, None
+    grounded = {
+        name: item if item.potential is None or name in plan.with_zeta else dataclasses.replace(item, potential=zero)
+        for name, item in contacts.items()
+    }
+    statics, ions = Electrostatics.of(plan, tables, permittivity, grounded, None, zero), model.ions.values()
+    rest = statics.equilibrium([ion.valence for ion in ions], [scales.volume * bulk_of(ion) for ion in ions], time)
+    for name in plan.with_zeta if plan.zeta_sets_charge else ():
+        charge = contacts[name].induced(rest, permittivity, (), time)
+        contacts = contacts | {name: dataclasses.replace(contacts[name], potential=None, charge=charge)}
+    return contacts, rest
+
+
+def _first_concentration(domain: GridDomain, given: Any, ion: Any, rest: Array | None) -> Array:
+    if given is not None:
+        return _on_cells(domain, given)
+    return bulk_of(ion) if rest is None or ion.bulk is None else ion.bulk * jnp.exp(-ion.valence * rest)
+
+
+def _first_potential(
+    model: "Electrokinetics",
+    tables: Tables,
+    scales: Scales,
+    statics: Electrostatics,
+    concentrations: tuple[Array, ...],
+    saved: Array | None,
+    rest: Array | None,
+    time: Compensated,
+) -> tuple[Electrostatics, Array, Array]:
+    """Electrostatics ready for steps, the potential now, and the steepest drop that is to be expected."""
+    plan, ions, zeros = (
+        model._plan,
+        [model.ions[name] for name in sorted(model.ions)],
+        jnp.zeros_like(concentrations[0]),
+    )
+    guess = next(values for values in (saved, rest, zeros) if values is not None)
+    is_direct = not (plan.is_thin or plan.layout.bodies or statics.permittivity.ndim)
+    solver = statics = statics.for_steps(jnp.mean(statics.domain.publish(guess)), is_direct)
+    charge = scales.volume * total(ion.valence * c for ion, c in zip(ions, concentrations, strict=True))
+    if plan.is_thin:
+        # Current is conserved: the same equation, with the conductivity for the permittivity.
+        shares = [ion.valence**2 * (ion.diffusivity / lax.stop_gradient(ions[0].diffusivity)) for ion in ions]
+        conductivity = total(map(jnp.multiply, shares, concentrations))
+        conductivity = conductivity / (lax.stop_gradient(conductivity.max()) + TRACE) + _PURE_WATER
+        solver = Electrostatics.of(plan, tables, conductivity, statics.contacts, statics.field, 0 * statics.level)
+        charge, guess = zeros, zeros
+
+    potential = solver.potential(charge, time, guess)
+    drop = _steepest(model, tables, solver, potential, time)
+    if (climax := _climax(solver)) is not None:
+        later = lax.stop_gradient((solver, charge, potential))
+        drop = jnp.maximum(
+            drop, _steepest(model, tables, solver, later[0].potential(later[1], climax, later[2]), climax)
+        )
+    return statics, saved if plan.is_thin and saved is not None else potential, drop
+
+
+def _steepest(model: "Electrokinetics", tables: Tables, statics: Electrostatics, potential: Array, time: Any) -> Array:
+    potential, field = statics.domain.publish(potential), statics.field_at(time)
+    drops = [fall(potential, axis) + part for axis, part in enumerate(field)]
+    pairs = zip(drops, open_faces(model._plan, tables.closed), strict=True)
+    return total(jnp.max(jnp.where(is_open, jnp.abs(drop), 0)) for drop, is_open in pairs)
+
+
+def _climax(statics: Electrostatics) -> Compensated | None:
+    """When the applied potentials and field are furthest apart, if they change."""
+    held = [contact.potential for contact in statics.contacts.values() if contact.potential is not None]
+    if not (series := find_time_series((held, statics.field))):
+        return None
+
+    def spread_at(time: Compensated) -> Array:
+        values = jnp.concatenate(
+            [jnp.ravel(forcing_at(potential, time)) for potential in held] or [statics.level[None]]
+        )
+        return jnp.ptp(values) + total(
+            abs(e) * n for e, n in zip(statics.field_at(time), statics.box.cells, strict=True)
+        )
+
+    times = Compensated.of(np.unique(np.concatenate([item.times for item in series.values()])))
+    return times.at(jnp.argmax(lax.map(spread_at, times, batch_size=256)))
+
+
+def _on_cells(domain: GridDomain, field: Any) -> Array:
+    return domain.adopt(spread(field).high if isinstance(field, Zoned) else field)
+
+
+def _rate_on_cells(domain: GridDomain, rate: Any, is_fluid: Array, needs_nothing: bool) -> Any:
+    """A reaction that needs nothing would run in a solid too."""
+    if isinstance(rate, TimeSeries):
+        rate = map_forcing(domain.adopt, rate)
+    else:
+        rate = _on_cells(domain, rate)
+    return map_forcing(lambda values: jnp.where(is_fluid, values, 0), rate) if needs_nothing else rate
+
+
+def _for_steps(contact: Contact, per_step: Array) -> Contact:
+    return dataclasses.replace(contact, flux=scaled(contact.flux, per_step), rates=scaled(contact.rates, per_step))
+
+
+def _pins(domain: GridDomain, pin: Pin | None, per_step: Array) -> list[Pin | None]:
+    """By axis."""
+    axes = range(len(domain.layout.grid.cells))
+    return [pin and Pin(domain.adopt(pin.keep[..., a]), domain.adopt(per_step * pin.extra[..., a])) for a in axes]
+
+
+def _slips(
+    model: "Electrokinetics", tables: Tables, scales: Scales, permittivity: Array, contacts: Any, speed: Array
+) -> tuple[Slip, ...]:
+    stress = constants.epsilon_0 / model.grid.spacing[0] * scales.voltage**2
+    unit, slips = -stress / (model.solvent.dynamic_viscosity * speed), []
+    for name in model._plan.with_zeta:
+        feed, surface = model._tables_of_fluid.feeds[name], tables.surfaces[name]
+        mobility = scaled(contacts[name].potential, unit * at_cells(permittivity, surface.cells))
+        drive = Drive(jnp.zeros_like(speed), feed.weights.thaw(), feed.slots, tables.nearest[name], 0)
+        slips.append(Slip(surface, mobility, drive))
+    return tuple(slips)
+
+
+def _must_be_positive(model: "Electrokinetics", permittivity: Array) -> dict[str, Array]:
+    """What an edit or a fit may have changed since the constructor checked it."""
+    solvent = model.solvent
+    numbers = {name: getattr(solvent, name) for name in ("dynamic_viscosity", "density", "temperature")}
+    numbers["relative_permittivity"] = (
+        GridDomain(model._layout).publish(permittivity) if permittivity.ndim else permittivity
+    )
+    return numbers | {f'diffusivity of "{name}"': ion.diffusivity for name, ion in model.ions.items()}

@@ -1,0 +1,47 @@
+"""What an electrokinetic run starts from and carries."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.electrokinetics.update import Pin
+from difflow.geometry.grid import Grid
+from difflow.lbm.state import Fluid, Saved
+
+
+class Mixture(NamedTuple):
+    """Flat arrays: concentrations in mol/m³, the potential in units of RT/F, and the velocity in the fluid's units.
+
+    Attributes:
+        ledger: by species, the concentration gained from each wall that exchanges any, and last from reactions.
+        charges, charging: each electrode's charge, and its change in the last step.
+        steps: since t = 0, which numbers the thermal noise.
+    """
+
+    concentrations: tuple[Array, ...]
+    potential: Array
+    velocity: tuple[Array, ...]
+    fluid: Fluid | None
+    ledger: Compensated
+    charges: tuple[Array, ...]
+    charging: tuple[Array, ...]
+    is_wild: Array
+    steps: Array
+    time: Compensated
+
+
+class Start(eqx.Module):
+    """In SI, on the grid or the same everywhere. Only a run's own state has all of it.
+
+    `pins` has a Pin by ion, whose arrays have a last axis for each cell's upper faces.
+    """
+
+    concentrations: dict[str, Array]
+    velocity: Array | None
+    potential: Array | None
+    fluid: Saved | None
+    pins: dict[str, Pin]
+    steps: Array
+    grid: Grid = eqx.field(static=True)

@@ -1,0 +1,216 @@
+"""An electrokinetic model made ready for one run: joins the ions, the potential and the fluid into a step."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from scipy import constants
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import safe_sqrt
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values
+from difflow.electrokinetics import conduction, outputs
+from difflow.electrokinetics.boundaries import Electrode
+from difflow.electrokinetics.contacts import FARADAY, Scales
+from difflow.electrokinetics.coupling import Slip
+from difflow.electrokinetics.electrostatics import Electrostatics
+from difflow.electrokinetics.fluxes import total
+from difflow.electrokinetics.pacing import Pace
+from difflow.electrokinetics.state import Mixture, Start
+from difflow.electrokinetics.transport import Transport
+from difflow.electrokinetics.update import Pin
+from difflow.lbm.domain import GridDomain
+from difflow.lbm.stepper import FluidStepper
+from difflow.lbm.update import is_subsonic
+
+_NO_POTENTIAL = (
+    "no potential was found at t = {time:.7g} s: it is {value:g} in {place}. Check the sizes and units of charges and "
+    "potentials, and that a charged wall has ions of the other sign."
+)
+_NEGATIVE = (
+    " is {value:.3g} mol/m³ at t = {time:.7g} s, after {steps:,} steps, in {place}. Unless it started so or a fixed flux "
+    "has drained it, the field or the flow there is too strong for the step: give a shorter time_step."
+)
+_TOO_FAST = (
+    "the flow reached {value:.3g} m/s at t = {time:.7g} s in {place}, which is too fast for the step. Give that as "
+    "max_speed, or a shorter time_step."
+)
+
+
+class MixtureStepper(Stepper):
+    """`bulk` and `ions` are by species. `checks` are the least values of what must be positive, by name."""
+
+    domain: GridDomain
+    statics: Electrostatics
+    transport: Transport
+    flow: FluidStepper | None
+    slips: tuple[Slip, ...]
+    scales: Scales
+    pace: Pace
+    is_fluid: Array
+    bulk: tuple[Array, ...]
+    checks: dict[str, Array]
+    pins: dict[str, Pin]
+    ions: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def fixed_step(self) -> Array:
+        return self.pace.step
+
+    @property
+    def crossing_steps(self) -> int:
+        return max(64, 2 * max(self.domain.layout.grid.cells))
+
+    @property
+    def spacing(self) -> float:
+        return self.domain.layout.grid.spacing[0]
+
+    @property
+    def speed(self) -> Array:
+        """Of one unit of a state's velocity."""
+        return self.spacing / self.pace.fluid_step
+
+    def step_limit(self, state: Mixture, time: Compensated, horizon: Array) -> Array:
+        return jnp.where(state.is_wild, jnp.nan, self.pace.step)
+
+    def advance(self, state: Mixture, time: Compensated, dt: Array) -> Mixture:
+        moving, later, is_thin = dt > 0, time.plus(dt), self.transport.plan.is_thin
+
+        def if_moving(new: Any, old: Any) -> Any:
+            return jax.tree.map(lambda after, before: jnp.where(moving, after, before), new, old)
+
+        potential = state.potential
+        if is_thin:
+            potential = if_moving(conduction.next_potential(self, state, later, moving), potential)
+        moved = self.transport(
+            state._replace(potential=potential), self.statics, self.bulk, later if is_thin else time, moving
+        )
+        if not is_thin:
+            potential = if_moving(
+                self.statics.potential(self.charge(moved.concentrations), later, potential), potential
+            )
+
+        fluid, velocity, is_wild = state.fluid, state.velocity, state.is_wild | moved.is_wild
+        if self.flow is not None and fluid is not None:
+            force, drives = self.thin_forcing(potential, later) if is_thin else (moved.force, ())
+            fluid, velocity = self.flow.advance_under(fluid, time, dt, force, drives, velocity)
+            is_wild |= fluid.is_wild
+        charges = self.charges(potential, later)
+        charging = tuple(map(jnp.subtract, charges, state.charges))
+        books = if_moving(
+            (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
+        )
+        steps = state.steps + moving.astype(jnp.int32)
+        return Mixture(moved.concentrations, potential, tuple(velocity), fluid, *books, is_wild, steps, later)
+
+    def charge(self, concentrations: tuple[Array, ...]) -> Array:
+        """In the units of `Scales`."""
+        return self.scales.volume * total(
+            s.valence * c for s, c in zip(self.transport.solutes, concentrations, strict=True)
+        )
+
+    def charges(self, potential: Array, time: Compensated) -> tuple[Array, ...]:
+        """On each electrode."""
+        statics, names = self.statics, self.transport.plan.names(Electrode)
+        arguments = (potential, statics.permittivity, statics.field_at(time), time)
+        return tuple(statics.contacts[name].induced(*arguments).sum() for name in names)
+
+    def thin_forcing(self, potential: Array, time: Compensated) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+        """The pull on the little charge that gathers where the conductivity changes, and the slip of the walls."""
+        assert self.flow is not None
+        field, unit = self.statics.strength(potential, time), constants.epsilon_0 / self.spacing**2
+        pull = unit * self.scales.voltage**2 / self.flow.units.stress * self.statics.displacement(potential, time)
+        return tuple(pull * part for part in field), tuple(slip.driving(field, time) for slip in self.slips)
+
+    def field(self, state: Mixture, name: str) -> Values:
+        if name in self.ions:
+            return state.concentrations[self.ions.index(name)]
+        if name == "velocity":
+            return tuple(self.speed * u for u in state.velocity)
+        if name == "speed":
+            return self.speed * _length(state.velocity)
+        if name == "potential":
+            values = self.scales.voltage * state.potential
+        elif name == "charge":
+            is_thin = self.transport.plan.is_thin
+            charge = (
+                self.statics.displacement(state.potential, state.time) if is_thin else self.charge(state.concentrations)
+            )
+            values = FARADAY / self.scales.volume * charge
+        else:
+            values = self._pressure(state)
+        return jnp.where(self.is_fluid, values, 0)
+
+    def is_costly(self, name: str, everywhere: bool) -> bool:
+        return everywhere or name in ("pressure", "charge")
+
+    def integrate(self, state: Mixture, integral: Integral) -> Array:
+        return outputs.integrate(self, state, integral)
+
+    def motion(self, state: Mixture) -> tuple[Values, Values]:
+        rest = tuple(map(jnp.divide, state.concentrations, self.pace.peaks))
+        if self.flow is None or state.fluid is None:
+            return (), rest
+        unit = self.speed / self.pace.speed
+        return tuple(unit * u for u in state.velocity), (*rest, unit * self.flow.motion(state.fluid)[1])
+
+    def is_wet(self, state: Mixture) -> Array:
+        return self.is_fluid
+
+    def restart(self, state: Mixture) -> Start:
+        publish = self.domain.publish
+        return Start(
+            dict(zip(self.ions, map(publish, state.concentrations), strict=True)),
+            jnp.stack([publish(self.speed * u) for u in state.velocity], axis=-1),
+            publish(self.scales.voltage * state.potential),
+            None if self.flow is None or state.fluid is None else self.flow.restart(state.fluid),
+            self.pins,
+            state.steps,
+            self.domain.layout.grid,
+        )
+
+    def balance(self, first: Mixture, last: Mixture) -> dict[str, Balance]:
+        volume, walls = self.spacing ** len(first.velocity), self.transport.plan.exchanging
+        found = {}
+        for number, name in enumerate(self.ions):
+            *gained, made = volume * last.ledger.value[:, number]
+            initial, final = (volume * jnp.sum(state.concentrations[number]) for state in (first, last))
+            found[name] = Balance(initial, final, dict(zip(walls, gained, strict=True)), made)
+        return found
+
+    def faults(self, state: Mixture) -> list[Fault]:
+        def plain(text: str) -> str:
+            return text.replace("{", "{{").replace("}", "}}")
+
+        found = [
+            Fault(f"the {plain(name)} is {{value:g}}. It must be positive.", ~(least > 0)[None], least[None])
+            for name, least in self.checks.items()
+        ]
+        for name, c in zip(self.ions, state.concentrations, strict=True):
+            found.append(Fault(f'the concentration of "{plain(name)}"' + _NEGATIVE, c < 0, c))
+        if self.flow is not None:
+            speed = self.speed * _length(state.velocity)
+            found.append(Fault(_TOO_FAST, ~is_subsonic(state.velocity, margin=0.99) & jnp.isfinite(speed), speed))
+        everything = total((state.potential, *state.concentrations, *state.velocity))
+        return [*found, Fault(_NO_POTENTIAL, ~jnp.isfinite(everything), everything)]
+
+    def limiting_cell(self, state: Mixture) -> Array:
+        """No cell limits a fixed step."""
+        return jnp.zeros((), jnp.int32)
+
+    def _pressure(self, state: Mixture) -> Array:
+        """The lattice's, and the osmotic pressure that the ions' drag has borne for it."""
+        assert self.flow is not None and state.fluid is not None
+        pressure, salt = self.flow.field(state.fluid, "pressure"), self.transport.plan.salt
+        assert isinstance(pressure, Array)
+        if self.transport.plan.is_thin:
+            return pressure
+        excess = salt.excess_pressure(state.concentrations) - salt.excess_pressure(self.bulk)
+        return pressure + FARADAY * self.scales.voltage * excess
+
+
+def _length(vector: tuple[Array, ...]) -> Array:
+    """The fluid's units can be so large that the square of a slow flow would vanish in them."""
+    return 1e-8 * safe_sqrt(total((1e8 * part) ** 2 for part in vector))

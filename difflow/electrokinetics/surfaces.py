@@ -1,0 +1,151 @@
+"""Where the walls are, cell by cell. NumPy, at set-up."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.spatial import KDTree
+
+from difflow.geometry.grid import Grid, flat_numbers
+from difflow.geometry.lines import Lines
+from difflow.geometry.solids import Shape
+from difflow.lbm.links import Layout, Links
+
+# In cells. A wall nearer than this to a cell's centre counts as this far.
+_NEAREST = 0.05
+_NUDGE = 1e-4
+# The word of a solid cell, which a fluid cell never has: every face is closed, and one bit more is set.
+SOLID = 127
+
+
+class Surface(NamedTuple):
+    """The fluid `cells` that have `faces` on one boundary. Lengths are in cells, and vectors have a row for each axis.
+
+    Attributes:
+        places: where each is in an array of the boundary's values; None if in the same order.
+        area: of the true surface, which for a shape is less than that of the faces.
+        reach: the sum over the faces of one over the distance to the surface.
+        outward: the sum of the faces' normals.
+        points: where the cell meets the surface.
+    """
+
+    cells: Any
+    places: Any
+    faces: Any
+    area: Any
+    reach: Any
+    outward: Any
+    points: Any
+
+
+def value_shape(layout: Layout, name: str) -> tuple[int, ...]:
+    """Of an array that gives a boundary's values."""
+    if name in layout.sides:
+        return tuple(n for axis, n in enumerate(layout.grid.cells) if axis != layout.sides[name][0])
+    return surface(layout, name).cells.shape
+
+
+def value_points(layout: Layout, name: str) -> np.ndarray:
+    """Where those values lie, in metres, with the coordinates last."""
+    grid = layout.grid
+    if name not in layout.sides:
+        return grid._in_metres(surface(layout, name).points.T)
+    axis, sign = layout.sides[name]
+    points = np.stack([values.take(0, axis) for values in grid.coordinates], axis=-1)
+    points[..., axis] = grid.origin[axis] + grid.size[axis] * (sign > 0)
+    return points
+
+
+@functools.lru_cache(maxsize=64)
+def surface(layout: Layout, name: str) -> Surface:
+    links, grid, body = _face_links(layout, name), layout.grid, dict(layout.bodies).get(name)
+    cells, row = np.unique(links.cell, return_inverse=True)
+    normals, meetings = layout.lattice.vectors[links.direction], layout.ends(links, links.fraction[:, None])
+
+    def summed(values: Any) -> np.ndarray:
+        return np.bincount(row, np.broadcast_to(values, row.shape), len(cells)).astype(float)
+
+    faces, places = summed(1.0), None
+    area = summed(_slant(grid, body, meetings, normals)) if isinstance(body, Shape) else faces
+    if name in layout.sides and len(cells) < np.prod(shape := value_shape(layout, name)):
+        places = flat_numbers(np.delete(grid._index(cells), layout.sides[name][0], axis=-1), shape)
+    outward, points = (np.stack([summed(column) for column in rows.T]) for rows in (normals, meetings))
+    return Surface(
+        cells, places, faces, area, summed(1 / np.maximum(links.fraction, _NEAREST)), outward, points / faces
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def closed_faces(layout: Layout) -> np.ndarray:
+    """For each cell, bit 2a says that a body closes its lower face on axis a, and the next bit its upper face."""
+    words = np.where(layout.solid, SOLID, 0).astype(np.int8).ravel()
+    for name, _ in layout.bodies:
+        links = _face_links(layout, name)
+        normals = layout.lattice.vectors[links.direction]
+        faces = 2 * np.abs(normals).argmax(axis=1) + (normals.sum(axis=1) > 0)
+        np.bitwise_or.at(words, links.cell, (1 << faces).astype(np.int8))
+    return words.reshape(layout.grid.cells)
+
+
+@functools.lru_cache(maxsize=4)
+def pockets(layout: Layout, anchored: tuple[str, ...]) -> tuple[np.ndarray, int]:
+    """Numbers from 1 each stretch of fluid that touches none of the `anchored` boundaries, and counts them."""
+    grid, words = layout.grid, closed_faces(layout)
+    # A plate parts cells that are both fluid, so each cell on a body starts as a stretch of its own.
+    labels, count = ndimage.label(words == 0)  # pyright: ignore[reportGeneralTypeIssues]
+    is_shore = (words != 0) & ~layout.solid
+    labels[is_shore] = count + 1 + np.arange(is_shore.sum())
+    pairs = []
+    for axis, wraps in enumerate(grid._wraps):
+        above = np.roll(labels, -1, axis)
+        joins = (words & (2 << 2 * axis) == 0) & (labels != above)
+        np.moveaxis(joins, axis, 0)[-1] &= wraps
+        pairs.append(np.stack([labels[joins], above[joins]]))
+    for name in anchored:
+        held = labels.ravel()[surface(layout, name).cells]
+        pairs.append(np.stack([held, 0 * held]))
+    edges, size = np.concatenate(pairs, axis=1), labels.max() + 1
+    graph = sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(size, size))
+    found, stretch = sparse.csgraph.connected_components(graph, directed=False)
+    return ((stretch - stretch[0]) % found)[labels], found - 1
+
+
+@functools.lru_cache(maxsize=64)
+def nearest_cells(layout: Layout, name: str) -> np.ndarray:
+    """For each of the fluid's links on a boundary, the two nearest of its Surface's cells; or the nearest twice."""
+    grid, links = layout.grid, layout.links(name)
+    periods = np.where(grid._wraps, grid.cells, 2 * np.array(grid.cells) + 2)
+    tree = KDTree(grid._index(surface(layout, name).cells), boxsize=periods)
+    distance, rows = tree.query(layout.ends(links, 0.5) % periods, k=2)
+    return np.where(distance > distance[:, :1] + 1e-6, rows[:, :1], rows).T  # pyright: ignore[reportIndexIssue]
+
+
+def _face_links(layout: Layout, name: str) -> Links:
+    links = layout.links(name)
+    return links.where(np.abs(layout.lattice.vectors[links.direction]).sum(axis=1) == 1)
+
+
+def _slant(grid: Grid, shape: Shape, meetings: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """The cosine between each face's normal and the shape's. Summed over the faces, it gives the true area."""
+    squares, unit = np.ones(len(meetings)), np.eye(len(grid.cells), dtype=int)
+    for axis, direction in enumerate(unit):
+        chosen = normals[:, axis] != 0
+        shape_of_lines = Lines(grid, tuple(direction)).shape
+        line, gap = flat_numbers(np.round(meetings[chosen]).astype(int), shape_of_lines), grid.cells[axis] + 8
+
+        def crossing(nudge: np.ndarray, near: np.ndarray, axis: int = axis, gap: int = gap) -> np.ndarray:
+            moved = Grid(size=grid.size, cells=grid.cells, origin=grid.origin + nudge * grid.spacing)
+            spans = shape._along(Lines(moved, tuple(unit[axis])))
+            ends = np.concatenate([spans.line * gap + np.clip(end, -3, gap - 5) for end in spans[1:]] + [[-1e12, 1e12]])
+            ends.sort()
+            after = np.searchsorted(ends, near)
+            return np.where(ends[after] - near < near - ends[after - 1], ends[after], ends[after - 1])
+
+        meeting = line * gap + meetings[chosen, axis]
+        found = crossing(0 * direction, meeting)
+        for other in np.delete(unit, axis, axis=0):
+            # At an edge, the side that is smooth.
+            moves = np.minimum(*(np.abs(crossing(sign * _NUDGE * other, found) - found) for sign in (-1, 1)))
+            squares[chosen] += np.where(np.abs(found - meeting) < 0.1, moves / _NUDGE, 0) ** 2
+    return squares**-0.5

@@ -1,0 +1,94 @@
+"""Runs the ions' kernels for one step: what walls exchange, and then every cell."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.electrokinetics.boundaries import Reservoir
+from difflow.electrokinetics.contacts import Contact, add_at, at_cells, values_at
+from difflow.electrokinetics.electrostatics import Electrostatics
+from difflow.electrokinetics.fluxes import Solute, total
+from difflow.electrokinetics.plan import Plan, Tables
+from difflow.electrokinetics.state import Mixture
+from difflow.electrokinetics.update import Exchange, Inflow, Noise, Setting, Shore, Update
+from difflow.kernels.backend import Backend
+from difflow.kernels.inputs import Around, Sparse
+from difflow.kernels.map_cells import map_cells
+from difflow.kernels.random import seeds_for_step
+
+
+class Moved(NamedTuple):
+    """`gains` has a row for the ledger of each wall, and one for the reactions."""
+
+    concentrations: tuple[Array, ...]
+    force: Any
+    gains: Array
+    is_wild: Array
+
+
+class Transport(eqx.Module):
+    """Rates and the walls' fluxes are for one step. `pins` has, for each axis, a Pin or None by species."""
+
+    solutes: tuple[Solute, ...]
+    push: Array | None
+    rates: tuple[Any, ...]
+    noise: Noise | None
+    pins: tuple[Any, ...]
+    walls: dict[str, Contact]
+    tables: Tables
+    update: Update = eqx.field(static=True)
+    plan: Plan = eqx.field(static=True)
+    backend: Backend = eqx.field(static=True)
+
+    def __call__(self, state: Mixture, statics: Electrostatics, bulk: Any, time: Compensated, moving: Array) -> Moved:
+        noise, tables, zero = self.noise, self.tables, jnp.zeros_like(statics.level)
+        if noise is not None:
+            noise = noise._replace(seeds=[seeds_for_step(noise.seeds, state.steps + ahead) for ahead in (0, 1)])
+        rates = values_at(self.rates, time)
+        setting = Setting(self.solutes, statics.field_at(time), self.push, rates, noise, moving.astype(jnp.int32))
+        words = jnp.zeros((), jnp.int8) if tables.closed is None else tables.closed
+        near = Around(
+            (state.concentrations, state.potential), tuple(zip(state.velocity, self.pins, strict=True)), words
+        )
+
+        exchanged = {name: self.exchange(name, state, statics, time) for name in self.plan.exchanging}
+        inflow = Sparse(self._gathered(exchanged, bulk), tables.row_of_cell, tables.cell_of_row) if exchanged else None
+        (concentrations, force), extents, alarm = map_cells(
+            self.update, near, setting, inflow, size=self.plan.faces, backend=self.backend
+        )
+        gains = [[zero if part is None else part.sum() for part in amounts] for amounts, _ in exchanged.values()]
+        made = list(zip(self.update.laws, extents, strict=True))
+        gains.append([zero + total(law.changes[i] * extent for law, extent in made) for i in range(len(self.solutes))])
+        return Moved(concentrations, force, jnp.array(gains), alarm > 0)
+
+    def exchange(self, name: str, state: Mixture, statics: Electrostatics, time: Compensated) -> Inflow:
+        """By cell of one wall. The drag is towards it."""
+        wall, is_open = self.walls[name], name in self.plan.names(Reservoir)
+        cells, passes = wall.surface.cells, name in self.plan.layout.sides and not self.plan.is_thin
+        field = statics.field_at(time) if passes or wall.potential is not None else ()
+        drop = wall.drop(state.potential, statics.permittivity, field, time)
+        speed = wall.outward([at_cells(u, cells) for u in state.velocity]) if is_open else jnp.zeros_like(drop)
+        inside = tuple(at_cells(c, cells) for c in state.concentrations)
+        given = values_at((wall.held, wall.flux, wall.rates), time)
+        shore = Shore(inside, drop, speed, wall.surface.faces, wall.surface.area, *given)
+        rule = Exchange(self.plan.salt, wall.laws, is_open and self.push is not None)
+        return Inflow(*map_cells(rule, shore, self.solutes, size=len(cells), backend=self.backend)[0])
+
+    def _gathered(self, exchanged: dict[str, Inflow], bulk: Any) -> Inflow:
+        """All the walls' terms, in a row for each cell that any of them touches."""
+        zeros, rows = jnp.zeros(self.tables.cell_of_row.shape, bulk[0].dtype), self.tables.rows
+
+        def summed(terms: dict[str, Any]) -> Array | None:
+            parts = [add_at(zeros, rows[name], term) for name, term in terms.items() if term is not None]
+            return total(parts) if parts else None
+
+        amounts = tuple(summed({name: part.amounts[i] for name, part in exchanged.items()}) for i in range(len(bulk)))
+        # Pressures count from that of the bulk, so that a reservoir of it pushes nothing.
+        datum = self.plan.salt.excess_pressure(bulk)
+        drags = {name: part.drag - datum for name, part in exchanged.items() if part.drag is not None}
+        normals = {name: self.walls[name].surface.outward for name in drags}
+        drag = tuple(summed({n: drags[n] * normals[n][axis] for n in drags}) for axis in range(len(self.pins)))
+        return Inflow(amounts, drag if drags else None)
