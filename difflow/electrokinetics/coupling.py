@@ -1,8 +1,7 @@
-"""The lattice Boltzmann fluid of an electrokinetic model: its boundaries, its start, and the slip of its walls."""
+"""The lattice Boltzmann fluid of an electrokinetic model: its boundaries and its start."""
 
 from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,13 +10,9 @@ from difflow import lbm
 from difflow.base.compensated import Compensated
 from difflow.base.time_series import forcing_at
 from difflow.electrokinetics.boundaries import Boundary, Reservoir, Symmetry, Wall
-from difflow.electrokinetics.contacts import at_cells
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.state import Start
-from difflow.electrokinetics.surfaces import Surface
 from difflow.kernels.backend import Backend
 from difflow.lbm import preparation, starting
-from difflow.lbm.drives import Drive
 from difflow.lbm.state import Fluid, Fresh
 from difflow.lbm.stepper import FluidStepper
 from difflow.lbm.units import Units
@@ -61,21 +56,3 @@ def _even_slope(model: "Electrokinetics", time: Compensated) -> Array | None:
             low, high = (jnp.mean(forcing_at(given[axis, sign], time)) for sign in (-1, 1))
             return low + (high - low) * (jnp.indices(cells, low.dtype)[axis] + 0.5) / count
     return None
-
-
-class Slip(eqx.Module):
-    """A thin double layer, past which the fluid moves at `mobility` times the field along the wall.
-
-    That is -ε ζ / μ (Helmholtz and Smoluchowski), in the fluid's units.
-    """
-
-    surface: Surface
-    mobility: Any
-    drive: Drive
-
-    def driving(self, field: list[Array], time: Compensated) -> Drive:
-        local, normal = [at_cells(part, self.surface.cells) for part in field], self.surface.outward
-        across = total(map(jnp.multiply, local, normal)) / jnp.maximum(jnp.sum(normal**2, axis=0), 1)
-        along = [part - across * outward for part, outward in zip(local, normal, strict=True)]
-        velocity = jnp.stack([forcing_at(self.mobility, time) * part for part in along], axis=-1)
-        return eqx.tree_at(lambda drive: drive.values, self.drive, velocity)

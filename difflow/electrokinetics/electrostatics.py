@@ -116,16 +116,14 @@ class Electrostatics(eqx.Module):
         return self.domain.adopt(self.poisson(self.domain.publish(potential))) - self.sources(time)
 
     def strength(self, potential: Array, time: Compensated) -> list[Array]:
-        """The whole field in each cell, by axis. No field crosses an insulator."""
+        """The whole field in each cell, by axis. Beside a wall it is that on the face away from it."""
         assert self.poisson is not None
         field, found = self.field_at(time), []
         for axis, link in enumerate(self.poisson.links):
-            drop = jnp.where(link > 0, fall(self.domain.publish(potential), axis) + field[axis], 0)
-            found.append(self.domain.adopt(0.5 * (drop + jnp.roll(drop, 1, axis))))
-        for contact in self.contacts.values():
-            if contact.potential is not None:
-                drop, surface = contact.drop(potential, self.permittivity, field, time), contact.surface
-                found = [add_at(f, surface.cells, drop * n) for f, n in zip(found, surface.outward, strict=True)]
+            is_open = (link > 0).astype(link.dtype)
+            drop = is_open * (fall(self.domain.publish(potential), axis) + field[axis])
+            faces = jnp.maximum(is_open + jnp.roll(is_open, 1, axis), 1)
+            found.append(self.domain.adopt((drop + jnp.roll(drop, 1, axis)) / faces))
         return found
 
 

@@ -13,6 +13,7 @@ from difflow.base.arrays import Frozen, float_type
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Reservoir, Solid, Wall
 from difflow.electrokinetics.fluxes import Salt
+from difflow.electrokinetics.slip import SlipLinks, slip_links
 from difflow.electrokinetics.transforms import Box
 from difflow.kernels.cells import Faces
 from difflow.lbm.links import Layout
@@ -102,7 +103,6 @@ class Tables(NamedTuple):
     Attributes:
         closed, pocket: as `surfaces` gives them, if there are bodies.
         row_of_cell, cell_of_row: the cells on walls that exchange ions; `rows` has each wall's among them.
-        nearest: for each wall that slips, which of its cells the fluid's links take their velocity from.
     """
 
     surfaces: dict[str, surfaces.Surface]
@@ -111,7 +111,7 @@ class Tables(NamedTuple):
     row_of_cell: Any
     cell_of_row: Any
     rows: dict[str, Any]
-    nearest: dict[str, Any]
+    slips: dict[str, SlipLinks]
 
 
 def device_tables(plan: Plan) -> Tables:
@@ -136,5 +136,5 @@ def _host_tables(plan: Plan, _: np.dtype) -> Tables:
         row_of_cell = np.full(size, -1)
         row_of_cell[cell_of_row] = np.arange(len(cell_of_row))
     rows = {name: row_of_cell[found[name].cells] for name in plan.exchanging if row_of_cell is not None}
-    nearest = {name: surfaces.nearest_cells(layout, name) for name in plan.with_zeta if plan.is_thin}
-    return Tables(found, closed, pocket, row_of_cell, cell_of_row, rows, nearest)
+    slips = {name: slip_links(layout, name, plan.names(Reservoir)) for name in plan.with_zeta if plan.is_thin}
+    return Tables(found, closed, pocket, row_of_cell, cell_of_row, rows, slips)

@@ -16,21 +16,21 @@ from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, m
 from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics import pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
-from difflow.electrokinetics.coupling import Slip, begin_fluid
+from difflow.electrokinetics.coupling import begin_fluid
 from difflow.electrokinetics.electrostatics import Electrostatics, open_faces
 from difflow.electrokinetics.fluxes import TRACE, Solute, total
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.plan import Kind, Tables
 from difflow.electrokinetics.poisson import fall
+from difflow.electrokinetics.slip import Slip
 from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.surfaces import SOLID
 from difflow.electrokinetics.transport import Transport
-from difflow.electrokinetics.update import Noise, Pin, Update
+from difflow.electrokinetics.update import IonUpdate, Noise, Pin
 from difflow.kernels.backend import Backend
 from difflow.kernels.random import seeds_of
 from difflow.lbm.domain import GridDomain
-from difflow.lbm.drives import Drive
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
@@ -99,8 +99,8 @@ def begin(
         noise,
         tuple(zip(*pins, strict=True)),
         {name: _for_steps(contacts[name], pace.step / spacing) for name in plan.exchanging},
-        tables._replace(surfaces={}, pocket=None, nearest={}),
-        Update(plan.salt, laws),
+        tables._replace(surfaces={}, pocket=None, slips={}),
+        IonUpdate(plan.salt, laws),
         plan,
         backend,
     )
@@ -221,10 +221,7 @@ def _on_cells(domain: GridDomain, field: Any) -> Array:
 
 def _rate_on_cells(domain: GridDomain, rate: Any, is_fluid: Array, needs_nothing: bool) -> Any:
     """A reaction that needs nothing would run in a solid too."""
-    if isinstance(rate, TimeSeries):
-        rate = map_forcing(domain.adopt, rate)
-    else:
-        rate = _on_cells(domain, rate)
+    rate = map_forcing(domain.adopt, rate) if isinstance(rate, TimeSeries) else _on_cells(domain, rate)
     return map_forcing(lambda values: jnp.where(is_fluid, values, 0), rate) if needs_nothing else rate
 
 
@@ -244,10 +241,8 @@ def _slips(
     stress = constants.epsilon_0 / model.grid.spacing[0] * scales.voltage**2
     unit, slips = -stress / (model.solvent.dynamic_viscosity * speed), []
     for name in model._plan.with_zeta:
-        feed, surface = model._tables_of_fluid.feeds[name], tables.surfaces[name]
-        mobility = scaled(contacts[name].potential, unit * at_cells(permittivity, surface.cells))
-        drive = Drive(jnp.zeros_like(speed), feed.weights.thaw(), feed.slots, tables.nearest[name], 0)
-        slips.append(Slip(surface, mobility, drive))
+        mobility = scaled(contacts[name].potential, unit * at_cells(permittivity, tables.surfaces[name].cells))
+        slips.append(Slip.of(tables.slips[name], model._tables_of_fluid.feeds[name], mobility))
     return tuple(slips)
 
 

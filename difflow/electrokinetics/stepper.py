@@ -14,10 +14,10 @@ from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.electrokinetics import conduction, outputs
 from difflow.electrokinetics.boundaries import Electrode
 from difflow.electrokinetics.contacts import FARADAY, Scales
-from difflow.electrokinetics.coupling import Slip
 from difflow.electrokinetics.electrostatics import Electrostatics
 from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.pacing import Pace
+from difflow.electrokinetics.slip import Slip
 from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import Pin
@@ -121,8 +121,11 @@ class MixtureStepper(Stepper):
         """The pull on the little charge that gathers where the conductivity changes, and the slip of the walls."""
         assert self.flow is not None
         field, unit = self.statics.strength(potential, time), constants.epsilon_0 / self.spacing**2
+        applied = self.statics.field_at(time)
         pull = unit * self.scales.voltage**2 / self.flow.units.stress * self.statics.displacement(potential, time)
-        return tuple(pull * part for part in field), tuple(slip.driving(field, time) for slip in self.slips)
+        return tuple(pull * part for part in field), tuple(
+            slip.driving(potential, applied, time) for slip in self.slips
+        )
 
     def field(self, state: Mixture, name: str) -> Values:
         if name in self.ions:

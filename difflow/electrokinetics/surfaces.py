@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, sparse
-from scipy.spatial import KDTree
 
 from difflow.geometry.grid import Grid, flat_numbers
 from difflow.geometry.lines import Lines
@@ -109,16 +108,6 @@ def pockets(layout: Layout, anchored: tuple[str, ...]) -> tuple[np.ndarray, int]
     graph = sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(size, size))
     found, stretch = sparse.csgraph.connected_components(graph, directed=False)
     return ((stretch - stretch[0]) % found)[labels], found - 1
-
-
-@functools.lru_cache(maxsize=64)
-def nearest_cells(layout: Layout, name: str) -> np.ndarray:
-    """For each of the fluid's links on a boundary, the two nearest of its Surface's cells; or the nearest twice."""
-    grid, links = layout.grid, layout.links(name)
-    periods = np.where(grid._wraps, grid.cells, 2 * np.array(grid.cells) + 2)
-    tree = KDTree(grid._index(surface(layout, name).cells), boxsize=periods)
-    distance, rows = tree.query(layout.ends(links, 0.5) % periods, k=2)
-    return np.where(distance > distance[:, :1] + 1e-6, rows[:, :1], rows).T  # pyright: ignore[reportIndexIssue]
 
 
 def _face_links(layout: Layout, name: str) -> Links:

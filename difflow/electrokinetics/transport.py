@@ -13,7 +13,7 @@ from difflow.electrokinetics.electrostatics import Electrostatics
 from difflow.electrokinetics.fluxes import Solute, total
 from difflow.electrokinetics.plan import Plan, Tables
 from difflow.electrokinetics.state import Mixture
-from difflow.electrokinetics.update import Exchange, Inflow, Noise, Setting, Shore, Update
+from difflow.electrokinetics.update import Exchange, Inflow, IonUpdate, Noise, Setting, Shore
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Around, Sparse
 from difflow.kernels.map_cells import map_cells
@@ -39,7 +39,7 @@ class Transport(eqx.Module):
     pins: tuple[Any, ...]
     walls: dict[str, Contact]
     tables: Tables
-    update: Update = eqx.field(static=True)
+    update: IonUpdate = eqx.field(static=True)
     plan: Plan = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
 

@@ -55,7 +55,7 @@ class Inflow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Update:
+class IonUpdate:
     """Gives the concentrations and the force, the extent of each reaction, and an alarm unless all are positive.
 
     It reads (concentrations, potential) across each face, and (speed, pins) along each axis. Walls are closed to it.

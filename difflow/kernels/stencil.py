@@ -175,7 +175,11 @@ class Stencil:
         flat = [jnp.atleast_1d(array) for array in arrays]
         if self.backend.name == "xla":
             return xla.launch(body, flat, self.size, onto)
-        return triton.launch(body, flat, self.size, onto, block=self.block, interpret=self.backend.name == "interpret")
+        # What a profiler calls the kernel.
+        update = getattr(self.update, "update", self.update)
+        name = f"{body.__qualname__.split('.<')[0]}.{getattr(update, '__name__', type(update).__name__)}"
+        interpret = self.backend.name == "interpret"
+        return triton.launch(body, flat, self.size, onto, block=self.block, interpret=interpret, name=name)
 
     def _load_like(self, ids: Array, load: Load, ref: Any, like: Any) -> Any:
         """Read back from where the result `like` is stored."""

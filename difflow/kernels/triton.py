@@ -20,7 +20,7 @@ _Kernel = Callable[..., None]
 
 
 def launch(
-    body: Body, arrays: list[Array], size: int, onto: Array | None = None, *, block: int, interpret: bool
+    body: Body, arrays: list[Array], size: int, onto: Array | None = None, *, block: int, interpret: bool, name: str
 ) -> Results:
     shapes = jax.eval_shape(lambda ids: body(ids, stand_in, arrays), lane_ids())
     stored = [jax.tree.leaves(values.values if isinstance(values, Placed) else values) for values in shapes.cells]
@@ -61,7 +61,7 @@ def launch(
             target[program if warps == 1 else program * warps + jnp.arange(warps, dtype=jnp.int32)] = partial
 
     aliases = {len(arrays) + number: place for number, place in enumerate(given)}
-    results = _call(kernel, [*arrays, *given.values()], outputs, size, block, interpret, body.__qualname__, aliases)
+    results = _call(kernel, [*arrays, *given.values()], outputs, size, block, interpret, name, aliases)
     cells, partials = results[: len(shapes.cells)], results[len(shapes.cells) :]
     totals = [jnp.sum(partial) for partial in partials[: len(shapes.totals)]]
     if shapes.largest is None or has_alarm:
@@ -115,8 +115,7 @@ def _call(
         # Lanes past the end repeat the last cell, so no load or store needs a mask.
         kernel(number, jnp.minimum(lanes, size - 1), lanes < size, *refs)
 
-    # What a profiler calls the kernel.
-    program.__name__ = program.__qualname__ = name.split(".<")[0].replace(".", "_")
+    program.__name__ = program.__qualname__ = name.replace(".", "_")
     return list(
         pl.pallas_call(
             program,
