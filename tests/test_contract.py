@@ -1,7 +1,8 @@
 """What every model must do. To add a model, add a case."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tanks import POINTS, Tanks
 
 import difflow as dfl
+from difflow import electrokinetics as ek
 from difflow import lbm, observe
 from difflow import shallow_water as sw
 from difflow.kernels.body import BLOCK
@@ -29,6 +31,8 @@ class Case(NamedTuple):
     values: tuple
     until: float
     points: np.ndarray
+    # Sizes of the fields, where SI would let one hide the others.
+    sizes: Mapping = MappingProxyType({})
 
 
 REACH = jittered((100, 35), (9, 4), "mixed")
@@ -83,7 +87,35 @@ def build_duct(values, steady=False):
     return model, {"velocity": lambda x, y: (swirl * y, 0.1 * swirl * x), "pressure": 0.1}
 
 
+def build_pore(values, steady=False):
+    valence, diffusivity, bulk, permittivity, viscosity, warmth, field, volts, push, zeta, charge, rate, swirl = values
+    model = ek.Electrokinetics(
+        dfl.Grid(size=(21e-9, 15e-9), cells=(7, 5)),
+        ions={"A": ek.Ion(1, 1e-9 * diffusivity, bulk), "B": ek.Ion(-1, 2e-9, bulk)},
+        solvent=ek.Solvent(
+            relative_permittivity=80 * permittivity, dynamic_viscosity=1e-3 * viscosity, temperature=300 * warmth
+        ),
+        electric_field=field * np.array([3e5, 1e5]),
+        solid={"post": dfl.shapes.Sphere((10e-9, 7e-9), 2.9e-9)},
+        boundaries={
+            "left": ek.Reservoir(rising([0, 0.93e-9, 1e-8], 0.03 * volts, steady), concentration={"A": 1.5, "B": 1.5}),
+            "right": ek.Reservoir(pressure=1e3 * push),
+            "top": ek.Wall(zeta=-0.02 * zeta),
+            "post": ek.Wall(charge=1e-3 * charge, reactions=[ek.Reaction({"A": 1, "B": 1}, {}, rate=0.1 * rate)]),
+        },
+    )
+    model = eqx.tree_at(lambda old: old.ions["B"].valence, model, -valence)
+    return model, {"velocity": lambda x, y: (1e5 * swirl * y, 0 * x)}
+
+
 CASES = {
+    "electrokinetics": Case(
+        build_pore,
+        (1.0, 1.1, 0.9, 1.0, 0.9, 1.0, 1.1, 1.2, 1.3, 1.0, 0.8, 0.7, 1.0),
+        6.4e-9,
+        np.array([(4e-9, 5e-9), (17e-9, 9e-9)]),
+        {"potential": 0.025, "charge": 1e5, "velocity": 1e-3, "speed": 1e-3, "pressure": 1e3},
+    ),
     "lattice_boltzmann": Case(
         build_duct, (0.14, 1.3, 0.15, 0.2, 1.0, 0.3, 0.5, 0.6, 0.1), 0.3, np.array([(0.21, 0.33), (0.71, 0.42)])
     ),
@@ -107,19 +139,19 @@ def run_case(name, values, **options):
     return dfl.simulate(model, initial=initial, until=case.until, record=record, **options)
 
 
-def summary(run):
-    leaves = jax.tree.leaves((run.fields, run.records))
-    return sum(jnp.mean(leaf**2) for leaf in leaves) + 1e-4 * ledger(run).inflow
+def squares(name, fields):
+    return sum(jnp.mean((values / CASES[name].sizes.get(field, 1.0)) ** 2) for field, values in fields.items())
 
 
-def ledger(run):
-    (balance,) = run.balance.values()
-    return balance
+def summary(name, run):
+    records = dict(run.records)
+    maps, gains = records.pop("maps"), [ledger.inflow / ledger.final for ledger in run.balance.values()]
+    return sum(squares(name, fields) for fields in (run.fields, maps, records)) + 0.1 * sum(gains)
 
 
 @functools.cache
 def loss_and_gradient(name, backend):
-    return jax.jit(jax.value_and_grad(lambda values: summary(run_case(name, values, backend=backend))))
+    return jax.jit(jax.value_and_grad(lambda values: summary(name, run_case(name, values, backend=backend))))
 
 
 def start(name):
@@ -146,7 +178,7 @@ def test_kernels_equal_xla_in_value_and_gradient(name, float64, kernel_backend):
 
 def test_forward_mode_equals_reverse_mode(name, float64, kernel_backend):
     def loss(values):
-        return summary(run_case(name, values, derivative="forward", backend=kernel_backend))
+        return summary(name, run_case(name, values, derivative="forward", backend=kernel_backend))
 
     _, change = jax.jvp(loss, (start(name),), (start(name),))
     assert_allclose(change, loss_and_gradient(name, "xla")(start(name))[1] @ start(name), rtol=1e-9)
@@ -155,7 +187,7 @@ def test_forward_mode_equals_reverse_mode(name, float64, kernel_backend):
 def test_jit_equals_a_plain_call(name, float64):
     run = run_case(name, start(name), backend="xla")
     assert run.ok and run.time == CASES[name].until
-    assert_allclose(summary(run), loss_and_gradient(name, "xla")(start(name))[0], rtol=1e-12)
+    assert_allclose(summary(name, run), loss_and_gradient(name, "xla")(start(name))[0], rtol=1e-12)
 
 
 def test_vmap_equals_separate_runs_of_unequal_length(name, float64):
@@ -163,14 +195,14 @@ def test_vmap_equals_separate_runs_of_unequal_length(name, float64):
     runs = jax.vmap(lambda values: run_case(name, values))(members)
     assert runs.steps[0] != runs.steps[1]
     expected = [loss_and_gradient(name, "xla")(values)[0] for values in members]
-    assert_allclose(jax.vmap(summary)(runs), expected, rtol=1e-11)
+    assert_allclose(jax.vmap(functools.partial(summary, name))(runs), expected, rtol=1e-11)
 
 
 def test_float32_stays_float32_and_agrees(name, kernel_backend):
     with jax.numpy_dtype_promotion("strict"):
         run = run_case(name, start(name), backend=kernel_backend)
     assert {leaf.dtype for leaf in jax.tree.leaves(eqx.filter(run, eqx.is_inexact_array))} == {np.dtype("f4")}
-    single = float(summary(run))
+    single = float(summary(name, run))
     with jax.enable_x64():
         double, _ = loss_and_gradient(name, "xla")(start(name))
     assert double.dtype == np.float64
@@ -190,16 +222,15 @@ def test_new_values_compile_nothing_and_keep_memory_flat(name, float64, compilat
 
 
 def test_the_ledger_closes(name, float64):
-    amount = ledger(run_case(name, start(name), backend="xla"))
-    assert abs(amount.inflow) > 0.005 * amount.final
-    assert abs(amount.error) < 1e-12 * amount.final
+    for amount in run_case(name, start(name), backend="xla").balance.values():
+        assert abs(amount.inflow) > 0.005 * amount.final
+        assert abs(amount.error) < 1e-12 * amount.final
 
 
 def test_the_steady_gradient_matches_central_differences(name, float64):
     def loss(values):
         model, initial = CASES[name].build(values, steady=True)
-        fields = dfl.steady_state(model, initial=initial, tolerance=1e-12).fields
-        return sum(jnp.mean(field**2) for field in fields.values())
+        return squares(name, dfl.steady_state(model, initial=initial, tolerance=1e-12).fields)
 
     function = jax.jit(jax.value_and_grad(loss))
     # Along one line, on which each value moves the loss as much as any other. An open flow forgets the last.
@@ -219,7 +250,7 @@ def test_results_repeat_bit_for_bit(name, kernel_backend):
 def test_kernels_lower_for_cuda(name, monkeypatch):
     monkeypatch.setattr("difflow.kernels.backend._obstacle_to_pallas", lambda: None)
     card = jax.sharding.AbstractDevice("NVIDIA H100", 132, "gpu")
-    gradient = jax.jit(jax.grad(lambda values: summary(run_case(name, values, backend="pallas"))))
+    gradient = jax.jit(jax.grad(lambda values: summary(name, run_case(name, values, backend="pallas"))))
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
         text = gradient.trace(start(name)).lower(lowering_platforms=("cuda",)).as_text()
     assert "Stencil_forward" in text and "Stencil_adjoint" in text

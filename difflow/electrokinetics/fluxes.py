@@ -14,9 +14,9 @@ from jax import Array
 
 from difflow.base.maths import reciprocal, safe_power, safe_sqrt
 
-# Of x², in the series of (x/2) coth(x/2); and up to where it is exact to rounding, by the size of a float.
+# Of x², in the series of (x/2) coth(x/2). By the size of a float: the terms taken, and how far they are exact.
 _SERIES = (1.0, 1 / 12, -1 / 720, 1 / 30240, -1 / 1209600)
-_SERIES_REACH = {4: 1.0, 8: 0.14}
+_SERIES_USE = {4: (4, 0.7), 8: (5, 0.14)}
 # In mol/m³: less than one ion in a cubic metre.
 TRACE = 1e-24
 
@@ -37,10 +37,11 @@ def total(terms: Iterable[Any]) -> Any:
 
 def bernoulli(x: Array) -> Array:
     """x / (eˣ - 1), for x ≥ 0."""
-    is_small = x < _SERIES_REACH[x.dtype.itemsize]
+    terms, reach = _SERIES_USE[x.dtype.itemsize]
+    is_small = x < reach
     small, large = jnp.where(is_small, x, 0), jnp.where(is_small, 1, x)
     square, decay = small * small, jnp.exp(-large)
-    series = functools.reduce(lambda inner, term: term + square * inner, reversed(_SERIES))
+    series = functools.reduce(lambda inner, term: term + square * inner, reversed(_SERIES[:terms]))
     return jnp.where(is_small, series - 0.5 * small, large * decay * reciprocal(1 - decay))
 
 
@@ -75,7 +76,8 @@ class Salt:
 
     @classmethod
     def of(cls, valences: Sequence[float | None]) -> "Salt":
-        """The least charged ions of each sign. A valence that is not known yet is None."""
+        """The least charged ions of each sign. Valences that are traced (None) or not whole may change, and stay out."""
+        valences = [z if z is not None and z % 1 == 0 else None for z in valences]
         plus = min((z for z in valences if z is not None and z > 0), default=None)
         minus = max((z for z in valences if z is not None and z < 0), default=None)
         cations, anions, neutrals = (tuple(i for i, z in enumerate(valences) if z == own) for own in (plus, minus, 0))

@@ -74,6 +74,8 @@ def _rsqrt(x: Array) -> Array:
 
 _SWAPS: dict[str, Callable[..., Array]] = {
     "div": _divide,
+    # Triton subtracts from zero, which is an instruction. A product with -1 becomes a sign on the next one.
+    "neg": lambda x: x * -1.0,
     "rsqrt": _rsqrt,
     "log": lambda x: math.log(2) * _approximate("lg2", x),
     "exp": lambda x: _approximate("ex2", x * (1 / math.log(2))),

@@ -51,6 +51,7 @@ class Stencil:
     route: Route | None = None
     faces: Faces | None = None
     block: int = BLOCK
+    forward_block: int | None = None
 
     @classmethod
     def of(
@@ -78,7 +79,7 @@ class Stencil:
             values = self._read(ids, load, refs)
             return _sent(self._evaluate(ids, values), values, onto)
 
-        return self._launch(body, arrays, onto)
+        return self._launch(body, arrays, onto, self.forward_block)
 
     def tangent(
         self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array], onto: Array | None = None
@@ -171,7 +172,7 @@ class Stencil:
 
         return self._launch(body, [*slots.values(), arrays[readings[0].through[0]]]).cells
 
-    def _launch(self, body: Body, arrays: list[Array], onto: Array | None = None) -> Results:
+    def _launch(self, body: Body, arrays: list[Array], onto: Array | None = None, block: int | None = None) -> Results:
         flat = [jnp.atleast_1d(array) for array in arrays]
         if self.backend.name == "xla":
             return xla.launch(body, flat, self.size, onto)
@@ -179,7 +180,7 @@ class Stencil:
         update = getattr(self.update, "update", self.update)
         name = f"{body.__qualname__.split('.<')[0]}.{getattr(update, '__name__', type(update).__name__)}"
         interpret = self.backend.name == "interpret"
-        return triton.launch(body, flat, self.size, onto, block=self.block, interpret=interpret, name=name)
+        return triton.launch(body, flat, self.size, onto, block=block or self.block, interpret=interpret, name=name)
 
     def _load_like(self, ids: Array, load: Load, ref: Any, like: Any) -> Any:
         """Read back from where the result `like` is stored."""
