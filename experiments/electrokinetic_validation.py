@@ -175,30 +175,36 @@ def slit_error(cells):
     return np.abs(dfl.steady_state(model).fields["velocity"][0, :, 0] - exact).max() / exact.max()
 
 
-def charging(cells=100, gap=20 * debye_length(), volts=1e-3, **options):
-    """The greatest error of the current after a small step of voltage, over its first value.
-
-    The exact one is the inverse Laplace transform of the linear theory (Bazant, Thornton and Ajdari, 2004).
-    """
+def plates(cells=100, diffusivity=2e-9, **options):
+    """Blocking electrodes at ±1 mV, 20 Debye lengths apart."""
+    gap = 20 * debye_length()
     grid = dfl.Grid(size=(gap, gap / cells), cells=(cells, 1), periodic="y")
-    plates = {"left": ek.Electrode(volts), "right": ek.Electrode(-volts)}
-    model = ek.Electrokinetics(grid, ions=salt(1.0, 2e-9, 2e-9), solvent=water(), boundaries=plates, **options)
-    length, half = debye_length(), gap / 2 / debye_length()
-    times = np.linspace(0.05, 3, 12) * half
-    record = {"current": observe.Current("left", times * length**2 / 2e-9)}
-    found = dfl.simulate(model, until=3 * half * length**2 / 2e-9, record=record).records["current"]
+    sides = {"left": ek.Electrode(1e-3), "right": ek.Electrode(-1e-3)}
+    return ek.Electrokinetics(
+        grid, ions=salt(1.0, diffusivity, diffusivity), solvent=water(), boundaries=sides, **options
+    )
 
-    def transformed(s):
-        """Of the current, less the pulse that charges the plates through the solvent."""
-        k = np.sqrt(1 + s)
-        return (1 + s) / (s * half + np.tanh(k * half) / k) - 1 / half
 
-    # Talbot's contour.
-    angles = (np.arange(32) + 0.5) * np.pi / 32
+def charging_current(grid):
+    """Times, and the current into such plates at a diffusivity of 2e-9 m²/s.
+
+    It is the inverse Laplace transform of the linear theory, along Talbot's contour.
+    """
+    length, half = debye_length(), 10
+    times, angles = np.linspace(0.05, 3, 12) * half, (np.arange(32) + 0.5) * np.pi / 32
     path, slope = angles / np.tan(angles) + 1j * angles, 1 / np.tan(angles) - angles / np.sin(angles) ** 2 + 1j
-    exact = np.array([(0.25 / t * np.exp(8 * path) * transformed(8 / t * path) * slope).imag.sum() for t in times])
-    unit = PERMITTIVITY * volts * 2e-9 / length**3 * grid.size[1]
-    return np.abs(found / unit - exact).max() * half
+    s = 8 * path / times[:, None]
+    # Less the pulse that charges the plates through the solvent.
+    transformed = (1 + s) / (s * half + np.tanh(np.sqrt(1 + s) * half) / np.sqrt(1 + s)) - 1 / half
+    current = 0.25 / times * (np.exp(8 * path) * transformed * slope).imag.sum(axis=1)
+    return times * length**2 / 2e-9, current * PERMITTIVITY * 1e-3 * 2e-9 / length**3 * grid.size[1]
+
+
+def charging(cells=100, **options):
+    """The greatest error of the current, over its first value."""
+    times, exact = charging_current((model := plates(cells, **options)).grid)
+    found = dfl.simulate(model, until=times[-1], record={"current": observe.Current("left", times)}).records["current"]
+    return np.abs(found - exact).max() / exact[0]
 
 
 def patterned_slip(cells=32):
@@ -240,40 +246,23 @@ def disc_array(cells=64, radius=0.25):
     return *errors, np.abs(run.fields["K"][~model.solid] - 1).max()
 
 
+CASES = {
+    "Counter-ion slit: density, velocity": counter_ion_slit,
+    "Diffusion from a point": point_diffusion,
+    "Closed sphere: amount, least inside, most outside": closed_sphere,
+    "Fixed densities": fixed_densities,
+    "Fixed flux": fixed_flux,
+    "Bulk reaction": bulk_reaction,
+    "Wall reactions": wall_reactions,
+    "Fluctuations: histogram, variance over mean": fluctuations,
+    "Gouy–Chapman at 100 mV: 10, 20, 40 cells a length": lambda: [gouy_chapman(n) for n in (10, 20, 40)],
+    "Slit: 50, 100, 200 cells": lambda: [slit_error(n) for n in (50, 100, 200)],
+    "Charging current: 100, 200 cells": lambda: [charging(n) for n in (100, 200)],
+    "Patterned slip, 16 and 32 cells: velocity, salt": lambda: [patterned_slip(n) for n in (16, 32)],
+    "Discs, 32 and 64 cells: conductance, flow, salt": lambda: [disc_array(n) for n in (32, 64)],
+}
+
 if __name__ == "__main__":
-    import sys
-    import time
-
-    jax.config.update("jax_enable_x64", "float32" not in sys.argv)
-    cases = {
-        "Counter-ion slit: density, velocity": counter_ion_slit,
-        "Diffusion from a point": point_diffusion,
-        "Closed sphere: amount, least inside, most outside": closed_sphere,
-        "Fixed densities": fixed_densities,
-        "Fixed flux": fixed_flux,
-        "Bulk reaction": bulk_reaction,
-        "Wall reactions": wall_reactions,
-        "Fluctuations: histogram, variance over mean": fluctuations,
-        "The same at the automatic step": lambda: fluctuations(None),
-        "Gouy–Chapman at 100 mV, 10, 20, 40 cells a length": lambda: [gouy_chapman(n) for n in (10, 20, 40)],
-        "Slit, 50, 100, 200 cells": lambda: [slit_error(n) for n in (50, 100, 200)],
-        "Charging current, 100, 200 cells": lambda: [charging(n) for n in (100, 200)],
-        "Patterned slip, 16 cells: velocity, salt": lambda: patterned_slip(16),
-        "Patterned slip, 32 cells: velocity, salt": patterned_slip,
-        "Discs, 32 cells: conductance, flow, salt": lambda: disc_array(32),
-        "Discs, 64 cells: conductance, flow, salt": disc_array,
-    }
-    for label, case in cases.items():
-        if len(sys.argv) < 3 or any(w in label for w in sys.argv[2:]):
-            began = time.time()
-            try:
-                print(
-                    f"{label:54}",
-                    *(f"{value:.3g}" for value in np.ravel(case())),
-                    f"[{time.time() - began:.0f} s]",
-                    flush=True,
-                )
-            except Exception:
-                import traceback
-
-                print(label, traceback.format_exc()[-1500:], flush=True)
+    jax.config.update("jax_enable_x64", True)
+    for label, case in CASES.items():
+        print(f"{label:54}", *(f"{value:.3g}" for value in np.ravel(case())), flush=True)

@@ -121,7 +121,7 @@ def check_neutrality(model: "Electrokinetics", start: Start) -> None:
     if abs(net + walls) > max(0.01 * abs(walls), 1e-5 * ionic, 1e-6 * _wall_sizes(model, charged)):
         whose = f"The charge on {quoted(charged)} lacks its counter-ions" if walls else "The ions are not neutral"
         warn(
-            f"{whose}: over all the fluid, Σ valence × concentration would have to change by {-net - walls:.4g} mol/m³. "
+            f"{whose}: the mean of Σ valence × concentration would have to change by {-net - walls:.4g} mol/m³. "
             "An even background charge makes it up. Give the counter-ions in initial, or give the ions a bulk."
         )
 

@@ -144,5 +144,6 @@ def _completed(model: Any, start: Start, clock: Compensated) -> Start:
 @jax.jit
 def _stirred(model: Any, start: Start, clock: Compensated, change: Array) -> Start:
     stepper, state = model.begin(start, clock, Backend("xla"))
+    assert start.velocity is not None
     fluid = None if state.fluid is None else stepper.flow.restart(stepper.flow.changed(state.fluid, "velocity", change))
     return dataclasses.replace(start, velocity=start.velocity + change, fluid=fluid)

@@ -76,7 +76,7 @@ class Salt:
 
     @classmethod
     def of(cls, valences: Sequence[float | None]) -> "Salt":
-        """The least charged ions of each sign. Valences that are traced (None) or not whole may change, and stay out."""
+        """The least charged ions of each sign. A valence that is traced (None) or not whole may vary: it stays out."""
         valences = [z if z is not None and z % 1 == 0 else None for z in valences]
         plus = min((z for z in valences if z is not None and z > 0), default=None)
         minus = max((z for z in valences if z is not None and z < 0), default=None)

@@ -35,7 +35,8 @@ class Kind(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """All that shapes the compiled program.
+
     Attributes:
         screening: the charged ions that have a bulk.
         bends_field: whether bodies, electrodes or reservoirs shape the applied field.

@@ -76,7 +76,7 @@ class Slip(eqx.Module):
         """From a mobility by cell of the wall's Surface."""
         by_link = map_forcing(lambda values: values[links.nearest].mean(axis=0) if values.ndim else values, mobility)
         weights = jnp.sum(feed.weights.thaw() * links.along.T, axis=1)
-        return cls(links, by_link, Drive(jnp.zeros_like(weights), weights, feed.slots, None, 0))
+        return cls(links, by_link, Drive(jnp.zeros_like(weights), weights, feed.slots, None, feed.corners, 0))
 
     def driving(self, potential: Array, field: tuple[Array, ...], time: Compensated) -> Drive:
         links = self.links

@@ -30,8 +30,8 @@ _NO_POTENTIAL = (
     "potentials, and that a charged wall has ions of the other sign."
 )
 _NEGATIVE = (
-    " is {value:.3g} mol/m³ at t = {time:.7g} s, after {steps:,} steps, in {place}. Unless it started so or a fixed flux "
-    "has drained it, the field or the flow there is too strong for the step: give a shorter time_step."
+    " is {value:.3g} mol/m³ at t = {time:.7g} s, after {steps:,} steps, in {place}. Unless it started so or a fixed "
+    "flux has drained it, the field or the flow there is too strong for the step: give a shorter time_step."
 )
 _TOO_FAST = (
     "the flow reached {value:.3g} m/s at t = {time:.7g} s in {place}, which is too fast for the step. Give that as "
@@ -99,11 +99,13 @@ class MixtureStepper(Stepper):
             is_wild |= fluid.is_wild
         charges = self.charges(potential, later)
         charging = tuple(map(jnp.subtract, charges, state.charges))
-        books = if_moving(
+        ledger, charges, charging = if_moving(
             (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
         )
         steps = state.steps + moving.astype(jnp.int32)
-        return Mixture(moved.concentrations, potential, tuple(velocity), fluid, *books, is_wild, steps, later)
+        return Mixture(
+            moved.concentrations, potential, tuple(velocity), fluid, ledger, charges, charging, is_wild, steps, later
+        )
 
     def charge(self, concentrations: tuple[Array, ...]) -> Array:
         """In the units of `Scales`."""

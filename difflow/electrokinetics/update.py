@@ -86,7 +86,8 @@ class IonUpdate:
         """What moves up the axis in a step, and the drag. Both cells reckon it alike, so nothing is lost."""
         axis, is_upper = divmod(face, 2)
         cells, along = near.neighbours, near.along[axis]
-        own, other = (*near.own, *along[0], cells.cell), (*near.across[face], *along[1 + is_upper], cells.across[face])
+        own: Any = (*near.own, *along[0], cells.cell)
+        other: Any = (*near.across[face], *along[1 + is_upper], cells.across[face])
         (behind, high, first, pins, link), (ahead, low, second, _, _) = (own, other) if is_upper else (other, own)
         drop, speed = (high - low) + setting.field[axis], 0.5 * (first + second)
         fluxes, drag = cross_link(setting.solutes, self.salt, behind, ahead, drop, speed)
@@ -101,7 +102,7 @@ class IonUpdate:
 
 
 def _jostled(setting: Setting, behind: Sequence[Array], ahead: Sequence[Array], link: Array, axis: int) -> list[Array]:
-    """Thermal noise. The mean of two steps' draws gives the true variance at any step (Leimkuhler and Matthews, 2013)."""
+    """Thermal noise. The mean of two steps' draws gives the true variance, however long they are."""
     assert setting.noise is not None
     (quantum, seeds), count, axes = setting.noise, len(behind), len(setting.field)
     draws = [unit_draws(pair, link, count * axes, quantum.dtype)[axis * count :] for pair in seeds]

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -89,6 +88,7 @@ class Drive(eqx.Module):
     weights: Array
     slots: Array
     samples: Array | None
+    corners: dict[int, Array]
     account: int = eqx.field(static=True)
 
     @classmethod
@@ -108,10 +108,14 @@ class Drive(eqx.Module):
             if not _shape(condition.velocity) and name in layout.sides:
                 axis, outward = layout.sides[name]
                 weights = -outward * weights[:, axis]
-            return cls(condition.velocity, weights / units.speed, feed.slots, samples("velocity"), account)
+            return cls(
+                condition.velocity, weights / units.speed, feed.slots, samples("velocity"), feed.corners, account
+            )
         if isinstance(condition, Pressure):
-            return cls(condition.above(units.datum), weights / units.pressure, feed.slots, samples("pressure"), account)
-        return cls(-units.datum, weights / units.pressure, feed.slots, None, account)
+            return cls(
+                condition.above(units.datum), weights / units.pressure, feed.slots, samples("pressure"), {}, account
+            )
+        return cls(-units.datum, weights / units.pressure, feed.slots, None, {}, account)
 
     def add_to(self, pushes: tuple[Array, Array], time: Compensated) -> tuple[Array, Array]:
         """`pushes` are the rim's table, and its sum by account."""
@@ -119,7 +123,10 @@ class Drive(eqx.Module):
         values = _on_links(values, self.samples, tail)
         push = self.weights * jnp.broadcast_to(values, self.weights.shape)
         push = push.sum(axis=1) if tail else push
-        totals = pushes[1] + jax.nn.one_hot(self.account, len(pushes[1]), dtype=push.dtype) * push.sum()
+        books = jnp.eye(len(pushes[1]), dtype=push.dtype)
+        totals = pushes[1] + books[self.account] * push.sum()
+        for account, links in self.corners.items():
+            totals += (books[account] - books[self.account]) * push[links].sum()
         return pushes[0].at[self.slots].add(push, unique_indices=True, mode="promise_in_bounds"), totals
 
 

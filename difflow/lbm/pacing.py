@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def side_pressures(boundaries: dict[str, Any], maths: Any) -> list[Any]:
     open_sides = [item for item in boundaries.values() if isinstance(item, Pressure | Outflow)]
-    return [maths.asarray(forcing_values(getattr(item, "pressure", 0.0))) for item in open_sides]
+    return [maths.asarray(forcing_values(side.pressure) if isinstance(side, Pressure) else 0.0) for side in open_sides]
 
 
 def _head(model: "LatticeBoltzmann", maths: Any) -> Any:

@@ -22,11 +22,13 @@ class Feed(NamedTuple):
         slots: each link's place in the rim's tables.
         weights: the push for a unit of density, (links,), or of velocity, (links, axes).
         samples: two rows of places in an array by cell, whose mean is the value on each link.
+        corners: by the account of an open side, the links of a sliding wall that carry fluid through that side.
     """
 
     slots: Any
     weights: Any
     samples: Any
+    corners: dict[int, Any]
 
 
 class Tables(NamedTuple):
@@ -100,9 +102,11 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
         owned = layout.owns(name, links) if name in layout.sides else np.ones(len(slots), bool)
         owned &= layout.kind(name).moves or np.isin(links.keys, sliding.keys)
         account[slots[owned]] = 1 + names.index(name) if name in names else 0
-        feeds[name] = Feed(
-            slots, _weights(layout, name, links, owned, lean[slots], dtype), _samples(layout, name, links)
-        )
+        crossings = layout.crossings(links) if name in layout.sides and name not in names else {}
+        opened = [side for side in names[accounts.first_pressure - 1 :] if side in crossings and crossings[side].any()]
+        corners = {1 + names.index(side): np.flatnonzero(crossings[side]) for side in opened}
+        weights = _weights(layout, name, links, owned, lean[slots], dtype)
+        feeds[name] = Feed(slots, weights, _samples(layout, name, links), corners)
     partner = np.arange(len(sources))
     partner[slots_of(sliding, cells)] = slots_of(mirrored, cells)
     leans, opens = bool(lean.any()), bool(accounts.normals)

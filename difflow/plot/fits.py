@@ -66,8 +66,9 @@ def _draw_map(ax: Axes, result: Fit) -> None:
 
 def _draw_slice(ax: Axes, result: Fit) -> None:
     model, grid, plane = result.model, result.model.geometry, None
-    name, unit = next(iter(model.field_units.items()))
-    run = result.problem._simulate(model, {})
+    observed = [item.observer.field for item in result.problem.data]
+    name = next(name for name in (*observed, *model.field_units) if name in model.field_units)
+    unit, run = model.field_units[name], result.problem._simulate(model, {})
     points = [item.points for item in result.problem.data if item.points is not None]
     if points and len(grid.cells) == 3:
         # The plane that the points lie nearest to.

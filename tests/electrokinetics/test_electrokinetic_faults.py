@@ -13,7 +13,7 @@ from experiments.electrokinetic_validation import FARADAY, THERMAL, box, debye_l
 @pytest.mark.parametrize("cells", [200, 100])
 def test_a_slit_slips_at_smoluchowskis_speed_whatever_the_spacing_and_step(cells):
     """E1. The first case is the manual's."""
-    assert 200e-9 > 20 * debye_length()
+    assert 20 * debye_length() < 200e-9
     runs = [dfl.steady_state(slit(cells, time_step=step)) for step in (None, 2e-11)]
     assert runs[0].time / runs[0].steps > 3 * runs[1].time / runs[1].steps
     for run in runs:

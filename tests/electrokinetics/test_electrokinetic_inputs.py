@@ -39,7 +39,9 @@ REFUSED = {
     "only a side takes": lambda: build(solid=shapes.Sphere((0, 0), 1e-9), boundaries={"solid": ek.Reservoir()}),
     "needs its zeta": lambda: on_top(ek.Wall(charge=0.01), double_layers="thin"),
     "charges a double layer": lambda: on_top(ek.Electrode(1.0), double_layers="thin"),
-    "Give the ions a bulk": lambda: build(ions=salt(None), boundaries={"top": ek.Wall(zeta=0.01), "left": ek.Reservoir()}),
+    "Give the ions a bulk": lambda: build(
+        ions=salt(None), boundaries={"top": ek.Wall(zeta=0.01), "left": ek.Reservoir()}
+    ),
     '"Cl" diffuses out of a cell in 1.232e-10 s': lambda: build(time_step=1e-9),
     'initial "K" is -1': lambda: dfl.simulate(build(), initial={"K": -1}, until=1e-9),
     "what initial takes": lambda: dfl.simulate(build(), initial={"potential": 0}, until=1e-9),
@@ -61,7 +63,9 @@ DOUBTED = {
     "bulk is not neutral": lambda: build(ions={"Ca": ek.Ion(2, 1e-9, 1.0), "Cl": ek.Ion(-1, 1e-9, 1.0)}),
     "reaches 25 V": lambda: on_top(ek.Wall(zeta=-25)),
     "turns a charge of 1 into one of 0": lambda: build(reactions=[ek.Reaction({"K": 1}, {}, rate=1)]),
-    '"top" lacks its counter-ions': lambda: on_top(ek.Wall(charge=-1e-3), ions=salt(None)).read_initial({"K": 1, "Cl": 1}),
+    '"top" lacks its counter-ions': lambda: on_top(ek.Wall(charge=-1e-3), ions=salt(None)).read_initial(
+        {"K": 1, "Cl": 1}
+    ),
     "must start neutral": lambda: build(double_layers="thin").read_initial({"K": 2.0}),
 }
 

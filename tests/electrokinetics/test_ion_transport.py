@@ -69,7 +69,11 @@ def test_a_fast_reversible_reaction_on_marked_cells_keeps_its_equilibrium():
 
 def test_a_salt_spreads_at_its_ambipolar_rate_and_does_not_stir_the_fluid():
     """Calcium chloride. Left in the force, its osmotic pressure would squeeze the lattice's fluid."""
-    grid, wave, diffusivity = box((96, 1), 2e-9, "xy"), 2 * np.pi / 192e-9, 3 * 0.79e-9 * 2.03e-9 / (2 * 0.79e-9 + 2.03e-9)
+    grid, wave, diffusivity = (
+        box((96, 1), 2e-9, "xy"),
+        2 * np.pi / 192e-9,
+        3 * 0.79e-9 * 2.03e-9 / (2 * 0.79e-9 + 2.03e-9),
+    )
     model = ek.Electrokinetics(grid, ions={"Ca": ek.Ion(2, 0.79e-9), "Cl": ek.Ion(-1, 2.03e-9)})
     start = 1 + 0.3 * np.cos(wave * grid.coordinates[0])
     run = dfl.simulate(model, initial={"Ca": start, "Cl": 2 * start}, until=1 / (diffusivity * wave**2))

@@ -188,3 +188,10 @@ def test_an_inlet_with_no_way_out_warns_and_keeps_the_density():
         run = dfl.simulate(model, until=1200)
     assert_allclose(run.fields["density"].mean(), 1000, rtol=1e-3)
     assert abs(run.balance["mass"].error) < 1e-5 * run.balance["mass"].final
+
+
+def test_what_a_sliding_wall_drags_through_an_open_side_counts_as_that_sides():
+    sides = {("left", "right"): lbm.Pressure(), "top": lbm.Wall((0.01, 0))}
+    model = lbm.LatticeBoltzmann(dfl.Grid(size=(5, 4), cells=(5, 4)), viscosity=0.1, time_step=1.0, boundaries=sides)
+    run = dfl.steady_state(model, record={"flow": observe.FlowRate("left")})
+    assert_allclose(run.records["flow"], 0.01 * 4 / 2, rtol=1e-4)
