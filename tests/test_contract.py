@@ -105,7 +105,7 @@ def build_pore(values, steady=False):
         },
     )
     model = eqx.tree_at(lambda old: old.ions["B"].valence, model, -valence)
-    return model, {"velocity": lambda x, y: (1e5 * swirl * y, 0 * x)}
+    return model, {"velocity": lambda x, y: (1e5 * swirl * y, 1e4 * swirl * x)}
 
 
 CASES = {

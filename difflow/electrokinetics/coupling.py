@@ -10,6 +10,7 @@ from difflow import lbm
 from difflow.base.compensated import Compensated
 from difflow.base.time_series import forcing_at
 from difflow.electrokinetics.boundaries import Boundary, Reservoir, Symmetry, Wall
+from difflow.electrokinetics.pacing import Pace
 from difflow.electrokinetics.state import Start
 from difflow.kernels.backend import Backend
 from difflow.lbm import preparation, starting
@@ -20,6 +21,9 @@ from difflow.lbm.update import Medium
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
+
+# Shares of the fluid's inertia, which is free unless the fluid keeps the ions' time.
+_STEADYING, _STEADYING_IN_TRUE_TIME = 0.05, 1e-3
 
 
 def fluid_conditions(conditions: dict[str, Boundary], is_thin: bool, dimensions: int) -> dict[str, Any]:
@@ -34,14 +38,15 @@ def fluid_conditions(conditions: dict[str, Boundary], is_thin: bool, dimensions:
 
 
 def begin_fluid(
-    model: "Electrokinetics", step: Array, start: Start, time: Compensated, backend: Backend
+    model: "Electrokinetics", pace: Pace, start: Start, time: Compensated, backend: Backend
 ) -> tuple[FluidStepper, Fluid]:
-    grid, solvent, zero = model.grid, model.solvent, jnp.zeros_like(step)
+    grid, solvent, step, zero = model.grid, model.solvent, pace.fluid_step, jnp.zeros_like(pace.step)
     conditions = fluid_conditions(model.boundaries, model._plan.is_thin, len(grid.cells))
     units = Units(zero + grid.spacing[0], step, solvent.density, preparation.mean_pressure(conditions))
     viscosity = solvent.dynamic_viscosity / solvent.density * (step / grid.spacing[0] ** 2)
     vessel = preparation.Vessel(model._layout, model._tables_of_fluid, conditions, model._by_link)
-    medium, no_force = Medium(viscosity, (), None, None, None, None), len(grid.cells) * (zero,)
+    steadying = jnp.where(step < pace.step, zero + _STEADYING, _STEADYING_IN_TRUE_TIME)
+    medium, no_force = Medium(viscosity, (), None, None, None, None, None, steadying), len(grid.cells) * (zero,)
     stepper = preparation.assemble(vessel, units, medium, no_force, "trt", backend)
     velocity = jnp.stack(no_force) if start.velocity is None else start.velocity
     return stepper, starting.start(stepper, start.fluid or Fresh(velocity, _even_slope(model, time)), time)

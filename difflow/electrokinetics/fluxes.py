@@ -75,9 +75,8 @@ class Salt:
     share: float
 
     @classmethod
-    def of(cls, valences: Sequence[float | None]) -> "Salt":
-        """The least charged ions of each sign. A valence that is traced (None) or not whole may vary: it stays out."""
-        valences = [z if z is not None and z % 1 == 0 else None for z in valences]
+    def of(cls, valences: Sequence[int | None]) -> "Salt":
+        """The least charged ions of each sign. Those whose valence is None stay out."""
         plus = min((z for z in valences if z is not None and z > 0), default=None)
         minus = max((z for z in valences if z is not None and z < 0), default=None)
         cations, anions, neutrals = (tuple(i for i, z in enumerate(valences) if z == own) for own in (plus, minus, 0))

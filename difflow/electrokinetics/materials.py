@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import as_leaf, concrete, read_number
+from difflow.base.arrays import as_leaf, concrete, is_traced, read_number
 from difflow.base.errors import InputError
 from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries
@@ -28,11 +28,16 @@ class Ion(eqx.Module):
     valence: Array
     diffusivity: Array
     bulk: Array | None
+    # What shapes a compiled program: the valence if it is a concrete whole number, and whether the bulk has charges.
+    _whole_valence: int | None = eqx.field(static=True, repr=False)
+    _screens: bool = eqx.field(static=True, repr=False)
 
     def __init__(self, valence: Any, diffusivity: Any, bulk: Any = None) -> None:
         self.valence = read_number(valence, "An Ion's valence", "its charge in units of e, as -1", -1e6, 1e6)
         self.diffusivity = read_number(diffusivity, "An Ion's diffusivity", "positive, in m²/s, as 2e-9", _POSITIVE)
         self.bulk = None if bulk is None else read_number(bulk, "An Ion's bulk", "at least 0, in mol/m³")
+        self._whole_valence = None if is_traced(valence) or float(valence) % 1 else int(valence)
+        self._screens = self._whole_valence != 0 and bulk is not None and (is_traced(bulk) or float(bulk) > 0)
 
 
 class Solvent(eqx.Module):

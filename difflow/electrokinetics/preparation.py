@@ -77,7 +77,7 @@ def begin(
     )
     outlook = pacing.Outlook(concentrations, start.velocity, permittivity, contacts, field, drop, rates)
     pace = pacing.choose_pace(model, scales, outlook, laws)
-    flow, fluid = begin_fluid(model, pace.fluid_step, start, time, backend) if model.flow else (None, None)
+    flow, fluid = begin_fluid(model, pace, start, time, backend) if model.flow else (None, None)
     speed = spacing / pace.fluid_step
 
     diffusivities = [ion.diffusivity * (pace.step / spacing**2) for ion in ions.values()]

@@ -74,12 +74,8 @@ def read_plan(
         if not len(surfaces.surface(layout, name).cells):
             raise InputError(f'"{name}" is given a condition, but no fluid touches it. Check the solid there.')
 
-    valences = [None if is_traced(ion.valence) else float(np.asarray(ion.valence)) for ion in ions.values()]
-    screening = tuple(
-        name
-        for (name, ion), valence in zip(ions.items(), valences, strict=True)
-        if ion.bulk is not None and valence != 0 and (is_traced(ion.bulk) or np.asarray(ion.bulk) > 0)
-    )
+    valences = [ion._whole_valence for ion in ions.values()]
+    screening = tuple(name for name, ion in ions.items() if ion._screens)
     kinds = tuple((name, Kind.of(condition)) for name, condition in conditions.items())
     is_driven = any(hasattr(condition, "potential") for condition in conditions.values())
     plan = Plan(layout, kinds, Salt.of(valences), screening, is_thin, is_driven or (has_field and bool(layout.bodies)))

@@ -28,14 +28,15 @@ from jax import Array
 from difflow.kernels.inputs import Arrivals, Stacked
 from difflow.kernels.random import unit_draws
 from difflow.kernels.streaming import opposite
-from difflow.lbm.collision import Halves, analyse, collide, combine, survival, thermal_kicks
+from difflow.lbm.collision import Halves, analyse, collide, combine, density_and_momentum, survival, thermal_kicks
 from difflow.lbm.lattice import SOUND_SPEED, Lattice
 
 
 class Medium(NamedTuple):
     """`agitation` is the thermal speed √(kT/m); `refill` is mass to add. Parts that are not used are None.
 
-    Given the last `velocity`, a step keeps the new one.
+    Given the last `velocity`, a step keeps the new one, and opposes any change with the `steadying` share of it. That
+    adds as much to the inertia, leaves a steady flow as it is, and damps the checkerboard that collisions keep.
     """
 
     viscosity: Array
@@ -45,6 +46,7 @@ class Medium(NamedTuple):
     seeds: Any
     refill: Array | None
     velocity: Any = None
+    steadying: Any = None
 
 
 class LinkTerms(NamedTuple):
@@ -118,8 +120,12 @@ class Update:
             arrived, gained, lag = self._cross_links(arrived, terms)
         if self.collision is None:
             return arrived, (None, (None, None)), None, None
-        cell = analyse(self.lattice, Halves.of(arrived), medium.force, medium.viscosity, medium.smagorinsky)
-        halves = collide(self.lattice, self.collision, cell, medium.force)
+        halves, force = Halves.of(arrived), medium.force
+        if medium.velocity is not None:
+            parts = zip(force, density_and_momentum(self.lattice, halves)[1], medium.velocity, strict=True)
+            force = tuple(push - medium.steadying * (j + 0.5 * push - last) for push, j, last in parts)
+        cell = analyse(self.lattice, halves, force, medium.viscosity, medium.smagorinsky)
+        halves = collide(self.lattice, self.collision, cell, force)
         if medium.agitation is not None:
             draws = unit_draws(medium.seeds, arrivals.cell, len(arrived), cell.density.dtype)
             noise, even, odd = thermal_kicks(self.lattice, draws, *survival(self.collision, cell.time))
