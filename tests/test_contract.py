@@ -124,7 +124,17 @@ CASES = {
     ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }
-pytestmark = pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in CASES])
+# These compile a whole program each, to test code that all models share. The cheapest models stand for the rest.
+SLOW = {
+    "test_forward_mode_equals_reverse_mode": ("electrokinetics", "lattice_boltzmann"),
+    "test_vmap_equals_separate_runs_of_unequal_length": ("electrokinetics",),
+}
+
+
+def pytest_generate_tests(metafunc):
+    slow = SLOW.get(metafunc.function.__name__, ())
+    marks = {name: [pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name in slow)] for name in CASES}
+    metafunc.parametrize("name", [pytest.param(name, marks=marks[name]) for name in CASES])
 
 
 def run_case(name, values, **options):

@@ -14,6 +14,7 @@ from difflow.base.errors import InputError, quoted, warn
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics import surfaces
+from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
 from difflow.electrokinetics.state import Start
 
@@ -21,12 +22,21 @@ if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
 
 # Cells to a Debye length: in the bulk, and where the ions are most crowded.
-_FEWEST_CELLS, _FEWEST_AT_PEAK = 2.0, 1.0
+_FEWEST_CELLS, _FEWEST_AT_PEAK = 2.0, 1.5
 # Debye lengths across a channel whose layers count as thin.
 _FEWEST_LENGTHS = 50.0
 _IMBALANCE = 1e-3
-# In V and C/m². More is probably in mV or mC/m².
-_MOST = {"zeta": 1.0, "charge": 1.0}
+# Beyond these, a size was probably given in another unit.
+_USUAL = {
+    "zeta": (0.0, 1.0, "V"),
+    "charge": (0.0, 1.0, "C/m²"),
+    "diffusivity": (0.0, 1e-6, "m²/s"),
+    "temperature": (150.0, 1e3, "K"),
+    "dynamic_viscosity": (1e-5, math.inf, "Pa s"),
+    "density": (10.0, math.inf, "kg/m³"),
+    "cell size": (0.0, 0.01, "m"),
+    "mean field": (0.0, 1e9, "V/m"),
+}
 
 
 def debye_length(model: "Electrokinetics", concentrations: dict[str, Any] | None = None) -> float:
@@ -41,7 +51,7 @@ def debye_length(model: "Electrokinetics", concentrations: dict[str, Any] | None
 
 
 def of_model(model: "Electrokinetics") -> list[str]:
-    found, spacing, length, bulk = [], model.grid.spacing[0], debye_length(model), _bulk(model)
+    found, spacing, length, bulk = _odd_units(model), model.grid.spacing[0], debye_length(model), _bulk(model)
     valences = {name: _number(ion.valence) for name, ion in model.ions.items()}
     if not model._plan.is_thin and length < _FEWEST_CELLS * spacing:
         found.append(_unresolved(length, spacing, "The Debye length"))
@@ -68,13 +78,29 @@ def of_model(model: "Electrokinetics") -> list[str]:
             found.append(
                 f"Reaction {number} turns a charge of {before:g} into one of {after:g}. Add the ions that balance it."
             )
-    for name, condition in model.boundaries.items():
-        for part, most in _MOST.items():
-            if (value := getattr(condition, part, None)) is not None and (size := np.abs(_values(value)).max()) > most:
-                unit = "V" if part == "zeta" else "C/m²"
-                found.append(
-                    f'The {part} of "{name}" reaches {size:g} {unit}, more than any real wall has. Check its unit.'
-                )
+    for name in model._plan.names(Reservoir):
+        changes = {ion: _values(c).mean() - bulk.get(ion, 0) for ion, c in model.boundaries[name].concentration.items()}
+        net = sum(valences[ion] * change for ion, change in changes.items())
+        if abs(net) > _IMBALANCE * sum(abs(z) * (bulk.get(n, 0) + changes.get(n, 0)) for n, z in valences.items()):
+            found.append(
+                f'The reservoir "{name}" is not neutral: Σ valence × concentration is off by {net:.4g} mol/m³, which '
+                "drives a current. Give its counter-ions too."
+            )
+    return found
+
+
+def _odd_units(model: "Electrokinetics") -> list[str]:
+    owners = [(" of the solvent", model.solvent)]
+    owners += [(f' of "{name}"', owner) for name, owner in (*model.ions.items(), *model.boundaries.items())]
+    sizes = [(part, whose, getattr(owner, part, None)) for whose, owner in owners for part in _USUAL]
+    sizes += [("cell size", "", model.grid.spacing[0]), ("mean field", "", model.electric_field)]
+    if held := [_values(model.boundaries[name].potential).ravel() for name in model._plan.names(Reservoir, Electrode)]:
+        sizes.append(("mean field", " between the terminals", np.ptp(np.concatenate(held)) / max(model.grid.size)))
+    found = []
+    for part, whose, value in sizes:
+        least, most, unit = _USUAL[part]
+        if value is not None and not least <= (size := np.abs(_values(value)).max()) <= most:
+            found.append(f"The {part}{whose} is {size:g} {unit}, which is far from any usual value. Check its unit.")
     return found
 
 

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, join_components
 from difflow.core.request import as_arrays, read_start
 from difflow.core.run import State
-from difflow.electrokinetics import outputs
+from difflow.electrokinetics import outputs, pacing
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
 from difflow.electrokinetics.fluxes import total
@@ -95,7 +96,21 @@ def conductance(model: "Electrokinetics", state: Any) -> Array:
             "A conductance needs two reservoirs or electrodes, or an electric_field along a periodic axis. "
             "Record observe.Current instead."
         )
-    return _conductance(as_arrays(model), *read_start(model, state)[:2], terminals if len(terminals) == 2 else ())
+    found = _conductance(as_arrays(model), *read_start(model, state)[:2], terminals if len(terminals) == 2 else ())
+    if not is_traced(found) and not np.isfinite(found):
+        raise InputError("No voltage is applied at that time, so there is no conductance. Record observe.Current.")
+    return found
+
+
+def flow_delay(model: "Electrokinetics", state: Any) -> Array:
+    if not model.flow:
+        raise InputError("The model has flow=False, so there is no fluid to be late.")
+    return _flow_delay(as_arrays(model), *read_start(model, state)[:2])
+
+
+@jax.jit
+def _flow_delay(model: Any, start: Start, clock: Compensated) -> Array:
+    return pacing.flow_delay(model, model.begin(start, clock, Backend("xla"))[0].pace)
 
 
 @functools.partial(jax.jit, static_argnums=3)

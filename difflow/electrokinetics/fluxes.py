@@ -59,6 +59,12 @@ def backflow(drift: Array) -> Array:
     return -link_flux(jnp.zeros_like(drift), jnp.ones_like(drift), drift)
 
 
+def face_speed(behind: tuple[Array, Any], ahead: tuple[Array, Any]) -> Array:
+    """From the speed and the head of each cell. The heads may be None."""
+    mean = 0.5 * (behind[0] + ahead[0])
+    return mean if behind[1] is None else mean + (behind[1] - ahead[1])
+
+
 @dataclass(frozen=True)
 class Salt:
     """The ions whose osmotic pressure the lattice need not carry, by their numbers, and the neutral solutes.

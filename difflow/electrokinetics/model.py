@@ -153,6 +153,10 @@ class Electrokinetics(Model):
         """Current over voltage at a run's end, in S: between two reservoirs, or along a periodic applied field."""
         return editing.conductance(self, run.state if isinstance(run, Run) else run)
 
+    def flow_delay(self, initial: Any = None) -> Array:
+        """About how many seconds the fluid takes to follow a change, in a run from `initial`. See the manual."""
+        return editing.flow_delay(self, initial)
+
     @property
     def geometry(self) -> Grid:
         return self.grid

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +13,7 @@ from difflow.core.model import Integral
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY, add_at
 from difflow.electrokinetics.electrostatics import open_faces
-from difflow.electrokinetics.fluxes import cross_link, total
+from difflow.electrokinetics.fluxes import cross_link, face_speed, total
 from difflow.electrokinetics.plan import Plan
 from difflow.electrokinetics.poisson import fall
 from difflow.electrokinetics.state import Mixture
@@ -66,10 +67,10 @@ def integrate(stepper: "MixtureStepper", state: Mixture, integral: Integral) -> 
 def upper_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[Array]:
     """By species, the mean flux through each cell's upper face on an axis, on the grid; zero at any wall."""
     transport, publish = stepper.transport, stepper.domain.publish
-    behind, speed = [publish(c) for c in state.concentrations], publish(state.velocity[axis])
+    behind, flow = jax.tree.map(publish, (state.concentrations, (state.velocity[axis], state.head)))
+    ahead, next_flow = jax.tree.map(lambda values: jnp.roll(values, -1, axis), (behind, flow))
     drop = fall(publish(state.potential), axis) + stepper.statics.field_at(state.time)[axis]
-    ahead, speed = [jnp.roll(c, -1, axis) for c in behind], 0.5 * (speed + jnp.roll(speed, -1, axis))
-    fluxes = cross_link(transport.solutes, transport.plan.salt, behind, ahead, drop, speed)[0]
+    fluxes = cross_link(transport.solutes, transport.plan.salt, behind, ahead, drop, face_speed(flow, next_flow))[0]
     is_open, found = open_faces(transport.plan, transport.tables.closed)[axis], []
     for solute, flux, pin in zip(transport.solutes, fluxes, transport.pins[axis], strict=True):
         moved = solute.diffusivity * flux

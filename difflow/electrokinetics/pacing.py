@@ -19,6 +19,7 @@ from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import Contact, Scales
 from difflow.electrokinetics.fluxes import TRACE, total
 from difflow.electrokinetics.kinetics import Law
+from difflow.electrokinetics.materials import Ion
 from difflow.electrokinetics.update import NOISE_SHARE
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _STEPS = np.array([float(f"{m}e{e}") for e in range(-24, 9) for m in (1, 1.25, 1
 _SAFETY = 0.9
 # Cells a step; and the most by which the ions' pressure may squeeze the lattice's fluid.
 _TOP_SPEED, _SQUEEZE = 0.02, 0.02
+# The share of a double layer's pressure that counts for that, since its wall bears the rest.
+_UNBORNE = 0.2
 # The most of a reactant that the first step uses.
 _PROGRESS = 0.02
 # In lattice units, for a relaxation time of 1.
@@ -65,15 +68,17 @@ def choose_pace(model: "Electrokinetics", scales: Scales, outlook: Outlook, laws
     peaks = [_peak([c, *(contact.held[i] for contact in contacts)]) for i, c in enumerate(outlook.concentrations)]
     # Each ion's share of (spacing / Debye length)².
     crowding = [scales.volume / permittivity * ion.valence**2 * c for ion, c in zip(ions, peaks, strict=True)]
-    layer, zeta, applied = _double_layers(model, outlook, total(crowding))
+    layer, zeta, applied = _double_layers(model, outlook, scales.volume / permittivity * _ambient(ions, outlook))
 
     stress = constants.epsilon_0 / spacing**2 * scales.voltage**2 * jnp.max(outlook.permittivity)
     osmotic = constants.R * model.solvent.temperature
     speed = _driven_speed(model, outlook) + stress * (spacing / viscosity) * zeta * applied
     pressure = stress * applied**2
     if not plan.is_thin:
-        excess = osmotic * jnp.max(plan.salt.excess_pressure(outlook.concentrations))
-        pressure += jnp.maximum(excess, stress * layer * jnp.minimum(layer / 2, 1))
+        excess = osmotic * plan.salt.excess_pressure(outlook.concentrations)
+        charged = osmotic * abs(total(ion.valence * c for ion, c in zip(ions, outlook.concentrations, strict=True)))
+        layers = _peak([excess, stress * layer * jnp.minimum(layer / 2, 1)])
+        pressure += jnp.maximum(_UNBORNE * layers, jnp.max(excess - charged))
 
     # The share of a cell's content that may leave in a second must be under one for it to stay positive.
     faces = 2 * len(model.grid.cells) + _extra_faces(model)
@@ -95,6 +100,20 @@ def choose_pace(model: "Electrokinetics", scales: Scales, outlook: Outlook, laws
     still = _STILL * (spacing / viscosity) * (pressure + (0 if plan.is_thin else osmotic * total(peaks)))
     peaks = tuple(jnp.where(c > 0, c, jnp.where(total(peaks) > 0, total(peaks), 1)) for c in peaks)
     return Pace(step, fluid_step if model.flow else step, jnp.maximum(jnp.maximum(speed, still), TRACE), peaks)
+
+
+def _ambient(ions: list[Ion], outlook: Outlook) -> Array:
+    """The greatest Σ z² c outside the double layers. A layer gathers one sign as it thins the other."""
+
+    def strengths(concentrations: Any, sign: int) -> Array:
+        pairs = zip(ions, concentrations, strict=True)
+        return total(jnp.maximum(sign * ion.valence, 0) ** 2 * c for ion, c in pairs)
+
+    plus, minus = (strengths(outlook.concentrations, sign) for sign in (1, -1))
+    both = plus + minus
+    held = [_peak([0 * outlook.drop, *(item.held[i] for item in outlook.contacts.values())]) for i in range(len(ions))]
+    weakest = jnp.min(jnp.where(both > 0, both, both.max()))
+    return _peak([2 * jnp.sqrt(plus) * jnp.sqrt(minus), weakest, strengths(held, 1) + strengths(held, -1)])
 
 
 def _double_layers(model: "Electrokinetics", outlook: Outlook, crowding: Array) -> tuple[Array, Array, Array]:
@@ -156,8 +175,19 @@ def _quickest_viscosity(model: "Electrokinetics") -> float:
     layout, width = model._layout, model._plan.width
     if model._tables_of_fluid.lean is not None and any(layout.kind(name).moves for name, _ in layout.bodies):
         return _PLAIN_VISCOSITY
-    length = max(n / (1 + wraps) for n, wraps in zip(layout.grid.cells, layout.grid._wraps, strict=True))
-    return max(_PLAIN_VISCOSITY, min(width / 8, width**2 / (6 * length)))
+    return max(_PLAIN_VISCOSITY, min(width / 8, width**2 / (6 * _length(model))))
+
+
+def flow_delay(model: "Electrokinetics", pace: Pace) -> Array:
+    """In seconds: the slower of those two."""
+    solvent, width = model.solvent, model._plan.width
+    viscosity = solvent.dynamic_viscosity / solvent.density * (pace.fluid_step / model.grid.spacing[0] ** 2)
+    return pace.step / np.pi**2 * jnp.maximum(width**2 / viscosity, viscosity * (6 * _length(model) / width) ** 2)
+
+
+def _length(model: "Electrokinetics") -> float:
+    """The longest way, in cells."""
+    return max(n / (1 + wraps) for n, wraps in zip(model.grid.cells, model.grid._wraps, strict=True))
 
 
 def _round_down(seconds: Array) -> Array:

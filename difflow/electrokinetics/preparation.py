@@ -14,7 +14,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, map_forcing
 from difflow.base.zoned import Zoned, spread
-from difflow.electrokinetics import pacing
+from difflow.electrokinetics import carrying, pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
 from difflow.electrokinetics.coupling import begin_fluid
 from difflow.electrokinetics.electrostatics import Electrostatics, open_faces
@@ -115,7 +115,8 @@ def begin(
     velocity = tuple(jnp.where(is_fluid, domain.adopt(part / speed), 0) for part in jnp.unstack(velocity, axis=-1))
     zeros, charges = jnp.zeros((len(plan.exchanging) + 1, len(ions)), speed.dtype), stepper.charges(potential, time)
     history = (Compensated(zeros, zeros), charges, tuple(map(jnp.zeros_like, charges)), jnp.zeros((), bool))
-    return stepper, Mixture(concentrations, potential, velocity, fluid, *history, start.steps, time)
+    head = carrying.head_for(stepper, velocity)
+    return stepper, Mixture(concentrations, potential, velocity, head, fluid, *history, start.steps, time)
 
 
 def _at_rest(

@@ -183,8 +183,9 @@ def _check_condition(grid: Grid, name: str, condition: Any, is_thin: bool) -> No
             "difflow.electrokinetics."
         )
     if name not in SIDES and not isinstance(condition, Solid):
+        sides = getattr(grid, "_sides", SIDES)
         raise InputError(
-            f'"{name}" is given a {type(condition).__name__}, which only a side takes. Sides are {quoted(SIDES)}.'
+            f'"{name}" is given a {type(condition).__name__}, which only a side takes. Sides are {quoted(sides)}.'
         )
     if is_thin and isinstance(condition, Electrode):
         raise InputError(

@@ -15,6 +15,7 @@ class Mixture(NamedTuple):
     """Flat arrays: concentrations in mol/m³, the potential in units of RT/F, and the velocity in the fluid's units.
 
     Attributes:
+        head: see `carrying`; None unless double layers are thin.
         ledger: by species, the concentration gained from each wall that exchanges any, and last from reactions.
         charges, charging: each electrode's charge, and its change in the last step.
         steps: since t = 0, which numbers the thermal noise.
@@ -23,6 +24,7 @@ class Mixture(NamedTuple):
     concentrations: tuple[Array, ...]
     potential: Array
     velocity: tuple[Array, ...]
+    head: Array | None
     fluid: Fluid | None
     ledger: Compensated
     charges: tuple[Array, ...]

@@ -11,7 +11,7 @@ from scipy import constants
 from difflow.base.compensated import Compensated
 from difflow.base.maths import safe_sqrt
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
-from difflow.electrokinetics import conduction, outputs
+from difflow.electrokinetics import carrying, conduction, outputs
 from difflow.electrokinetics.boundaries import Electrode
 from difflow.electrokinetics.contacts import FARADAY, Scales
 from difflow.electrokinetics.electrostatics import Electrostatics
@@ -103,9 +103,8 @@ class MixtureStepper(Stepper):
             (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
         )
         steps = state.steps + moving.astype(jnp.int32)
-        return Mixture(
-            moved.concentrations, potential, tuple(velocity), fluid, ledger, charges, charging, is_wild, steps, later
-        )
+        flow = (tuple(velocity), carrying.head_for(self, velocity), fluid)
+        return Mixture(moved.concentrations, potential, *flow, ledger, charges, charging, is_wild, steps, later)
 
     def charge(self, concentrations: tuple[Array, ...]) -> Array:
         """In the units of `Scales`."""

@@ -50,9 +50,8 @@ class Transport(eqx.Module):
         rates = values_at(self.rates, time)
         setting = Setting(self.solutes, statics.field_at(time), self.push, rates, noise, moving.astype(jnp.int32))
         words = jnp.zeros((), jnp.int8) if tables.closed is None else tables.closed
-        near = Around(
-            (state.concentrations, state.potential), tuple(zip(state.velocity, self.pins, strict=True)), words
-        )
+        along = tuple(zip(state.velocity, self.pins, strict=True))
+        near = Around((state.concentrations, state.potential, state.head), along, words)
 
         exchanged = {name: self.exchange(name, state, statics, time) for name in self.plan.exchanging}
         inflow = Sparse(self._gathered(exchanged, bulk), tables.row_of_cell, tables.cell_of_row) if exchanged else None
@@ -71,6 +70,8 @@ class Transport(eqx.Module):
         field = statics.field_at(time) if passes or wall.potential is not None else ()
         drop = wall.drop(state.potential, statics.permittivity, field, time)
         speed = wall.outward([at_cells(u, cells) for u in state.velocity]) if is_open else jnp.zeros_like(drop)
+        if is_open and state.head is not None:
+            speed = speed + wall.surface.reach * at_cells(state.head, cells)
         inside = tuple(at_cells(c, cells) for c in state.concentrations)
         given = values_at((wall.held, wall.flux, wall.rates), time)
         shore = Shore(inside, drop, speed, wall.surface.faces, wall.surface.area, *given)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.maths import at_least, reciprocal, safe_sqrt
-from difflow.electrokinetics.fluxes import Salt, Solute, backflow, cross_link, total
+from difflow.electrokinetics.fluxes import Salt, Solute, backflow, cross_link, face_speed, total
 from difflow.electrokinetics.kinetics import Law, Rates
 from difflow.kernels.inputs import Neighbourhood
 from difflow.kernels.random import unit_draws
@@ -58,7 +58,7 @@ class Inflow(NamedTuple):
 class IonUpdate:
     """Gives the concentrations and the force, the extent of each reaction, and an alarm unless all are positive.
 
-    It reads (concentrations, potential) across each face, and (speed, pins) along each axis. Walls are closed to it.
+    It reads (concentrations, potential, head) across each face, and (speed, pins) along each axis. Walls are closed.
     """
 
     salt: Salt
@@ -88,8 +88,9 @@ class IonUpdate:
         cells, along = near.neighbours, near.along[axis]
         own: Any = (*near.own, *along[0], cells.cell)
         other: Any = (*near.across[face], *along[1 + is_upper], cells.across[face])
-        (behind, high, first, pins, link), (ahead, low, second, _, _) = (own, other) if is_upper else (other, own)
-        drop, speed = (high - low) + setting.field[axis], 0.5 * (first + second)
+        lower, upper = (own, other) if is_upper else (other, own)
+        (behind, high, head, first, pins, link), (ahead, low, tail, second, _, _) = lower, upper
+        drop, speed = (high - low) + setting.field[axis], face_speed((first, head), (second, tail))
         fluxes, drag = cross_link(setting.solutes, self.salt, behind, ahead, drop, speed)
         drag = drag + (self.salt.neutral_pressure(ahead) - self.salt.neutral_pressure(behind))
         moved = [solute.diffusivity * flux for solute, flux in zip(setting.solutes, fluxes, strict=True)]

@@ -1,5 +1,6 @@
 """A fit in words and tables."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,15 +29,23 @@ def _unknowns(fit: Any) -> str:
         columns = zip(parameters.labels, start, best, fit._standard_errors, strict=True)
         rows = [(label, f"{a:.4g}", f"{b:.4g}", f"{error:.2g}") for label, a, b, error in columns]
         return table(("unknown", "start", "fitted", "std. error"), rows)
+    parts = sorted(parameters.parts, key=lambda part: _in_counting_order(part.label))
+    if len(parts) == len(best):
+        rows = [(part.label, *(f"{values[part.span].item():.4g}" for values in (start, best))) for part in parts]
+        return table(("unknown", "start", "fitted"), rows)
     rows = [
         (
             part.label,
             f"{best[part.span].size:,}",
             *(f"{f(best[part.span]):.4g}" for f in (np.min, np.mean, np.max)),
         )
-        for part in parameters.parts
+        for part in parts
     ]
     return table(("unknown", "numbers", "least", "mean", "most"), rows)
+
+
+def _in_counting_order(label: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), label)
 
 
 def _data(fit: Any) -> str:

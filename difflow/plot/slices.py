@@ -55,4 +55,5 @@ class Plane(NamedTuple):
         ):
             limit(self.grid.origin[axis], self.grid.origin[axis] + self.grid.size[axis])
             label(f"{AXES[axis]} (m)")
+        ax.ticklabel_format(scilimits=(-2, 6))
         ax.set_aspect("equal")

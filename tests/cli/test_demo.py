@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 from difflow.cli import app
 
 
-@pytest.mark.xdist_group("demo")
+@pytest.mark.slow
 def test_the_demo_recovers_its_zones_and_says_that_it_is_a_twin_experiment(tmp_path, monkeypatch):
     monkeypatch.delenv("DIFFLOW_DATA", raising=False)
     result = CliRunner().invoke(app, ["demo", "--picture", str(tmp_path / "river.png")])

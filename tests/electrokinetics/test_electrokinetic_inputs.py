@@ -47,6 +47,7 @@ REFUSED = {
     "what initial takes": lambda: dfl.simulate(build(), initial={"potential": 0}, until=1e-9),
     '"top" is closed, and has no current': lambda: dfl.steady_state(build(), record={"I": observe.Current("top")}),
     "needs two reservoirs": lambda: build().conductance({}),
+    "No voltage is applied": lambda: build(boundaries={("left", "right"): ek.Reservoir()}).conductance({}),
     "key is None": lambda: dfl.simulate(build(fluctuations=True), until=1e-9),
 }
 
@@ -61,7 +62,13 @@ DOUBTED = {
     "Debye length is 9.6.e-09 m, which cells of 1e-08 m do not resolve": lambda: build(box((6, 4), 1e-8)),
     "not thin in a channel": lambda: on_top(ek.Wall(zeta=0.01), double_layers="thin"),
     "bulk is not neutral": lambda: build(ions={"Ca": ek.Ion(2, 1e-9, 1.0), "Cl": ek.Ion(-1, 1e-9, 1.0)}),
-    "reaches 25 V": lambda: on_top(ek.Wall(zeta=-25)),
+    'zeta of "top" is 25 V': lambda: on_top(ek.Wall(zeta=-25)),
+    'diffusivity of "K" is 1.96e-05 m²/s': lambda: build(ions=salt(plus=1.96e-5)),
+    "temperature of the solvent is 25 K": lambda: build(solvent=ek.Solvent(temperature=25)),
+    "dynamic_viscosity of the solvent is 1e-06": lambda: build(solvent=ek.Solvent(dynamic_viscosity=1e-6)),
+    "cell size is 10 m": lambda: build(box((6, 4), 10.0), double_layers="thin"),
+    "between the terminals is 1e.10 V/m": lambda: build(boundaries={"top": ek.Electrode(60), "left": ek.Reservoir()}),
+    'reservoir "top" is not neutral.*off by 1 mol': lambda: on_top(ek.Reservoir(concentration={"K": 2.0})),
     "turns a charge of 1 into one of 0": lambda: build(reactions=[ek.Reaction({"K": 1}, {}, rate=1)]),
     '"top" lacks its counter-ions': lambda: on_top(ek.Wall(charge=-1e-3), ions=salt(None)).read_initial(
         {"K": 1, "Cl": 1}

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import difflow as dfl
 from difflow import electrokinetics as ek
-from difflow import observe
+from difflow import observe, shapes
 from difflow.electrokinetics.fluxes import Salt, link_flux
 from difflow.electrokinetics.kinetics import Law
 from experiments.electrokinetic_validation import (
@@ -23,10 +23,12 @@ from experiments.electrokinetic_validation import (
     disc_array,
     patterned_slip,
     salt,
+    slit,
     water,
 )
 
 CONDUCTIVITY = FARADAY / THERMAL * (1.96e-9 + 2.03e-9)
+PORTS = ("left", "top", "right")
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-13)])
@@ -105,6 +107,31 @@ def test_a_microchannel_has_its_conductance_and_flow_and_carries_a_dye_at_its_ow
     plug = 1e-4 * np.exp(-(((x - 80e-6) / 15e-6) ** 2))
     dye = dfl.simulate(model, initial=model.set(run.state, "dye", plug), until=0.5).fields["dye"]
     assert_allclose((dye * x).sum() / dye.sum() - 80e-6, 0.5 * (slip - 4e-10 * field / THERMAL), rtol=0.01)
+
+
+def test_an_even_salt_stays_even_round_the_corners_of_a_junction():
+    corners = shapes.Box((-1, 20e-6), (50e-6, 1)) | shapes.Box((70e-6, 20e-6), (1, 1))
+    ports = {("left", "top"): ek.Reservoir(2.0), "right": ek.Reservoir(), ("solid", "bottom"): ek.Wall(zeta=-0.05)}
+    grid = dfl.Grid(size=(120e-6, 60e-6), cells=(24, 12))
+    model = ek.Electrokinetics(
+        grid, ions=salt(), solvent=water(), double_layers="thin", solid=corners, boundaries=ports
+    )
+    record = {f"{kind.__name__} {port}": kind(port) for kind in (observe.FlowRate, observe.Current) for port in PORTS}
+    run = dfl.steady_state(model, record=record, tolerance=1e-4)
+    assert_allclose(run.fields["K"][run.wet], 1, rtol=1e-4)
+    # The flow is everywhere the field times one mobility (Overbeek).
+    ratios = [run.records[f"FlowRate {port}"] / run.records[f"Current {port}"] for port in PORTS]
+    assert_allclose(ratios, PERMITTIVITY * 0.05 / VISCOSITY / CONDUCTIVITY, rtol=0.07)
+
+
+def test_flow_delay_is_how_late_the_fluid_is_and_a_short_step_gives_the_true_time():
+    for step, slack in ((None, 0.6), (5e-14, 0.03)):
+        model = slit(40, 40e-9, zeta=-0.075, across=1, time_step=step)
+        delay = float(model.flow_delay())
+        middle = {"u": observe.Gauges("velocity", [(0.5e-9, 20e-9)], delay * np.array([1, 2, 3]))}
+        rises = np.diff(dfl.simulate(model, until=3 * delay, record=middle).records["u"][:, 0, 0])
+        assert_allclose(np.log(rises[0] / rises[1]), 1, rtol=slack)
+    assert_allclose(delay, 40e-9**2 / (np.pi**2 * 1e-6), rtol=1e-3)
 
 
 @pytest.mark.slow

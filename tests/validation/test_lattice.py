@@ -19,6 +19,7 @@ def test_the_cavity_is_ghias(reynolds, cells, limit):
     assert cases.ghia_error(reynolds, cells) < limit
 
 
+@pytest.mark.slow
 def test_the_lid_speed_comes_back_from_ghias_table():
     fit = cases.fit_lid(32)
     assert fit.converged
@@ -68,6 +69,7 @@ def test_the_nozzles_inflow_is_the_pumped_flow(real_data):
     assert_allclose(fit.values["mean speed"] * np.pi * fda_nozzle.RADIUS**2, case.flow_rate, rtol=0.08)
 
 
+@pytest.mark.slow
 def test_twin_an_inlet_profile_comes_back_from_interior_velocities(tmp_path):
     grid = dfl.Grid(size=(0.032, 0.024), cells=(32, 24))
 

@@ -56,6 +56,7 @@ def test_thackers_bowl_converges():
     assert orders[0] > 0.1 and orders[1] > 0.55
 
 
+@pytest.mark.slow
 def test_manning_fitted_to_macdonalds_exact_profile_is_within_half_a_per_cent():
     table = swashes("1 2 1 2 20000")
     mesh = dfl.Mesh.rectangle(size=(1000, 5), cells=(200, 1))
