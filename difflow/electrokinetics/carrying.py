@@ -1,10 +1,11 @@
 """Keeps the flow that carries the ions free of divergence, where double layers are thin.
 
-A face's speed is the mean of its two cells'. That leaves sources beside a slipping corner, which in a wide channel would
-heap up an even salt. So the faces also get the fall of a `head` that cancels them.
+A face's speed is the mean of its two cells'. That leaves sources beside a slipping corner, which in a wide channel
+would heap up an even salt. So the faces also get the fall of a `head` that cancels them.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from difflow.electrokinetics.stepper import MixtureStepper
 
 
-def head_for(stepper: "MixtureStepper", velocity: tuple[Array, ...]) -> Array | None:
+def head_for(stepper: "MixtureStepper", velocity: Sequence[Array]) -> Array | None:
     domain, transport, poisson = stepper.domain, stepper.transport, stepper.statics.poisson
     if stepper.flow is None or not transport.plan.is_thin:
         return None
