@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import concrete
+from difflow.base.arrays import concrete, read_only
 from difflow.base.errors import InputError, point_text
 from difflow.geometry.polygons import contains
 
@@ -16,6 +16,13 @@ def as_points(points: Any, name: str = "points") -> np.ndarray:
     if array.ndim != 2 or array.shape[1] not in (2, 3) or not len(array):
         raise InputError(f"{name} must have one row of coordinates per point, not shape {array.shape}.")
     return array
+
+
+def as_line(points: Any, name: str) -> np.ndarray:
+    line = concrete(getattr(points, "coords", points), name)
+    if line.ndim != 2 or line.shape[1] not in (2, 3) or len(line) < 2:
+        raise InputError(f"{name} must be two or more points (x, y) along a line, not shape {line.shape}.")
+    return read_only(np.array(line))
 
 
 class Locator:

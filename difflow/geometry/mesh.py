@@ -12,7 +12,7 @@ from difflow.base.arrays import concrete, digest, read_only
 from difflow.base.errors import InputError, point_text, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons
-from difflow.geometry.locate import Locator
+from difflow.geometry.locate import Locator, as_line
 
 
 class Mesh:
@@ -24,6 +24,8 @@ class Mesh:
         boundaries: by name, a test `f(x, y)` of the outer edges' midpoints, or (edges, 2) node numbers.
         regions: by name, a test `f(x, y)` of the centroids, or a mask of cells.
         bed: the elevation of each cell, or a function `f(x, y)`.
+        lines: by name, (points, 2) coordinates of a line inside the mesh, such as a levee's.
+        crs: the coordinate system, as text such as "EPSG:32756" or WKT. It is handed on to what is written.
 
     Attributes:
         nodes, cells: as given, but with cells turned anticlockwise and padded with -1.
@@ -40,6 +42,8 @@ class Mesh:
         *,
         regions: Mapping[Any, Any] | None = None,
         bed: Any = None,
+        lines: Mapping[Any, Any] | None = None,
+        crs: Any = None,
     ) -> None:
         points = concrete(nodes, "nodes")
         if points.ndim != 2 or points.shape[1] not in (2, 3):
@@ -61,7 +65,9 @@ class Mesh:
         self._faces: dict[str, np.ndarray] = {}
         self._regions: dict[str, np.ndarray] = {}
         self.bed: np.ndarray | None = None
-        self._label(boundaries, regions, bed)
+        self._lines: dict[str, np.ndarray] = {}
+        self.crs: str | None = None
+        self._label(boundaries, regions, bed, lines, crs)
 
     @classmethod
     def rectangle(
@@ -101,11 +107,13 @@ class Mesh:
         boundaries: Mapping[Any, Any] | None = None,
         regions: Mapping[Any, Any] | None = None,
         bed: Any = None,
+        lines: Mapping[Any, Any] | None = None,
+        crs: Any = None,
     ) -> "Mesh":
-        """The same cells with other boundaries, regions or bed; what is not given is kept."""
+        """The same cells with other boundaries, regions, bed, lines or crs; what is not given is kept."""
         mesh = copy.copy(self)
         vars(mesh).pop("_digest", None)
-        mesh._label(boundaries, regions, bed)
+        mesh._label(boundaries, regions, bed, lines, crs)
         return mesh
 
     @property
@@ -116,6 +124,10 @@ class Mesh:
     @property
     def regions(self) -> Mapping[str, np.ndarray]:
         return MappingProxyType(self._regions)
+
+    @property
+    def lines(self) -> Mapping[str, np.ndarray]:
+        return MappingProxyType(self._lines)
 
     def locate(self, points: Any) -> np.ndarray:
         """The number of the cell that holds each of `points`, shaped (points, 2)."""
@@ -145,10 +157,15 @@ class Mesh:
     @functools.cached_property
     def _digest(self) -> bytes:
         named = {**self._faces, **{f"/{name}": mask for name, mask in self._regions.items()}}
+        named |= {f"|{name}": line for name, line in self._lines.items()}
         bed = np.empty(0) if self.bed is None else self.bed
-        return digest(self.nodes, self._corners, bed, np.array(list(named), "U"), *named.values())
+        return digest(self.nodes, self._corners, bed, np.array([*named, self.crs or ""], "U"), *named.values())
 
-    def _label(self, boundaries: Mapping[Any, Any] | None, regions: Mapping[Any, Any] | None, bed: Any) -> None:
+    def _label(self, boundaries: Any, regions: Any, bed: Any, lines: Any, crs: Any) -> None:
+        if lines is not None:
+            self._lines = {name: as_line(line, f'Line "{name}"') for name, line in by_name(lines, "line").items()}
+        if crs is not None:
+            self.crs = str(crs)
         if boundaries is not None:
             rules = by_name(boundaries, "boundary")
             self._faces = {name: self._select_faces(name, rule) for name, rule in rules.items()}

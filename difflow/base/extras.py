@@ -1,0 +1,11 @@
+"""Optional dependencies, imported only when they are needed."""
+
+import importlib
+from typing import Any
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f'This needs {module} ({error}). Run: pip install "difflow-physics[{extra}]"') from None
