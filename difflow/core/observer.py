@@ -11,6 +11,7 @@ from difflow.base.arrays import Hashed
 from difflow.base.errors import unknown_name
 from difflow.base.times import Date
 from difflow.core.model import Model, Stepper
+from difflow.core.writer import Writer
 
 
 def check_field(model: Model, name: str) -> None:
@@ -42,6 +43,10 @@ class Observer(eqx.Module):
     @abc.abstractmethod
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         """The record, from a timed observer's probes (times first) or a running observer's memory."""
+
+    def detached(self) -> tuple["Observer", Writer | None]:
+        """The observer as a compiled program knows it, and the file that it streams into, if any."""
+        return self, None
 
 
 class FieldObserver(Observer):

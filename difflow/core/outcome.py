@@ -23,14 +23,15 @@ def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool
     stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
     course = Course(stepper, schedule, observers, options.backend.name == "pallas", is_endless)
-    return course, course.begin(state, inputs.clock, has_fault(stepper.faults(state))), empty_rows(course, state)
+    first = course.begin(state, inputs.clock, has_fault(stepper.faults(state)))
+    return course, first, empty_rows(course, state, options.streamed)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def finish(options: Options, course: Course, first: Carry, last: Carry, rows: Rows) -> dict[str, Any]:
-    gathered = dict(last.memories)
-    for name, probe in course.probe(first.state).items():
-        gathered[name] = complete_rows(course.schedule.times[name], rows[name], probe, first.time, last.time)
+    gathered, probes = dict(last.memories), course.probe(first.state)
+    for name, tables in rows.items():
+        gathered[name] = complete_rows(course.schedule.times[name], tables, probes[name], first.time, last.time)
     status = find_status(*jax.lax.stop_gradient((course, last)), options.geometry)
     return report(options, course, first, last, gathered, status)
 
@@ -40,7 +41,9 @@ def report(
 ) -> dict[str, Any]:
     """The parts of a Run."""
     stepper = course.stepper
-    records = {name: observer.finish(stepper, gathered[name]) for name, observer in options.observers}
+    records = {
+        name: observer.finish(stepper, gathered[name]) for name, observer in options.observers if name in gathered
+    }
     return {
         "fields": {
             name: join_components(jax.tree.map(stepper.domain.publish, stepper.field(last.state, name)))
@@ -75,7 +78,15 @@ def poisoned(parts: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
 def as_run(options: Options, parts: dict[str, Any], end: float, times: dict[str, np.ndarray]) -> Run:
     state = State(parts.pop("state"), parts.pop("clock"), end)
     hashed = tuple((name, Hashed(values)) for name, values in times.items())
-    return Run(**parts, state=state, backend=options.backend.name, _times=hashed, _units=options.field_units)
+    return Run(
+        **parts,
+        state=state,
+        backend=options.backend.name,
+        _times=hashed,
+        _units=options.field_units,
+        _map_units=options.map_units,
+        _date=options.date,
+    )
 
 
 def conclude(model: Model, run: Run, interrupted: bool) -> Run:

@@ -22,7 +22,11 @@ Meter = Callable[[Any], tuple[float, str]]
 
 
 def run_in_chunks(
-    chunk: Callable[[T, np.int32], tuple[T, Array]], value: T, meter: Meter, progress: bool | None
+    chunk: Callable[[T, np.int32], tuple[T, Array]],
+    value: T,
+    meter: Meter,
+    progress: bool | None,
+    before_each: Callable[[T], None] = lambda _: None,
 ) -> tuple[T, bool]:
     """Repeat `chunk(value, blocks)` while it says that there is more to do, and say if the user interrupted.
 
@@ -31,6 +35,7 @@ def run_in_chunks(
     blocks, running = _FIRST_CHUNK_BLOCKS, True
     with _deferred_interrupt() as interrupted, _bar(meter, progress) as show:
         while running and not interrupted.is_set():
+            before_each(value)
             began = time.perf_counter()
             value, flag = chunk(value, np.int32(blocks))
             running = bool(flag)

@@ -14,12 +14,12 @@ from difflow.core.stepping import Course, Trace
 Rows = dict[str, Any]
 
 
-def empty_rows(course: Course, state: Any) -> Rows:
+def empty_rows(course: Course, state: Any, streamed: tuple[str, ...] = ()) -> Rows:
     def zeros(name: str, probes: Any) -> Any:
         count = len(course.schedule.times[name].high)
         return jax.tree.map(lambda probe: jnp.zeros((count, *probe.shape), probe.dtype), probes)
 
-    return {name: zeros(name, probes) for name, probes in course.probe(state).items()}
+    return {name: zeros(name, probes) for name, probes in course.probe(state).items() if name not in streamed}
 
 
 def write_rows(course: Course, trace: Trace, rows: Rows) -> Rows:
@@ -29,7 +29,7 @@ def write_rows(course: Course, trace: Trace, rows: Rows) -> Rows:
         times, probes = course.schedule.times[name], [probes[name] for probes in trace.probes]
 
         def write_one(index: Array, is_due: Array, tables: Any) -> Any:
-            row = _interpolate(times.at(index), trace.times, probes)
+            row = interpolate(times.at(index), trace.times, probes)
             return jax.tree.map(
                 lambda table, new: table.at[index].set(jnp.where(is_due, new, table[index])), tables, row
             )
@@ -47,7 +47,7 @@ def pull_back_rows(course: Course, trace: Trace, row_cotangents: Rows) -> Trace:
 
         def pull_one(index: Array, is_due: Array, sums: Any) -> Any:
             seed = jax.tree.map(lambda table: jnp.where(is_due, table[index], 0), row_cotangents[name])
-            _, pull_back = jax.vjp(lambda *args: _interpolate(times.at(index), *args), trace.times, probes)
+            _, pull_back = jax.vjp(lambda *args: interpolate(times.at(index), *args), trace.times, probes)
             return jax.tree.map(jnp.add, sums, pull_back(seed))
 
         return _for_due_rows(times, trace, pull_one, (clocks, probe_sums))
@@ -81,7 +81,7 @@ def _for_due_rows(times: Compensated, trace: Trace, body: Callable[..., Any], va
     return lax.while_loop(lambda loop: for_any_member(loop[0] < end), visit, (start, value))[1]
 
 
-def _interpolate(time: Compensated, clocks: list[Compensated], probes: list[Any]) -> Any:
+def interpolate(time: Compensated, clocks: list[Compensated], probes: list[Any]) -> Any:
     lags = jnp.stack([time.minus(clock) for clock in clocks])
     step = jnp.sum(lags[1:-1] > 0, dtype=jnp.int32)
     length = lags[step] - lags[step + 1]

@@ -12,20 +12,32 @@ from difflow.base.arrays import float_type, is_float, is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.names import by_name
+from difflow.base.time_series import find_time_series
+from difflow.base.times import Date, common_start
 from difflow.core.model import Model
-from difflow.core.observer import Observer
+from difflow.core.observer import FieldObserver, Observer, RunningObserver, TimedObserver
 from difflow.core.run import Run, State
+from difflow.core.writer import Writer
 from difflow.kernels.backend import Backend, choose_backend
 
 
 @dataclass(frozen=True)
 class Options:
-    """What a compiled program depends on, apart from shapes."""
+    """What a compiled program depends on, apart from shapes.
+
+    Attributes:
+        streamed: the observers whose records go into files.
+        map_units: the unit of each record that is one value for each cell.
+        date: of t = 0, if the run has dates.
+    """
 
     backend: Backend
     observers: tuple[tuple[str, Observer], ...]
     geometry: Any
     field_units: tuple[tuple[str, str], ...]
+    streamed: tuple[str, ...]
+    map_units: tuple[tuple[str, str], ...]
+    date: Date | None
 
 
 class Inputs(NamedTuple):
@@ -49,7 +61,23 @@ def read_request(
     initial, clock, start = read_start(model, initial)
     chosen, units = choose_backend(backend, derivative), tuple(model.field_units.items())
     inputs = Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None)
-    return Options(chosen, tuple(observers.items()), model.geometry, units), inputs, start
+    maps = tuple(
+        (name, item.unit(model))
+        for name, item in observers.items()
+        if isinstance(item, RunningObserver) and isinstance(item, FieldObserver) and item.points is None
+    )
+    timed = [item for item in observers.values() if isinstance(item, TimedObserver)]
+    date = common_start(item.start for item in [*find_time_series(model).values(), *timed])
+    detached = tuple((name, item.detached()[0]) for name, item in observers.items())
+    return Options(chosen, detached, model.geometry, units, tuple(read_writers(observers)), maps, date), inputs, start
+
+
+def read_writers(record: Mapping[str, Observer] | None) -> dict[str, Writer]:
+    names: dict[Writer, str] = {}
+    for name, observer in by_name(record, "record").items():
+        if (writer := observer.detached()[1]) is not None and names.setdefault(writer, name) != name:
+            raise InputError(f'Records "{names[writer]}" and "{name}" both go into {writer}. Give each its own file.')
+    return {name: writer for writer, name in names.items()}
 
 
 def read_start(model: Model, initial: Any) -> tuple[Any, Compensated, float]:

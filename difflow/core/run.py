@@ -8,6 +8,7 @@ from jax import Array
 
 from difflow.base.arrays import Hashed
 from difflow.base.compensated import Compensated
+from difflow.base.times import Date
 from difflow.core.model import Balance
 from difflow.core.status import Status
 
@@ -31,7 +32,7 @@ class Run(eqx.Module):
     Attributes:
         fields: each field at the end.
         wet: which cells hold fluid at the end.
-        records: what each observer recorded.
+        records: what each observer recorded, unless it went into a file.
         dry: for each observer at points, which of its values had no fluid to measure.
         balance: the ledger of each conserved quantity.
         time, steps: when the run ended, and after how many steps.
@@ -52,6 +53,8 @@ class Run(eqx.Module):
     backend: str = eqx.field(static=True)
     _times: tuple[tuple[str, Hashed], ...] = eqx.field(static=True, repr=False)
     _units: tuple[tuple[str, str], ...] = eqx.field(static=True, repr=False)
+    _map_units: tuple[tuple[str, str], ...] = eqx.field(static=True, repr=False)
+    _date: Date | None = eqx.field(static=True, repr=False)
 
     @property
     def ok(self) -> Array:

@@ -9,7 +9,7 @@ from difflow.base.arrays import concrete
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.time_series import TimeSeries
-from difflow.base.times import as_seconds, common_start
+from difflow.base.times import Date, as_seconds
 from difflow.core.observer import Observer, TimedObserver
 from difflow.core.stepping import SLACK, Schedule
 
@@ -17,9 +17,7 @@ DEFAULT_MAX_STEPS = 10**8
 _MOST_STEPS = 2**31 - 1
 
 
-def read_until(until: Any, forcings: dict[str, TimeSeries], observers: dict[str, Observer], start: float) -> float:
-    timed = [observer for observer in observers.values() if isinstance(observer, TimedObserver)]
-    origin = common_start(item.start for item in [*forcings.values(), *timed])
+def read_until(until: Any, origin: Date | None, start: float) -> float:
     seconds, own_origin = as_seconds(until, "until", origin)
     if origin is None and own_origin is not None:
         raise InputError(f"until is the date {until}, but nothing in this run has dates. Give it in seconds.")
@@ -33,6 +31,13 @@ def read_count(value: Any, name: str, most: int) -> int:
     if number.ndim or not 1 <= number <= most:
         raise InputError(f"{name} is {value}, but must be a number from 1 to {most:,}.")
     return int(number)
+
+
+def read_interval(value: Any, name: str) -> float:
+    seconds, date = as_seconds(value, name)
+    if seconds.ndim or date is not None or seconds < 0:
+        raise InputError(f"{name} is {value}, but must be one number of seconds, or a duration.")
+    return float(seconds)
 
 
 def read_max_steps(max_steps: Any, default: int = DEFAULT_MAX_STEPS) -> int:

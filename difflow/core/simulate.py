@@ -7,6 +7,8 @@ from typing import Any
 import jax
 from jax import Array
 
+from difflow.base.errors import InputError
+from difflow.base.files import PathLike
 from difflow.base.time_series import find_time_series
 from difflow.core.loop import TO_THE_END, run_blocks, run_reversibly
 from difflow.core.model import Model
@@ -14,10 +16,12 @@ from difflow.core.observer import Observer
 from difflow.core.outcome import as_run, begin, conclude, finish, poisoned
 from difflow.core.progress import run_in_chunks
 from difflow.core.recording import Rows
-from difflow.core.request import Inputs, Options, read_request
+from difflow.core.request import Inputs, Options, read_request, read_writers
+from difflow.core.restart import Restart, with_earlier
 from difflow.core.run import Run
-from difflow.core.schedule import make_schedule, observer_times, read_count, read_max_steps, read_until
+from difflow.core.schedule import make_schedule, observer_times, read_count, read_interval, read_max_steps, read_until
 from difflow.core.stepping import Carry, Course, Schedule
+from difflow.core.streaming import open_streams, refuse_streams
 
 
 def simulate(
@@ -33,6 +37,8 @@ def simulate(
     progress: bool | None = None,
     key: Array | None = None,
     devices: Any = None,
+    restart: PathLike | None = None,
+    restart_every: Any = 300.0,
 ) -> Run:
     """Run `model` to the time `until`. `jit`, `vmap` and `grad` work through it.
 
@@ -47,6 +53,8 @@ def simulate(
         progress: show a bar. By default one appears after two seconds, in a terminal or a notebook.
         key: for models with thermal noise; the others ignore it.
         devices: must be None. A run uses JAX's default device.
+        restart: a file to save the run in as it goes, at its end and on Ctrl-C. If it exists, go on from it.
+        restart_every: the seconds of wall time between saves.
 
     Raises:
         SimulationError: the run failed; its `.run` has all that was recorded. Under a trace nothing is
@@ -54,11 +62,18 @@ def simulate(
     """
     options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
     forcings, observers = find_time_series(model), dict(options.observers)
-    until, max_steps = read_until(until, forcings, observers, start), read_max_steps(max_steps)
+    until, max_steps = read_until(until, options.date, start), read_max_steps(max_steps)
     memory = None if memory is None else read_count(memory, "memory", 2**60)
     times = observer_times(observers, start, until)
     schedule = make_schedule(forcings, times, start, until, max_steps)
+    restart_every = read_interval(restart_every, "restart_every")
     if inputs.are_traced():
+        refuse_streams(options, "but nothing can be written under jit, grad or vmap.")
+        if restart is not None:
+            raise InputError(
+                f"restart is {restart}, but nothing can be written under jit, grad or vmap. Leave it out; "
+                "inverse.fit has a restart of its own."
+            )
         return as_run(options, _run_traced(options, max_steps, memory, inputs, schedule), until, times)
 
     def meter(value: tuple[Carry, Rows]) -> tuple[float, str]:
@@ -66,8 +81,24 @@ def simulate(
         return done / ((until - start) or 1), f"{done:.6g} of {until - start:.6g} s simulated"
 
     course, first, rows = begin(options, inputs, schedule)
-    (last, rows), interrupted = run_in_chunks(lambda v, most: _chunk(course, *v, most), (first, rows), meter, progress)
+    file = None if restart is None else Restart(restart, restart_every, options, inputs, course, first, until)
+    now, rows = file.resume(rows) if file else (first, rows)
+    with open_streams(
+        read_writers(record), options, course, first, now, times, file.identity if file else ""
+    ) as streams:
+
+        def chunk(value: tuple[Carry, Rows], blocks: Any) -> tuple[tuple[Carry, Rows], Array]:
+            return streams.chunk(value, blocks) if streams.files else _chunk(course, *value, blocks)
+
+        def save_if_due(value: tuple[Carry, Rows]) -> None:
+            if file:
+                file.save_if_due(*value, streams)
+
+        (last, rows), interrupted = run_in_chunks(chunk, (now, rows), meter, progress, save_if_due)
+        if file:
+            file.save(last, rows, streams)
     parts = finish(options, course, first, last, rows)
+    parts["balance"] = with_earlier(parts["balance"], file.earlier if file else None)
     end = float(last.time.exact()) if parts["status"].code else until
     return conclude(model, as_run(options, parts, end, times), interrupted)
 

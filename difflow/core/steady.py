@@ -24,6 +24,7 @@ from difflow.core.schedule import make_schedule, read_max_steps
 from difflow.core.settling import Search
 from difflow.core.status import find_status
 from difflow.core.stepping import Carry, Course, Schedule
+from difflow.core.streaming import refuse_streams
 
 _MAX_STEPS = 10**7
 _END_OF_TIME = 1e15
@@ -69,6 +70,7 @@ def steady_state(
     del memory
     _check_steady(model, record)
     options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
+    refuse_streams(options, "but a steady flow has no frames to stream.")
     goal = concrete(tolerance, "tolerance")
     if goal.ndim or not 0 < goal < 1:
         raise InputError(f"tolerance is {tolerance}, but must be one number between 0 and 1, such as 1e-6.")

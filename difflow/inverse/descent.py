@@ -1,6 +1,7 @@
 """Optimisers' steps, taken on the host so that a failed simulation is only a rejected trial.
 
 Each generator yields the trials that it accepts, and returns whether it converged and why it stopped.
+All that it carries from step to step is in its `memory`, a tree of arrays, so that a fit can be saved and resumed.
 """
 
 from collections.abc import Callable, Generator
@@ -20,6 +21,7 @@ _TRIALS_PER_STEP = 6
 _NEGLIGIBLE_LOSS = 0.05
 _ROUGH_SHARE = 0.01
 _PINNED_SHARE = 0.05
+_LBFGS = optax.scale_by_lbfgs(memory_size=20)
 
 
 class Point(NamedTuple):
@@ -37,17 +39,25 @@ class Point(NamedTuple):
 
 
 Evaluate = Callable[[np.ndarray], Point]
+Memory = dict[str, Any]
 Descent = Generator[Point, None, tuple[bool, str]]
 
 
-def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
-    """L-BFGS directions from optax, with a weak Wolfe line search, which tolerates kinks."""
-    scaling = optax.scale_by_lbfgs(memory_size=20)
-    update = jax.jit(scaling.update)
-    state, is_fresh, small_gains = scaling.init(_device(point.free)), True, 0
+def first_memory(optimiser: optax.GradientTransformation | None, point: Point) -> Memory:
+    if optimiser is not None:
+        return {"optax": optimiser.init(_device(point.free))}
     # Scaled by the first gradient, so that products of gradients stay within float32.
     scale = np.abs(point.gradient).max()
-    while point.gradient.any():
+    return {"lbfgs": _LBFGS.init(_device(point.free)), "is_fresh": True, "small_gains": 0, "scale": scale}
+
+
+def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float, memory: Memory) -> Descent:
+    """L-BFGS directions from optax, with a weak Wolfe line search, which tolerates kinks."""
+    update = jax.jit(_LBFGS.update)
+    state, is_fresh, small_gains, scale = (memory[name] for name in ("lbfgs", "is_fresh", "small_gains", "scale"))
+    while small_gains < 3:
+        if not point.gradient.any():
+            return _at_dead_end(point)
         uphill, state = update(_device(point.gradient / scale), state, _device(point.free))
         direction = np.where(point.pinned, 0, -np.asarray(uphill, np.float64))
         longest = np.abs(direction).max() or 1.0
@@ -61,16 +71,15 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float) -> Descent:
                 return True, "what is left to gain is below the roughness of the loss"
             if is_fresh:
                 return _at_dead_end(point)
-            state, is_fresh = scaling.init(_device(point.free)), True
+            state, is_fresh = _LBFGS.init(_device(point.free)), True
             continue
         small_gains = small_gains + 1 if point.loss - found.loss < tolerance * point.loss else 0
         # Curvature learnt with other numbers pinned misleads.
         is_fresh = bool(np.mean(found.pinned != point.pinned) > _PINNED_SHARE)
-        point, state = found, scaling.init(_device(found.free)) if is_fresh else state
+        point, state = found, _LBFGS.init(_device(found.free)) if is_fresh else state
+        memory.update(lbfgs=state, is_fresh=is_fresh, small_gains=small_gains)
         yield point
-        if small_gains == 3:
-            return True, "the loss has stopped falling"
-    return _at_dead_end(point)
+    return True, "the loss has stopped falling"
 
 
 def _at_dead_end(point: Point) -> tuple[bool, str]:
@@ -111,6 +120,8 @@ def with_optax(
     traced_loss: Callable[[Any], Any],
     point: Point,
     tolerance: float,
+    memory: Memory,
+    history: list[float],
 ) -> Descent:
     """Any optax optimiser; one with its own line search calls `traced_loss`. A failed step is shortened."""
     full = optax.with_extra_args_support(optimiser)
@@ -119,8 +130,10 @@ def with_optax(
     def update(gradient: Any, state: Any, free: Any, loss: Any) -> Any:
         return full.update(gradient, state, free, value=loss, grad=gradient, value_fn=traced_loss)
 
-    state, losses = full.init(_device(point.free)), [point.loss]
-    while point.gradient.any():
+    state, losses = memory["optax"], list(history)
+    while not _has_settled(losses, tolerance):
+        if not point.gradient.any():
+            return _at_dead_end(point)
         change, state = update(_device(point.gradient), state, _device(point.free), _device(point.loss))
         trials = (evaluate(point.free + np.asarray(change, np.float64) * 0.3**k) for k in range(_TRIALS_PER_STEP))
         found = next((trial for trial in trials if trial.is_usable), None)
@@ -128,13 +141,16 @@ def with_optax(
             return False, "the simulation failed at every length of step; tighten the bounds"
         point = found
         losses.append(point.loss)
+        memory.update(optax=state)
         yield point
-        # A step size too small to get anywhere must not pass for convergence.
-        gain = losses[0] - point.loss
-        settled = np.ptp(losses[-10:]) < tolerance * min(gain, max(point.loss, _NEGLIGIBLE_LOSS))
-        if len(losses) > 10 and settled and gain > tolerance * losses[0]:
-            return True, "the loss has stopped falling"
-    return _at_dead_end(point)
+    return True, "the loss has stopped falling"
+
+
+def _has_settled(losses: list[float], tolerance: float) -> bool:
+    # A step size too small to get anywhere must not pass for convergence.
+    gain = losses[0] - losses[-1]
+    is_level = np.ptp(losses[-10:]) < tolerance * min(gain, max(losses[-1], _NEGLIGIBLE_LOSS))
+    return len(losses) > 10 and bool(is_level) and gain > tolerance * losses[0]
 
 
 def _device(value: Any) -> jax.Array:

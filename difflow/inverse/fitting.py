@@ -7,10 +7,12 @@ import optax
 from tqdm import tqdm
 
 from difflow.base.errors import InputError
+from difflow.base.files import PathLike
 from difflow.core.progress import wants_bar
 from difflow.core.schedule import read_count
-from difflow.inverse.descent import Point, quasi_newton, with_optax
+from difflow.inverse.descent import Point, first_memory, quasi_newton, with_optax
 from difflow.inverse.problem import Problem
+from difflow.inverse.restart import FitRestart, Progress
 from difflow.inverse.result import Fit
 
 
@@ -21,6 +23,7 @@ def fit(
     steps: int = 100,
     tolerance: float = 1e-3,
     progress: bool | None = None,
+    restart: PathLike | None = None,
 ) -> Fit:
     """Minimise the problem's loss from the model's own values, and return the best values found.
 
@@ -30,6 +33,7 @@ def fit(
         steps: the most steps to take.
         tolerance: stop when steps lower the loss by less than this share of it.
         progress: show the loss as it falls. By default, in a terminal or a notebook.
+        restart: a file to save the fit in after each step. If it exists, go on from it; its steps count too.
 
     A trial whose simulation fails is rejected. On Ctrl-C the KeyboardInterrupt has the best so far as `.fit`.
     """
@@ -54,21 +58,31 @@ def fit(
 
     def result(converged: bool, reason: str) -> Fit:
         seconds = time.perf_counter() - began
-        return Fit(problem, first.trial, best.trial, path, losses, converged, reason, seconds)
+        return Fit(problem, so_far.first.trial, so_far.best.trial, so_far.history, losses, converged, reason, seconds)
 
+    def save() -> None:
+        if file:
+            file.save(so_far, losses, time.perf_counter() - began)
+
+    file = None if restart is None else FitRestart(restart, problem, optimiser)
     with bar:
-        first = best = evaluate(parameters.to_free(parameters.start))
-        path = [first.trial.checked().loss]
+        if saved := file and file.load():
+            so_far, losses, spent = saved
+            began -= spent
+        else:
+            first = evaluate(parameters.to_free(parameters.start))
+            so_far = Progress(first, first, first, [first.trial.checked().loss], first_memory(optimiser, first))
+            save()
+        point, memory = so_far.point, so_far.memory
         descent = (
-            quasi_newton(evaluate, first, tolerance)
+            quasi_newton(evaluate, point, tolerance, memory)
             if optimiser is None
-            else with_optax(optimiser, evaluate, problem._traced_loss, first, tolerance)
+            else with_optax(optimiser, evaluate, problem._traced_loss, point, tolerance, memory, so_far.history)
         )
         try:
-            for _ in range(steps):
-                point = next(descent)
-                path.append(point.loss)
-                best = min(best, point, key=lambda point: point.loss)
+            while len(so_far.history) <= steps:
+                so_far.accept(next(descent))
+                save()
         except StopIteration as ending:
             return result(*ending.value)
         except KeyboardInterrupt as interruption:

@@ -23,6 +23,8 @@ from difflow.inverse.data import Observed
 from difflow.inverse.gradient_check import GradientCheck, check_gradient
 from difflow.inverse.unknowns import Parameters, Unknown, substitute
 
+_NOT_OPTIONS = {"model", "until", "initial", "record", "restart", "restart_every"}
+
 
 class Trial(NamedTuple):
     """One simulation of a problem. The loss is NaN if it failed. Lists have an entry for each Observed."""
@@ -32,10 +34,11 @@ class Trial(NamedTuple):
     gradient: np.ndarray
     predicted: list[np.ndarray]
     dry: list[np.ndarray]
-    status: Status
+    # None if it was read from a restart file, which holds no failed trial.
+    status: Status | None
 
     def checked(self) -> "Trial":
-        if self.status.code:
+        if self.status is not None and self.status.code:
             raise SimulationError(f"With the model's own values, {self.status}")
         if not np.isfinite(self.gradient).all():
             raise SimulationError(
@@ -80,7 +83,7 @@ class Problem:
         **options: Any,
     ) -> None:
         solver = steady_state if until is None else simulate
-        known = sorted(inspect.signature(solver).parameters.keys() - {"model", "until", "initial", "record"})
+        known = sorted(inspect.signature(solver).parameters.keys() - _NOT_OPTIONS)
         for name in options.keys() - set(known):
             raise unknown_name("Option", name, f"what Problem takes with until={until}", known)
         if not isinstance(model, Model):

@@ -1,5 +1,6 @@
 """Observers that record at given times, interpolated linearly between steps."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from difflow.base.errors import InputError
 from difflow.base.times import Date, as_rising_seconds, as_seconds
 from difflow.core.model import Model, Stepper, join_components
 from difflow.core.observer import FieldObserver, Record, TimedObserver, check_field
+from difflow.core.writer import Writer
 from difflow.geometry.locate import as_points
 
 _MOST_SNAPSHOTS = 10**6
@@ -74,22 +76,35 @@ class Gauges(AtTimes):
 class Snapshots(TimedObserver):
     """Whole fields, `every` so many seconds from the start (included), or at the given `times`.
 
-    The record is a dictionary of (times, cells) arrays, with a last axis for a vector.
+    The record is a dictionary of (times, cells) arrays, with a last axis for a vector. With
+    `into=difflow.UGRID("maps.nc")` each frame goes to that file as the run reaches it, and none is kept.
     """
 
     fields: tuple[str, ...] = eqx.field(static=True)
     every: float | None = eqx.field(static=True)
     start: Date | None = eqx.field(static=True)
+    into: Writer | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
 
-    def __init__(self, fields: str | Sequence[str], every: Any = None, *, times: Any = None, start: Any = None) -> None:
+    def __init__(
+        self,
+        fields: str | Sequence[str],
+        every: Any = None,
+        *,
+        times: Any = None,
+        start: Any = None,
+        into: Writer | None = None,
+    ) -> None:
+        if into is not None and not isinstance(into, Writer):
+            raise InputError(f'into is {into!r:.60}. Give the format with the path: into=difflow.UGRID("maps.nc").')
         if (every is None) == (times is None):
             raise InputError("Snapshots needs one of every= and times=, but not both.")
         self.fields = (fields,) if isinstance(fields, str) else tuple(fields)
-        self.every = None
+        self.every, self.into = None, into
         self._times, self.start = read_times(times, "Snapshot times", start)
         if every is None:
             return
+        self.start = as_seconds(0.0, "start", start)[1]
         interval, _ = as_seconds(every, "every")
         if interval.ndim or interval <= 0:
             raise InputError(f"every is {every}, but must be one positive number of seconds.")
@@ -98,6 +113,11 @@ class Snapshots(TimedObserver):
     def check(self, model: Model) -> None:
         for field in self.fields:
             check_field(model, field)
+
+    def detached(self) -> tuple["Snapshots", Writer | None]:
+        plain = copy.copy(self)
+        object.__setattr__(plain, "into", None)
+        return plain, self.into
 
     def schedule(self, start: float, until: float) -> np.ndarray:
         if self._times is not None:
