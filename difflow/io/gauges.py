@@ -3,27 +3,26 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
+from difflow.base.time_series import TimeSeries
 from difflow.base.times import Date, as_seconds
 from difflow.io import dates, numbers
+from difflow.io.agencies import Published, read_published
+from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
 from difflow.io.table import Row, Table, open_table, padded, read_cell, split_table, trimmed
-from difflow.io.units import DURATIONS, FOOT, LENGTHS, plain
+from difflow.io.units import DURATIONS, READINGS, plain, split_unit
 
-_UNITS = {
-    **LENGTHS,
-    **dict.fromkeys(("m/s", "m3/s", "cumecs"), 1.0),
-    **dict.fromkeys(("cfs", "ft3/s"), FOOT**3),
-    **{"ft/s": FOOT, "cm/s": 0.01, "l/s": 0.001},
-}
+_MOST_VALUES = 2**27
 _WANTED = (
     "a time and then a number. Save it as a text table with the time in the first column and a column for each gauge."
 )
 _TIME_NAME = re.compile(r"(t|time|date|date[ _]?time|timestamp|seconds|minutes|hours)(?![a-z0-9])", re.I)
+_UTC_TIME = re.compile(r"(date|time)[a-z _]*[ _(\[](utc|gmt)[)\]]?", re.I)
 _ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
 
 
@@ -39,6 +38,18 @@ class GaugeRecords:
     values: np.ndarray
     start: Date | None
 
+    def series(self, name: str | None = None) -> TimeSeries:
+        """One gauge, or the only one, as a forcing. It runs straight across the gaps."""
+        if name is None and len(self.names) > 1:
+            raise InputError(f"Say which gauge to make a series of: {quoted(self.names)}.")
+        if name is not None and str(name) not in self.names:
+            raise unknown_name("Gauge", name, "the table", self.names)
+        column = 0 if name is None else self.names.index(str(name))
+        known = ~np.isnan(self.values[:, column])
+        if not known.any():
+            raise InputError(f'Gauge "{self.names[column]}" has only gaps. Choose another, or another period.')
+        return TimeSeries(self.times[known], self.values[known, column], start=self.start)
+
 
 def read_gauges(
     path: PathLike,
@@ -51,7 +62,7 @@ def read_gauges(
     decimal: str | None = None,
     day_first: bool | None = None,
 ) -> GaugeRecords:
-    """Read gauge records from a CSV or other text table of up to 64 MiB.
+    """Read gauge records of up to 64 MiB: a text table, or a USGS, NOAA or Environment Agency file.
 
     Args:
         columns: the gauges to read, in this order; by default all, leaving out columns of words.
@@ -60,28 +71,99 @@ def read_gauges(
         time_zone: of dates that have none, such as "Europe/London".
         decimal, day_first: needed only where 1,234 or 01/02/2024 could be read either way.
     """
+    options = _Options(columns, start, unit, time_unit, time_zone, decimal, day_first)
     with open_table(path, decimal) as text:
-        table = split_table(text, _is_data, _is_time, _WANTED)
-        headers, rows = _line_up(table)
-        chosen = _choose(headers, rows, columns)
-        cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
-        decimal = decimal or numbers.find_decimal(cells, table.delimiter)
-        times = [(row.line, row.cells[0]) for row in rows]
-        if dates.is_date(rows[0].cells[0]):
-            stamps = dates.read_dates(times, day_first, time_zone)
-            seconds, origin = as_seconds(stamps, "its dates", stamps.min() if start is None else start)
-        elif "date" in headers[0].lower() and numbers.is_number(rows[0].cells[0]) and time_unit is None:
-            raise InputError(
-                f'column "{headers[0]}" holds numbers such as {rows[0].cells[0]}, not dates. Format it as dates '
-                'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
-            )
-        else:
-            scale = _split_unit(headers[0], DURATIONS, time_unit, "time_unit")[1]
-            seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
-        names, scales = zip(*(_split_unit(headers[column], _UNITS, unit, "unit") for column in chosen), strict=True)
-        cure = "pass columns=[...] to read only the gauges"
-        values = np.array([[read_cell(row, column, headers, decimal, cure) for column in chosen] for row in rows])
-        return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin)
+        published = read_published(text)
+        return _read_table(text, options) if published is None else _read_published(published, options)
+
+
+class _Options(NamedTuple):
+    columns: Sequence[str] | None
+    start: Any
+    unit: str | None
+    time_unit: str | None
+    time_zone: str | None
+    decimal: str | None
+    day_first: bool | None
+
+
+def _read_table(text: str, options: _Options) -> GaugeRecords:
+    columns, start, unit, time_unit, time_zone, decimal, day_first = options
+    if (stamp := STAMP.match(text)) and int(stamp[1]) > FORMAT_VERSION:
+        raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
+    table = split_table(text, _is_data, _is_time, _WANTED)
+    headers, rows = _line_up(table)
+    if stamp:
+        headers, start = [headers[0], *map(_with_known_unit, headers[1:])], stamp[2] if start is None else start
+    chosen = _choose(headers, rows, columns)
+    cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
+    decimal = decimal or numbers.find_decimal(cells, table.delimiter)
+    times = [(row.line, row.cells[0]) for row in rows]
+    if dates.is_date(rows[0].cells[0]):
+        is_utc = any(_UTC_TIME.fullmatch(cell) for row in table.heading for cell in row.cells)
+        seconds, origin = _date_seconds(times, day_first, "UTC" if is_utc else time_zone, start)
+    elif "date" in headers[0].lower() and numbers.is_number(rows[0].cells[0]) and time_unit is None:
+        raise InputError(
+            f'column "{headers[0]}" holds numbers such as {rows[0].cells[0]}, not dates. Format it as dates '
+            'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
+        )
+    else:
+        scale = _split_unit(headers[0], DURATIONS, time_unit, "time_unit")[1]
+        seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
+    names, scales = zip(*(_split_unit(headers[column], READINGS, unit, "unit") for column in chosen), strict=True)
+    cure = "pass columns=[...] to read only the gauges"
+    values = np.array([[read_cell(row, column, headers, decimal, cure) for column in chosen] for row in rows])
+    return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin)
+
+
+def _with_known_unit(header: str) -> str:
+    """`write_gauges` ends every header with a unit, which is SI unless it is one that can be converted."""
+    return header if split_unit(header, READINGS)[1] else re.sub(r" \([^()]*\)$", " (m)", header)
+
+
+def _read_published(published: Published, options: _Options) -> GaugeRecords:
+    gauges = published.by_name()
+    names = _listed(options.columns) or [name for name, gauge in gauges.items() if gauge.unit] or list(gauges)
+    columns = []
+    for name in names:
+        if name not in gauges:
+            raise unknown_name("Column", name, "the table", gauges)
+        unit = gauges[name].unit
+        if unit is None and options.unit is None:
+            raise InputError(f'the file gives no unit that is known for "{name}". Pass unit=, such as "m" or "ft".')
+        scale = _split_unit(f"{name} ({unit})" if unit else "", READINGS, options.unit, "unit")[1]
+        columns.append((name, scale, [Row(line, cells) for line, *cells in published.readings[gauges[name]]]))
+    every = [row for _, _, rows in columns for row in rows]
+    decimal = options.decimal or numbers.find_decimal(((row.line, row.cells[1]) for row in every), published.delimiter)
+    zone = options.time_zone or published.time_zone
+    # A gauge at a time, since the hour that comes twice when the clocks go back is known by its order.
+    stamps = [dates.read_dates([(r.line, r.cells[0]) for r in rows], options.day_first, zone) for *_, rows in columns]
+    if len({part.tz is None for part in stamps}) > 1:
+        raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
+    start = min(part.min() for part in stamps) if options.start is None else options.start
+    series, origin = [], None
+    for (name, scale, rows), part in zip(columns, stamps, strict=True):
+        seconds, origin = as_seconds(part, "its dates", start)
+        readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
+        series.append(_in_order(seconds, readings * scale, rows))
+    times = np.unique(np.concatenate([seconds for seconds, _ in series]))
+    if len(times) * len(names) > _MOST_VALUES:
+        raise InputError(f"it has {len(names):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer.")
+    values = np.full((len(times), len(names)), np.nan)
+    for column, (seconds, readings) in enumerate(series):
+        values[np.searchsorted(times, seconds), column] = readings[:, 0]
+    return GaugeRecords(tuple(names), times, values, origin)
+
+
+def _date_seconds(
+    cells: list[tuple[int, str]], day_first: bool | None, time_zone: str | None, start: Any
+) -> tuple[np.ndarray, Date | None]:
+    stamps = dates.read_dates(cells, day_first, time_zone)
+    return as_seconds(stamps, "its dates", stamps.min() if start is None else start)
+
+
+def _listed(columns: Sequence[str] | None) -> list[str]:
+    return [] if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -123,7 +205,7 @@ def _headers(heading: list[list[str]]) -> list[str]:
     units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
     if len(heading) > 1 and any(units[1:]) and all(map(_is_unit_cell, units[1:])):
         units += [""] * len(heading[-2])
-        is_known = [plain(unit) in _UNITS | DURATIONS for unit in units]
+        is_known = [plain(unit) in READINGS | DURATIONS for unit in units]
         return [
             name + f" ({unit})" * (known and not name.endswith((f"({unit})", f"[{unit}]")))
             for name, unit, known in zip(heading[-2], units, is_known, strict=False)
@@ -132,15 +214,15 @@ def _headers(heading: list[list[str]]) -> list[str]:
 
 
 def _is_unit_cell(cell: str) -> bool:
-    return cell in ("", "-") or plain(cell) in _UNITS
+    return cell in ("", "-") or plain(cell) in READINGS
 
 
 def _choose(headers: list[str], rows: list[Row], columns: Sequence[str] | None) -> list[int]:
-    names = [_split_unit(header, _UNITS, None, "unit")[0] for header in headers]
+    names = [_split_unit(header, READINGS, None, "unit")[0] for header in headers]
     if columns is None:
         wanted = [name for column, name in enumerate(names) if column and not _is_remarks(rows, column)]
     else:
-        wanted = [columns] if isinstance(columns, str) else list(map(str, columns))
+        wanted = _listed(columns)
     for name in wanted:
         if name not in names[1:] + headers[1:]:
             raise unknown_name("Column", name, "the table", names[1:])
@@ -161,14 +243,12 @@ def _split_unit(header: str, known: dict[str, float], default: str | None, optio
     """A column's name and its factor to SI, from "level (cm)", "level [cm]" or "level_cm"."""
     if default is not None and plain(default) not in known:
         raise unknown_name("Unit", default, f"what {option} takes", known)
-    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", header)
-    name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
-    # "in" is as likely to mean an inlet as inches, unless it is in brackets.
-    if plain(unit) not in known or (plain(unit) == "in" and match and match[4]):
+    name, unit = split_unit(header, known)
+    if unit is None:
         return header, known[plain(default)] if default else 1.0
-    if default is not None and known[plain(default)] != known[plain(unit)]:
+    if default is not None and known[plain(default)] != known[unit]:
         raise InputError(f'{option}="{default}" contradicts the header "{header}". Leave {option} out.')
-    return name or header, known[plain(unit)]
+    return name, known[unit]
 
 
 def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:

@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.errors import InputError, quoted
-from difflow.geometry import polygons
-from difflow.geometry.mesh import Mesh
+from difflow.io.mesh_parts import MeshParts
 from difflow.io.text import decode
 
 _FORMAT = re.compile(r"\$MeshFormat\s+(\d+(?:\.\d+)?)\s+([01])\s+([48])")
@@ -31,7 +30,7 @@ def is_gmsh(head: bytes) -> bool:
     return b"$MeshFormat" in head.replace(b"\0", b"")
 
 
-def read_gmsh(content: bytes) -> Mesh:
+def read_gmsh(content: bytes) -> MeshParts:
     header = _FORMAT.search(content[:4096].replace(b"\0", b"").decode("latin-1"))
     if header is None or not (header[1].startswith("2") or header[1] == "4.1"):
         version = header[1] if header else "unknown"
@@ -98,7 +97,7 @@ def _entity_groups(body: bytes, is_binary: bool, size_bytes: int) -> dict[_Group
     return groups
 
 
-def _assemble(raw: Any, entity_groups: dict[_Group, list[int]] | None, names: dict[_Group, str]) -> Mesh:
+def _assemble(raw: Any, entity_groups: dict[_Group, list[int]] | None, names: dict[_Group, str]) -> MeshParts:
     kinds = {block.type for block in raw.cells}
     if others := {block.type for block in raw.cells if block.dim > 1} - _CORNERS.keys():
         raise InputError(f"it has elements of type {quoted(sorted(others))}. Mesh it in 2-D at first order.")
@@ -129,10 +128,6 @@ def _assemble(raw: Any, entity_groups: dict[_Group, list[int]] | None, names: di
     _, firsts, copy_of = np.unique(np.sort(listed, axis=1), axis=0, return_index=True, return_inverse=True)
     kept = np.sort(firsts)
     regions = {name: np.isin(kept, firsts[copy_of.ravel()[np.concatenate(rows)]]) for name, rows in members[2].items()}
-    points = raw.points if raw.points[:, 2].any() else raw.points[:, :2]
-    mesh = Mesh(points, listed[kept], regions=regions)
-
-    is_outer = np.isin(polygons.edge_keys(edges, len(points)), mesh._outer_keys())
-    lines = {name: np.concatenate(rows) for name, rows in members[1].items()}
-    boundaries = {name: edges[rows[is_outer[rows]]] for name, rows in lines.items() if is_outer[rows].any()}
-    return mesh.replace(boundaries=boundaries)
+    curves = {name: edges[np.concatenate(rows)] for name, rows in members[1].items()}
+    bed = raw.points[:, 2] if raw.points[:, 2].any() else None
+    return MeshParts(raw.points[:, :2], listed[kept], bed, regions=regions, edges=curves)

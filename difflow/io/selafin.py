@@ -5,12 +5,10 @@ name for each; ten settings; a date if the tenth is 1; the sizes; the cells; the
 then, for each time, the time and a record for each variable.
 """
 
-from pathlib import Path
-
 import numpy as np
 
-from difflow.base.errors import InputError
-from difflow.geometry.mesh import Mesh
+from difflow.base.errors import InputError, unknown_name
+from difflow.io.mesh_parts import MeshParts
 
 _TITLE_BYTES = 80
 _BED_NAMES = ("BOTTOM", "FOND")
@@ -20,29 +18,35 @@ def is_selafin(content: bytes) -> bool:
     return _byte_order(content) is not None
 
 
-def read_selafin(path: Path) -> Mesh:
-    records = _Records(path)
+def read_selafin(content: bytes | memoryview, bed: str | bool) -> MeshParts:
+    records = _Records(content)
     records.take("the title")
     variable_count = int(records.integers("the number of variables", 2)[0])
-    names = [bytes(records.take("a variable's name")[:16]).decode("latin-1") for _ in range(variable_count)]
+    names = [bytes(records.take("a variable's name")[:16]).decode("latin-1").strip() for _ in range(variable_count)]
     settings = records.integers("the settings", 10)
     if settings[9] == 1:
         records.take("the date")
     cell_count, node_count, width, _ = map(int, records.integers("the sizes", 4))
     if width not in (3, 4) or settings[6] > 1:
-        raise InputError(f"{path} is not a 2-D mesh: its cells have {width} nodes. Use the geometry file.")
+        raise InputError(f"it is not a 2-D mesh: its cells have {width} nodes. Use the geometry file.")
     cells = records.integers("the cells", cell_count * width).reshape(cell_count, width) - 1
+    if not cells.size or cells.min() < 0 or cells.max() >= node_count:
+        raise InputError(f"its cells are missing, or refer to nodes outside 1 to {node_count}. Export it again.")
     records.take("the boundary numbering")
     # The third and fourth settings are an origin, which keeps map coordinates exact in single precision.
     columns = [records.floats(axis, node_count) + origin for axis, origin in zip("xy", settings[2:4], strict=True)]
+    parts = MeshParts(np.stack(columns, axis=-1), cells)
 
-    beds = [number for number, name in enumerate(names) if name.strip().upper() in _BED_NAMES]
+    wanted = (bed.upper(),) if isinstance(bed, str) else _BED_NAMES if bed else ()
+    beds = [number for number, name in enumerate(names) if name.upper() in wanted]
+    if isinstance(bed, str) and not beds:
+        raise unknown_name("The bed", bed, "its variables", names)
     if beds:
         records.take("the first time")
         for _ in range(beds[0]):
             records.take("a variable")
-        columns.append(records.floats("the bed", node_count))
-    return Mesh(np.stack(columns, axis=-1), cells)
+        parts.bed = records.floats("the bed", node_count)
+    return parts
 
 
 def _byte_order(content: bytes) -> str | None:
@@ -54,10 +58,8 @@ def _byte_order(content: bytes) -> str | None:
 
 
 class _Records:
-    def __init__(self, path: Path) -> None:
-        # Mapped, since a file of results may be far larger than its mesh.
-        self._content = np.memmap(path, np.uint8, mode="r").data
-        self._path, self._place = path, 0
+    def __init__(self, content: bytes | memoryview) -> None:
+        self._content, self._place = memoryview(content), 0
         self._order = _byte_order(bytes(self._content[: 8 + _TITLE_BYTES]))
 
     def take(self, what: str) -> memoryview:
@@ -84,6 +86,5 @@ class _Records:
 
     def _damaged(self, what: str) -> InputError:
         return InputError(
-            f"{self._path} is cut short or damaged near byte {self._place:,}, where {what} should be. "
-            "Copy or export it again."
+            f"it is cut short or damaged near byte {self._place:,}, where {what} should be. Copy or export it again."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike, read_bytes
 from difflow.io import numbers
+from difflow.io.gzipped import is_gzip, unzip
 from difflow.io.text import decode
 
 _LARGEST = 2**26
@@ -18,6 +20,7 @@ _DELIMITERS = ("\t", ";", ",", "|", " ")
 # A spreadsheet's error in the first cell, such as #DIV/0!, does not make the row a comment.
 _COMMENT = re.compile(r'[ \t"]*(#(?!N/A|NAME\?|[A-Z/0]+!)|%|//|!)')
 _SAMPLE_LINES = 200
+_HEADER_LINES = 20
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a")) | {ord("−"): "-"}
 
 
@@ -41,6 +44,7 @@ def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
     """The text of a table. Any InputError raised within gains the file's name."""
     content = read_bytes(Path(path), limit=_LARGEST)
     try:
+        content = unzip(Path(path), limit=_LARGEST) if is_gzip(content) else content
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
         if decimal not in (None, ".", ","):
@@ -55,8 +59,7 @@ def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callabl
 
     `wanted` says what a row should hold, and the cure if none does.
     """
-    lines = [(number, line) for number, line in enumerate(re.split(r"\r*\n|\r", text), 1) if line.strip()]
-    lines = [(number, unicodedata.normalize("NFKC", line).translate(_INVISIBLE)) for number, line in lines]
+    lines = list(_filled_lines(text))
 
     def has_data(row: Row) -> bool:
         return not row.is_comment and is_data([cell for cell in row.cells if cell])
@@ -79,6 +82,23 @@ def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callabl
     if not heading or len(heading[-1].cells) < min(width, 2):
         heading = [row for row in rows[:first] if len(row.cells) == width]
     return Table(rows[:first], heading, [row for row in rows[first:] if not row.is_comment], delimiter)
+
+
+def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row, list[Row], str] | None:
+    """The first row whose cells, in lower case, pass `is_header`; the rows below it; and their delimiter."""
+    lines = (line for line in _filled_lines(text) if not _COMMENT.match(line[1]))
+    for line in itertools.islice(lines, _HEADER_LINES):
+        for delimiter in _DELIMITERS[:-1]:
+            header = split_line(*line, delimiter)
+            if len(header.cells) > 1 and is_header([cell.lower() for cell in header.cells]):
+                return header, [row for rest in lines if any((row := split_line(*rest, delimiter)).cells)], delimiter
+    return None
+
+
+def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n"), 1):
+        if line.strip():
+            yield number, unicodedata.normalize("NFKC", line).translate(_INVISIBLE)
 
 
 def trimmed(cells: list[str]) -> list[str]:

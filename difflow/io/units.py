@@ -1,11 +1,20 @@
 """Units as tables spell them, with their factors to SI."""
 
+import re
+import unicodedata
+
 FOOT = 0.3048
 LENGTHS = {
     **dict.fromkeys(("m", "metres", "meters"), 1.0),
     **dict.fromkeys(("ft", "feet"), FOOT),
     **dict.fromkeys(("in", "inches"), FOOT / 12),
     **{"cm": 0.01, "mm": 0.001},
+}
+MAP_LENGTHS = {
+    **LENGTHS,
+    **dict.fromkeys(("metre", "meter"), 1.0),
+    **dict.fromkeys(("us-ft", "us_survey_foot", "us survey foot", "us_survey_feet"), 1200 / 3937),
+    **{"foot": FOOT, "km": 1000.0},
 }
 DURATIONS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
@@ -14,7 +23,36 @@ DURATIONS = {
     **dict.fromkeys(("d", "day", "days"), 86400.0),
     "ms": 0.001,
 }
+DISCHARGES = {
+    **dict.fromkeys(("m3/s", "cumecs"), 1.0),
+    **dict.fromkeys(("cfs", "ft3/s"), FOOT**3),
+    "l/s": 0.001,
+}
+# All that a gauge may measure: lengths, speeds, discharges, rates of rain and concentrations.
+READINGS = {
+    **LENGTHS,
+    **DISCHARGES,
+    **dict.fromkeys(("m/s", "kg/m3", "g/l"), 1.0),
+    **{"ft/s": FOOT, "cm/s": 0.01, "mm/s": 0.001},
+    **{
+        f"{depth}/{period}": LENGTHS[depth] / DURATIONS[period]
+        for depth in ("mm", "cm", "in")
+        for period in ("min", "h", "hr", "hour", "d", "day")
+    },
+    **dict.fromkeys(("mg/l", "g/m3"), 1e-3),
+    **dict.fromkeys(("μg/l", "ug/l", "mg/m3"), 1e-6),
+}
 
 
 def plain(unit: str) -> str:
-    return unit.strip().lower().replace("^", "")
+    return unicodedata.normalize("NFKC", unit).strip().lower().replace("^", "")
+
+
+def split_unit(header: str, known: dict[str, float]) -> tuple[str, str | None]:
+    """A column's name and its unit, from "level (cm)", "level [cm]" or "level_cm". An unknown one stays in the name."""
+    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", header)
+    name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
+    # "in" is as likely to mean an inlet as inches, unless it is in brackets.
+    if plain(unit) not in known or (plain(unit) == "in" and match and match[4]):
+        return header, None
+    return name or header, plain(unit)

@@ -1,0 +1,100 @@
+"""Reads fort.14, the mesh of ADCIRC, which SCHISM calls hgrid.gr3.
+
+It has a title; the counts of cells and nodes; the nodes, with depths positive down; the cells; and then the open
+and the land boundaries, each as a count and a list of nodes.
+"""
+
+import itertools
+import re
+
+import numpy as np
+
+from difflow.base.errors import InputError
+from difflow.io.mesh_parts import MeshParts, NodeIds, along
+from difflow.io.number_rows import bad_line, read_rows, text_lines, words
+
+_COUNTS = re.compile(r"\s*(\d{1,12})[\s,]+(\d{1,12})(?![\d.])(?![\s,]+[-+.\d])")
+_FIRST_NODE = re.compile(r"\s*\d+([\s,]+[-+.\d][-+.\deEdD]*){3}")
+_ISLANDS = (1, 11, 21)
+# Each line of these gives a node on either side of a levee.
+_PAIRED = (4, 24, 64, 5, 25)
+
+
+def is_adcirc(head: bytes) -> bool:
+    return _find_counts(text_lines(head)) is not None
+
+
+def read_adcirc(content: bytes) -> MeshParts:
+    lines = text_lines(content)
+    start, cell_count, node_count = _find_counts(lines[:100]) or (0, 0, 0)
+    rows = [row for row in range(start + 1, len(lines)) if lines[row].lstrip()[:1] not in ("", "!", "#")]
+    if len(rows) < node_count + cell_count or not node_count or not cell_count:
+        raise InputError(
+            f"line {start + 1} promises {cell_count:,} cells and {node_count:,} nodes, but {len(rows):,} lines "
+            "follow. It may be cut short: copy or export it again."
+        )
+    nodes = read_rows(lines, rows[:node_count], range(4), "a node's id, x, y and depth")
+    ids = NodeIds(nodes[:, 0])
+    cells = _cells(lines, rows[node_count : node_count + cell_count], ids)
+    edges = _Boundaries(lines, rows[node_count + cell_count :], ids).read()
+    return MeshParts(nodes[:, 1:3], cells, 0 - nodes[:, 3], edges=edges)
+
+
+def _find_counts(lines: list[str]) -> tuple[int, int, int] | None:
+    """The line of the counts, and the counts. The title may be blank or left out."""
+    rows = [row for row, line in enumerate(lines) if line.lstrip()[:1] not in ("", "!", "#")][:6]
+    for row, following in itertools.pairwise(rows):
+        if (counts := _COUNTS.match(lines[row])) and _FIRST_NODE.match(lines[following]):
+            return row, int(counts[1]), int(counts[2])
+    return None
+
+
+def _cells(lines: list[str], rows: list[int], ids: NodeIds) -> np.ndarray:
+    wanted = "a cell's id, its 3 or 4 corners and their nodes"
+    table = read_rows(lines, rows, range(1, 5), wanted)
+    if (wrong := ~np.isin(table[:, 0], (3, 4))).any():
+        row = rows[np.argmax(wrong)]
+        raise bad_line(lines[row], row, wanted)
+    cells = np.pad(ids.places(table[:, 1:], "a cell"), ((0, 0), (0, 1)), constant_values=-1)
+    quads = np.flatnonzero(table[:, 0] == 4)
+    fourth = read_rows(lines, [rows[quad] for quad in quads.tolist()], range(5, 6), wanted)
+    cells[quads, 3] = ids.places(fourth[:, 0], "a cell")
+    return cells
+
+
+class _Boundaries:
+    def __init__(self, lines: list[str], rows: list[int], ids: NodeIds) -> None:
+        self._lines, self._rows, self._ids, self._place = lines, rows, ids, 0
+
+    def read(self) -> dict[str, np.ndarray]:
+        edges = {}
+        for side in ("open", "land"):
+            if self._place == len(self._rows):
+                break
+            count, _ = self._count(f"the number of {side} boundaries")
+            self._count(f"the number of {side} boundary nodes")
+            for number in range(1, count + 1):
+                what = f"{side} boundary {number}"
+                size, kind = self._count(f"the number of nodes in {what}")
+                kind = kind if side == "land" else 0
+                columns = range(2 if kind in _PAIRED else 1)
+                table = read_rows(self._lines, self._take(size, what), columns, f"a node of {what}")
+                strings = self._ids.places(table, what).T
+                if kind in _ISLANDS:
+                    strings = np.column_stack([strings, strings[:, :1]])
+                edges[f"{side}_{number}"] = np.concatenate([along(string) for string in strings])
+        return edges
+
+    def _take(self, count: int, what: str) -> list[int]:
+        self._place += count
+        if self._place > len(self._rows):
+            raise InputError(f"it is cut short at {what}. Copy or export it again.")
+        return self._rows[self._place - count : self._place]
+
+    def _count(self, what: str) -> tuple[int, int]:
+        """A count, and the type that may follow it. Remarks follow with or without a mark."""
+        (row,) = self._take(1, what)
+        match = re.match(r"(\d{1,12})(?![\d.])(?: (\d{1,12}))?", " ".join(words(self._lines[row])))
+        if match is None:
+            raise bad_line(self._lines[row], row, what)
+        return int(match[1]), int(match[2] or 0)

@@ -1,0 +1,158 @@
+"""Reads the 2-D mesh and the bed of a UGRID netCDF file."""
+
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import InputError, point_text, quoted, unknown_name
+from difflow.base.extras import optional
+from difflow.io.mesh_parts import MeshParts
+from difflow.io.units import MAP_LENGTHS, plain
+
+_SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")
+_MOST_VALUES = 2**29
+_BED_NAMES = ("bed", "bed_level", "bed_elevation", "bottom", "elevation", "node_z", "face_z", "flowelem_bl")
+_HEIGHTS = ("altitude", "surface_altitude", "bedrock_altitude")
+_DEPTHS = (
+    "depth_below_geoid",
+    "sea_floor_depth",
+    "sea_floor_depth_below_geoid",
+    "sea_floor_depth_below_mean_sea_level",
+)
+
+
+def is_netcdf(head: bytes) -> bool:
+    return head.startswith(_SIGNATURES)
+
+
+def read_ugrid(content: Any, bed: str | bool) -> MeshParts:
+    """From memory, where the library notices a file that is cut short, and takes no name for an address."""
+    netcdf = optional("netCDF4", "geo")
+    try:
+        with netcdf.Dataset("mesh", memory=content) as dataset:
+            return _read(dataset.variables, bed)
+    except (OSError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"the netCDF file is cut short or damaged ({reason}). Copy or export it again.") from None
+
+
+def _read(variables: dict[str, Any], bed: str | bool) -> MeshParts:
+    meshes = [
+        variable
+        for variable in variables.values()
+        if _text(variable, "cf_role") == "mesh_topology" and _text(variable, "face_node_connectivity")
+    ]
+    if len(meshes) != 1:
+        raise InputError(
+            f"it has {len(meshes)} two-dimensional UGRID meshes ({quoted(mesh.name for mesh in meshes)}), and one is "
+            "needed. Save the mesh alone, as UGRID with its faces."
+        )
+    (mesh,) = meshes
+    x, y = _named(variables, mesh, "node_coordinates", 2)
+    if _text(x, "standard_name") in ("latitude", "projection_y_coordinate"):
+        x, y = y, x
+    (faces,) = _named(variables, mesh, "face_node_connectivity", 1)
+    if x.ndim != 1 or x.shape != y.shape or faces.ndim != 2 or not x.size or not faces.size:
+        raise InputError(
+            f"its nodes have shapes {x.shape} and {y.shape}, and its faces {faces.shape}. Export it again."
+        )
+    nodes = np.column_stack([_values(x), _values(y)])
+    stated = _text(mesh, "face_dimension")
+    is_turned = faces.dimensions[1] == stated if stated else faces.shape[1] > 4 and faces.shape[0] in (3, 4)
+    parts = MeshParts(nodes, _cells(faces, is_turned, nodes), unit=_unit(x))
+    is_geographic = _text(x, "units").startswith("degree") or _text(x, "standard_name") == "longitude"
+    parts.crs = _crs(variables, is_geographic)
+    face_dimension = faces.dimensions[int(is_turned)]
+    if bed and (variable := _find_bed(variables, mesh.name, (face_dimension, x.dimensions[0]), bed)) is not None:
+        is_down = _text(variable, "positive").lower() == "down" or _standard_name(variable) in _DEPTHS
+        parts.bed = _values(variable, (0,) * (variable.ndim - 1)) * (-1 if is_down else 1)
+        parts.is_bed_per_cell, parts.bed_unit = variable.dimensions[-1] == face_dimension, _unit(variable)
+    return parts
+
+
+def _text(variable: Any, attribute: str) -> str:
+    return str(variable.getncattr(attribute)).strip() if attribute in variable.ncattrs() else ""
+
+
+def _standard_name(variable: Any) -> str:
+    return _text(variable, "standard_name").replace(" ", "_")
+
+
+def _unit(variable: Any) -> float | None:
+    return MAP_LENGTHS.get(plain(_text(variable, "units")))
+
+
+def _named(variables: dict[str, Any], mesh: Any, attribute: str, count: int) -> list[Any]:
+    names = _text(mesh, attribute).split()[:count]
+    if len(names) < count or not set(names) <= variables.keys():
+        raise InputError(f"its {attribute} are {quoted(names)}, which it lacks. Export it with the whole mesh.")
+    return [variables[name] for name in names]
+
+
+def _values(variable: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
+    """With NaN for fill values."""
+    size = np.prod(variable.shape[len(leading) :], dtype=float)
+    if size > _MOST_VALUES:
+        raise InputError(f'"{variable.name}" has {size:,.0f} values, over the limit of {_MOST_VALUES:,}. Split it.')
+    if np.dtype(variable.dtype).kind not in "iuf":
+        raise InputError(f'"{variable.name}" does not hold numbers. Export the mesh again.')
+    return np.ma.filled(variable[(*leading, ...)].astype(np.float64), np.nan)
+
+
+def _cells(faces: Any, is_turned: bool, nodes: np.ndarray) -> np.ndarray:
+    first = int(_text(faces, "start_index") in ("1", "1.0", "[1]"))
+    table = _values(faces) - first
+    table = table.T if is_turned else table
+    is_node = table >= 0
+    corners = is_node.sum(axis=1)
+    if corners.min() < 3 or not is_node[:, :3].all() or np.nanmax(table) >= len(nodes):
+        raise InputError(
+            f"its faces refer to nodes {np.nanmin(table + first, initial=np.inf):.0f} to "
+            f"{np.nanmax(table + first, initial=0):.0f}, but with start_index {first} each needs three or more of "
+            f"{first} to {len(nodes) - 1 + first}. Mend start_index, or export it again."
+        )
+    if (large := is_node[:, 4:].any(axis=1)).any():
+        raise InputError(
+            f"{large.sum():,} faces have more than four corners, the first at "
+            f"{point_text(nodes[int(table[large][0, 0])])}. Split them into triangles and quads."
+        )
+    return np.where(is_node, table, -1)[:, :4].astype(np.int64)
+
+
+def _crs(variables: dict[str, Any], is_geographic: bool) -> str | None:
+    named = [_text(variable, "grid_mapping").partition(":")[0] for variable in variables.values()]
+    mappings = [variables[name] for name in dict.fromkeys(named) if name in variables]
+    mappings += [v for v in variables.values() if {"grid_mapping_name", "crs_wkt", "epsg"} & set(v.ncattrs())]
+    for mapping in mappings:
+        for attribute in ("crs_wkt", "spatial_ref", "wkt", "EPSG_code", "epsg_code", "epsg", "proj4_params"):
+            # D-Flow FM writes the code 0 for a system that it does not know.
+            if (text := _text(mapping, attribute)) not in ("", "0", "EPSG:0"):
+                return text
+        if _text(mapping, "grid_mapping_name") not in ("", "Unknown projected"):
+            pyproj = optional("pyproj", "geo")
+            try:
+                return pyproj.CRS.from_cf(mapping.__dict__).to_wkt()
+            except (pyproj.exceptions.CRSError, KeyError):
+                continue
+    return "EPSG:4326" if is_geographic else None
+
+
+def _find_bed(variables: dict[str, Any], mesh: str, places: tuple[str, str], wanted: str | bool) -> Any:
+    """One on the faces is preferred to one on the nodes."""
+    fields = {
+        name: variable
+        for place in places
+        for name, variable in variables.items()
+        if variable.dimensions[-1:] == (place,) and variable.ndim <= 2 and variable.size
+    }
+    if isinstance(wanted, str):
+        if wanted not in fields:
+            raise unknown_name("The bed", wanted, "the variables on its faces and nodes", fields)
+        return fields[wanted]
+    for name, variable in fields.items():
+        short = name.lower().removeprefix(f"{mesh.lower()}_")
+        # An elevation that changes in time is as likely the water's.
+        is_named = short in _BED_NAMES and (variable.ndim == 1 or short != "elevation")
+        if is_named or _standard_name(variable) in _HEIGHTS + _DEPTHS:
+            return variable
+    return None
