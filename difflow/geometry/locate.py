@@ -6,6 +6,8 @@ import numpy as np
 
 from difflow.base.arrays import concrete, read_only
 from difflow.base.errors import InputError, point_text
+from difflow.base.names import by_name
+from difflow.geometry import reference
 from difflow.geometry.polygons import contains
 
 _FIRST_CANDIDATES = 12
@@ -23,6 +25,14 @@ def as_line(points: Any, name: str) -> np.ndarray:
     if line.ndim != 2 or line.shape[1] not in (2, 3) or len(line) < 2:
         raise InputError(f"{name} must be two or more points (x, y) along a line, not shape {line.shape}.")
     return read_only(np.array(line))
+
+
+def as_lines(lines: Any, crs: str | None) -> dict[str, np.ndarray]:
+    """Lines by name, moved into `crs` if they know themselves to lie in another system."""
+    named = {name: as_line(line, f'Line "{name}"') for name, line in by_name(lines, "line").items()}
+    if not reference.differ(own := reference.crs_of(lines), crs):
+        return named
+    return {name: read_only(reference.move(line, own, crs)) for name, line in named.items()}
 
 
 class Locator:

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete, digest, read_only
-from difflow.base.errors import InputError, point_text, warn
+from difflow.base.errors import InputError, point_text, quoted, warn
 from difflow.base.names import by_name
-from difflow.geometry import polygons
-from difflow.geometry.locate import Locator, as_line
+from difflow.geometry import polygons, reference
+from difflow.geometry.locate import Locator, as_lines
+from difflow.geometry.nodata import is_nodata
+from difflow.geometry.raster import Raster
+from difflow.geometry.raster_cells import raster_cells
 
 
 class Mesh:
@@ -61,6 +64,7 @@ class Mesh:
         self._outer = unpaired[~padding.ravel()[unpaired]]
         self._warn_of_cracks()
         if bed is None and points.shape[1] == 3:
+            _refuse_nodata(points[:, 2], self.nodes, "nodes")
             bed = np.mean(points[self._corners, 2], axis=1, where=~padding)
         self._faces: dict[str, np.ndarray] = {}
         self._regions: dict[str, np.ndarray] = {}
@@ -99,6 +103,46 @@ class Mesh:
             nodes.reshape(-1, 2),
             quads if shape == "quad" else quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3),
             {name: np.stack([line[:-1], line[1:]], axis=-1) for name, line in sides.items()},
+        )
+
+    @classmethod
+    def from_raster(
+        cls, raster: Raster, *, cell_size: float | None = None, within: Any = None, shape: str = "quad"
+    ) -> "Mesh":
+        """A cell on each pixel that has data, with the raster's bed and crs, and sides named as on a rectangle.
+
+        Args:
+            cell_size: in metres, adjusted so that whole cells fill the raster. Their bed is the pixels' mean.
+            within: a box (west, south, east, north), polygons or a test `f(x, y)` of the cells to keep.
+            shape: "quad", or "triangle" to cut each in two.
+        """
+        return cls(**raster_cells(raster, cell_size, within, shape))
+
+    def without(self, cells: Any, *, boundary: str | None = None) -> "Mesh":
+        """The mesh less the `cells` picked by a mask or by a test `f(x, y)` of the centroids, such as buildings.
+
+        The edges laid bare are walls; `boundary` gives them a name. The other cells keep their order.
+        """
+        keep = ~self._select_cells("The cells to leave out", cells)
+        if not keep.any():
+            raise InputError("That would leave out every cell. Give True only for the cells to remove.")
+        used, corners = polygons.renumber(self._corners[keep])
+        width = self._corners.shape[1]
+        faces = {name: faces[keep[faces // width]] for name, faces in self._faces.items()}
+        if lost := [name for name, left in faces.items() if not left.size]:
+            warn(f"No edge is left of the boundary {quoted(lost)}, so the new mesh does not have it.")
+        if boundary is not None:
+            bared = np.flatnonzero(np.repeat(keep, width) & ~keep[self._twin // width])
+            faces[boundary] = np.concatenate([faces.get(boundary, bared[:0]), bared])
+        edges = {name: polygons.face_ends(self._corners, left) for name, left in faces.items() if left.size}
+        return Mesh(
+            self.nodes[used],
+            corners,
+            {name: np.searchsorted(used, ends) for name, ends in edges.items()},
+            regions={name: mask[keep] for name, mask in self._regions.items()},
+            bed=None if self.bed is None else self.bed[keep],
+            lines=self._lines,
+            crs=self.crs,
         )
 
     def replace(
@@ -162,16 +206,16 @@ class Mesh:
         return digest(self.nodes, self._corners, bed, np.array([*named, self.crs or ""], "U"), *named.values())
 
     def _label(self, boundaries: Any, regions: Any, bed: Any, lines: Any, crs: Any) -> None:
+        # Terrain that is sampled at the mesh's own coordinates must be in the mesh's system.
+        self.crs = (self.crs or reference.crs_of(bed)) if crs is None else reference.as_text(crs)
         if lines is not None:
-            self._lines = {name: as_line(line, f'Line "{name}"') for name, line in by_name(lines, "line").items()}
-        if crs is not None:
-            self.crs = str(crs)
+            self._lines = as_lines(lines, self.crs)
         if boundaries is not None:
             rules = by_name(boundaries, "boundary")
             self._faces = {name: self._select_faces(name, rule) for name, rule in rules.items()}
         if regions is not None:
             rules = by_name(regions, "region")
-            self._regions = {name: self._select_cells(name, rule) for name, rule in rules.items()}
+            self._regions = {name: self._select_cells(f'Region "{name}"', rule) for name, rule in rules.items()}
         if bed is not None:
             self.bed = self._read_bed(bed)
 
@@ -192,7 +236,7 @@ class Mesh:
 
     def _select_faces(self, name: str, rule: Any) -> np.ndarray:
         if callable(rule):
-            chosen = _as_mask(rule(*self._outer_midpoints().T), len(self._outer), f'Boundary "{name}"')
+            chosen = _as_mask(self._at(self._outer_midpoints(), rule), len(self._outer), f'Boundary "{name}"')
         else:
             edges = concrete(rule, f'Boundary "{name}"').astype(np.int64)
             if edges.ndim != 2 or edges.shape[1] != 2:
@@ -212,14 +256,26 @@ class Mesh:
         return self._outer[chosen]
 
     def _select_cells(self, name: str, rule: Any) -> np.ndarray:
-        mask = rule(*self.centroids.T) if callable(rule) else rule
-        return read_only(_as_mask(mask, len(self.areas), f'Region "{name}"'))
+        return read_only(_as_mask(self._at(self.centroids, rule), len(self.areas), name))
 
     def _read_bed(self, bed: Any) -> np.ndarray:
-        values = concrete(bed(*self.centroids.T) if callable(bed) else bed, "The mesh's bed")
+        values = concrete(self._at(self.centroids, bed), "The mesh's bed", finite=False)
         if values.shape not in ((), self.areas.shape):
             raise InputError(f"bed has shape {values.shape}, but there are {len(self.areas)} cells.")
-        return np.broadcast_to(values, self.areas.shape)
+        values = np.broadcast_to(values, self.areas.shape)
+        _refuse_nodata(values, self.centroids, "cells")
+        return values
+
+    def _at(self, points: np.ndarray, field: Any) -> Any:
+        return reference.seen_from(self.crs, field)(*points.T) if callable(field) else field
+
+
+def _refuse_nodata(bed: np.ndarray, places: np.ndarray, kind: str) -> None:
+    if (missing := np.flatnonzero(is_nodata(bed))).size:
+        raise InputError(
+            f"The mesh's bed is nodata at {missing.size:,} of its {kind}: the first is {bed[missing[0]]:g} at index "
+            f"{missing[0]}, at {point_text(places[missing[0]])}. Fill the gaps, or leave those cells out."
+        )
 
 
 def _as_mask(value: Any, count: int, name: str) -> np.ndarray:

@@ -66,6 +66,13 @@ def measure(nodes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return turned, np.abs(area), centroids
 
 
+def renumber(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes that the cells use, and the cells with their nodes counted among those."""
+    is_used = np.zeros(cells.max() + 1, bool)
+    is_used[cells] = True
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[cells]
+
+
 def face_ends(cells: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """The two nodes of each face, where face k of cell i is number i * width + k."""
     cell, corner = np.divmod(faces, cells.shape[1])
@@ -110,4 +117,4 @@ def contains(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     cross, dot = _cross(a, b), np.sum(a * b, axis=-1)
     slack = 1e-7 * np.sum((b - a) ** 2, axis=-1)
     on_edge = (np.abs(cross) <= slack) & (dot <= slack)
-    return on_edge.any(axis=-1) | (np.arctan2(cross, dot).sum(axis=-1) > np.pi)
+    return on_edge.any(axis=-1) | (np.abs(np.arctan2(cross, dot).sum(axis=-1)) > np.pi)

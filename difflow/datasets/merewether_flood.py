@@ -1,0 +1,89 @@
+"""The flood of June 2007 in Merewether, a suburb of Newcastle, Australia.
+
+The data are from the UNSW Water Research Laboratory (Smith and Wasko, 2012); they are downloaded, not shipped.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from difflow.datasets.download import Remote, fetch
+from difflow.datasets.merewether_houses import CHECKSUMS
+from difflow.geometry.features import Polygons
+from difflow.geometry.mesh import Mesh
+from difflow.geometry.raster import Raster
+from difflow.io.rasters import read_raster
+from difflow.io.vectors import read_polygons
+
+_FOLDER = (
+    "https://raw.githubusercontent.com/GeoscienceAustralia/ptha/81de1030e82b8cd1f52899280e6093451e54ad8b"
+    "/propagation/SWALS/examples/merewether"
+)
+TERRAIN = Remote(
+    "merewether/topography1.tif",
+    "bfb9fac1e79112752ea7f92b58c99f8d86ec53b15d40a1f4f65c9d4dc592c53e",
+    f"{_FOLDER}/topography/topography1.tif",
+)
+ROAD = Remote(
+    "merewether/RoadPolygon.csv",
+    "91948013c57f78224eb87a6c3cd372a3915274d1320ae840b638750a0963b30b",
+    f"{_FOLDER}/Road/RoadPolygon.csv",
+)
+MARKS = Remote(
+    "merewether/point_observations.csv",
+    "8569d2dca85d5c88b7e0295e85c3f71af2575b1a58432fb0e59db8f99a9f08d8",
+    f"{_FOLDER}/point_observations.csv",
+)
+HOUSES = tuple(
+    Remote(f"merewether/houses/{name}.csv", checksum, f"{_FOLDER}/houses/{name}.csv")
+    for name, checksum in CHECKSUMS.items()
+)
+_HOUSE_HEIGHT = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Merewether:
+    """Streets that start dry and are steady by 1,000 s. The top and right sides are open; the others are walls.
+
+    Attributes:
+        mesh: quads with the houses raised by 3 m, and the regions "road" and "ground".
+        terrain, houses, road: what the mesh was made of, in EPSG:32756.
+        files: the paths of "terrain", "road" and the folder of "houses".
+        manning: the published value for each region.
+        inflow, inflow_centre, inflow_radius: the discharge in m³/s, and the disc that it enters by.
+        names, points, levels: the five surveyed highest levels.
+        tuflow_levels: what TUFLOW gave at those points on 1 m cells.
+    """
+
+    mesh: Mesh
+    terrain: Raster
+    houses: Polygons
+    road: Polygons
+    files: dict[str, Path]
+    manning: dict[str, float]
+    names: tuple[str, ...]
+    points: np.ndarray
+    levels: np.ndarray
+    tuflow_levels: np.ndarray
+    inflow: float = 19.7
+    inflow_centre: tuple[float, float] = (382265.0, 6354280.0)
+    inflow_radius: float = 10.0
+
+
+def merewether(*, cell_size: float | None = None) -> Merewether:
+    """The case on the terrain's pixels of 1 m, or on cells of about `cell_size`. It needs the extra `geo`."""
+    outlines = [fetch(house) for house in HOUSES]
+    files = {"terrain": fetch(TERRAIN), "road": fetch(ROAD), "houses": outlines[0].parent}
+    terrain = read_raster(files["terrain"])
+    houses, road = read_polygons(outlines, crs=terrain.crs), read_polygons(files["road"], crs=terrain.crs)
+    ground = Mesh.from_raster(terrain, cell_size=cell_size)
+    on_road = road(*ground.centroids.T)
+    mesh = ground.replace(
+        bed=_HOUSE_HEIGHT * houses(*ground.centroids.T) + np.asarray(ground.bed),
+        regions={"road": on_road, "ground": ~on_road},
+    )
+    marks = np.loadtxt(fetch(MARKS), delimiter=",", skiprows=1)
+    marks = marks[np.argsort(marks[:, 2])]
+    names, manning = tuple(f"{number:.0f}" for number in marks[:, 2]), {"road": 0.02, "ground": 0.04}
+    return Merewether(mesh, terrain, houses, road, files, manning, names, marks[:, :2], marks[:, 3], marks[:, 4])

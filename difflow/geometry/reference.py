@@ -1,0 +1,121 @@
+"""Coordinate reference systems: naming them, and moving points and fields from one to another."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import InputError, point_text, warn
+from difflow.base.extras import optional
+
+LOCAL = "local"
+_MOST_STRETCH = 0.02
+
+
+def parse(crs: Any) -> Any:
+    pyproj = optional("pyproj", "geo")
+    try:
+        return pyproj.CRS.from_user_input(crs)
+    except pyproj.exceptions.CRSError:
+        raise InputError(f'{crs!s:.80} is no coordinate system. Give one such as "EPSG:32756", or WKT.') from None
+
+
+def as_text(crs: Any) -> str | None:
+    """Text that names `crs`: its code if it has one. None stands for plain metres."""
+    if crs is None or isinstance(crs, str):
+        return None if crs == LOCAL else crs
+    system = parse(crs)
+    code = system.to_authority(min_confidence=70)
+    return ":".join(code) if code else system.to_wkt()
+
+
+def horizontal(system: Any) -> Any:
+    flat = system.sub_crs_list[0] if system.is_compound else system
+    return flat.source_crs if flat.is_bound else flat
+
+
+def height_unit(system: Any) -> float | None:
+    """The metres in a unit of height, if the system states it; negative if it measures depth."""
+    for axis in system.axis_info:
+        if axis.direction in ("up", "down"):
+            return axis.unit_conversion_factor * (1 if axis.direction == "up" else -1)
+    return None
+
+
+def in_metres(system: Any) -> tuple[Any, float]:
+    """The same map projection in metres, and the metres in one of its own units."""
+    flat = horizontal(system)
+    factor = flat.axis_info[0].unit_conversion_factor
+    if factor == 1:
+        return flat, 1.0
+    description = flat.to_json_dict()
+    for key in ("id", "ids"):
+        description.pop(key, None)
+    description["name"] += " in metres"
+    for axis in description["coordinate_system"]["axis"]:
+        axis["unit"] = "metre"
+    return parse(description), factor
+
+
+def read_target(to_crs: Any) -> Any:
+    target = horizontal(parse(to_crs))
+    if not target.is_projected or target.axis_info[0].unit_conversion_factor != 1:
+        raise InputError(f'to_crs is "{target.name}", which is not a map in metres. Choose one such as a UTM zone.')
+    return target
+
+
+def in_degrees_error(longitude: float, latitude: float, other_cure: str = "") -> InputError:
+    zone = (32600 if latitude >= 0 else 32700) + int((longitude + 180) % 360 // 6) + 1
+    return InputError(
+        f"its coordinates are degrees, near {point_text((longitude, latitude))}, but must be metres. Pass to_crs= "
+        f'with the system of your other data, or the UTM zone there: to_crs="EPSG:{zone}".{other_cure}'
+    )
+
+
+def warn_of_stretch(system: Any, point: Any, name: str) -> None:
+    """Web Mercator's metres, say, are half a metre long at 60° north."""
+    if not system.is_projected:
+        return
+    places = [np.asarray(point) + step for step in ((0, 0), (1, 0), (0, 1))]
+    to_degrees = optional("pyproj", "geo").Transformer.from_crs(system, system.geodetic_crs, always_xy=True)
+    here, *others = (to_degrees.transform(*place) for place in places)
+    length = max((system.get_geod().inv(*here, *other)[2] for other in others), key=lambda metres: abs(metres - 1))
+    if abs(length - 1) > _MOST_STRETCH:
+        warn(f'{name}: a metre of "{system.name}" is {length:.2f} m on the ground there. Pass a local to_crs=.')
+
+
+@functools.lru_cache(maxsize=64)
+def differ(first: str | None, second: str | None) -> bool:
+    """Whether both systems are known, and are not the same."""
+    if first is None or second is None or first == second:
+        return False
+    return not horizontal(parse(first)).equals(horizontal(parse(second)), ignore_axis_order=True)
+
+
+def move(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
+    """Points (..., 2 or 3) in another system. Heights stay as they are."""
+    moved = np.array(points, np.float64)
+    source, target = horizontal(parse(source)), horizontal(parse(target))
+    pyproj = optional("pyproj", "geo")
+    try:
+        transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
+    except pyproj.exceptions.ProjError:
+        raise InputError(f'"{source.name}" cannot be turned into "{target.name}". Check the crs of each.') from None
+    moved[..., 0], moved[..., 1] = transformer.transform(moved[..., 0], moved[..., 1])
+    if (lost := ~np.isfinite(moved[..., :2]).all(axis=-1)).any():
+        raise InputError(
+            f'{point_text(points[lost][0])} in "{source.name}" has no place in "{target.name}". Check the crs of each.'
+        )
+    return moved
+
+
+def crs_of(thing: Any) -> str | None:
+    """The system of a raster, of polygons or lines, or of a method such as `raster.nearest`."""
+    return getattr(getattr(thing, "__self__", thing), "crs", None)
+
+
+def seen_from(crs: str | None, field: Any) -> Any:
+    """`field`, taking its (x, y) in `crs` if it is a function that knows itself to lie in another system."""
+    if not callable(field) or not differ(crs, own := crs_of(field)):
+        return field
+    return lambda x, y: field(*np.moveaxis(move(np.stack(np.broadcast_arrays(x, y), axis=-1), crs, own), -1, 0))
