@@ -9,27 +9,37 @@ from difflow.core.simulate import simulate
 from difflow.core.steady import steady_state
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.raster import Raster
 from difflow.io.gauge_csv import write_gauges
 from difflow.io.gauges import read_gauges
+from difflow.io.geotiff import write_geotiff
 from difflow.io.images import read_images
 from difflow.io.meshes import read_mesh
 from difflow.io.ratings import read_rating
+from difflow.io.rasters import read_raster
 from difflow.io.stl import read_stl
+from difflow.io.ugrid_results import UGRID, write_ugrid
+from difflow.io.vectors import read_lines, read_polygons
 from difflow.io.velocities import read_velocities
 from difflow.io.vtk import write_vtk
 
 __all__ = [
+    "UGRID",
     "Grid",
     "InputError",
     "InputWarning",
     "Mesh",
+    "Raster",
     "Run",
     "SimulationError",
     "TimeSeries",
     "Zoned",
     "read_gauges",
     "read_images",
+    "read_lines",
     "read_mesh",
+    "read_polygons",
+    "read_raster",
     "read_rating",
     "read_stl",
     "read_velocities",
@@ -37,5 +47,7 @@ __all__ = [
     "simulate",
     "steady_state",
     "write_gauges",
+    "write_geotiff",
+    "write_ugrid",
     "write_vtk",
 ]
