@@ -19,6 +19,8 @@ def fields_of(run: Run, record: str | None) -> tuple[dict[str, np.ndarray], np.n
         raise InputError(f"One finished run is needed here, outside jit, grad and vmap, not {run!r:.60}.")
     if record is None:
         return jax.device_get(run.fields), None
+    if record in run.times and record not in run.records:
+        raise InputError(f'Record "{record}" went into a file as the run proceeded. Open that file instead.')
     if not isinstance(run.records.get(record), dict):
         known = [name for name, values in run.records.items() if isinstance(values, dict)]
         raise unknown_name("Record", record, "the run's Snapshots", known)

@@ -1,6 +1,8 @@
 """Pictures, drawn with matplotlib."""
 
+from difflow.plot.films import animation
 from difflow.plot.fits import fit
+from difflow.plot.floods import flood
 from difflow.plot.maps import field, streamlines
 
-__all__ = ["field", "fit", "streamlines"]
+__all__ = ["animation", "field", "fit", "flood", "streamlines"]

@@ -1,0 +1,116 @@
+"""Writes a value for each cell of a mesh as a GeoTIFF."""
+
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import concrete, read_fixed
+from difflow.base.errors import InputError, unknown_name
+from difflow.base.extras import optional
+from difflow.base.files import PathLike, atomic_path
+from difflow.core.run import Run
+from difflow.geometry import reference
+from difflow.geometry.mesh import Mesh
+from difflow.geometry.scan import Window, bounds, cells_under, own_pixel
+from difflow.io.labelled import fields_of
+
+FORMAT_VERSION = 1
+MOST_PIXELS = 2**28
+# By default small cells are resolved only so far: to this many pixels, or four for each cell.
+_USUAL_PIXELS = 2**24
+_OF_THE_GROUND = ("bed", "infiltrated")
+
+
+def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size: float | None = None) -> Path:
+    """Write a compressed, north-up raster in the mesh's crs. A missing suffix, .tif, is added.
+
+    Each pixel has the value of the cell under its centre. Outside the mesh it is NaN, which is the nodata value.
+
+    Args:
+        source: a mesh, or a run on one.
+        values: a number or a vector for each cell. Or, with a run, the name of a field or of a Peak, Arrival or
+            Mean of every cell; dry cells are then nodata.
+        cell_size: of a pixel, in metres. By default that of the cells if they are a raster's pixels, and
+            otherwise a round number that resolves the smaller ones.
+    """
+    rasterio = optional("rasterio", "geo")
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        raise InputError(f'The path of a GeoTIFF comes first, such as "depth.tif", not {path!r:.60}.')
+    path = Path(path) if Path(path).suffix.lower() in (".tif", ".tiff") else Path(f"{os.fspath(path)}.tif")
+    mesh = source.geometry if isinstance(source, Run) else source
+    if not isinstance(mesh, Mesh):
+        raise InputError(f"write_geotiff needs a Mesh, or a run on one, not {mesh!r:.60}. For a grid, use write_vtk.")
+    name, unit = "", ""
+    if isinstance(values, str):
+        name, (values, unit) = values, _named(source, values)
+    bands, window = _bands(mesh, values), _window(mesh, read_fixed(cell_size, "cell_size"))
+    cells = cells_under(mesh, window)
+    profile = {
+        "width": window.columns,
+        "height": window.rows,
+        "count": len(bands),
+        "dtype": bands.dtype,
+        "crs": None if mesh.crs is None else rasterio.CRS.from_wkt(reference.parse(mesh.crs).to_wkt()),
+        "transform": rasterio.Affine(window.width, 0, window.west, 0, -window.height, window.north),
+    }
+    storage = {"compress": "deflate", "predictor": 3, "tiled": True, "interleave": "band", "bigtiff": "if_safer"}
+    # In memory, so that GDAL never takes a path for an address.
+    with rasterio.MemoryFile() as memory, warnings.catch_warnings():
+        # Metre pixels from the origin look to it like no place at all.
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        with memory.open(driver="GTiff", nodata=np.nan, **profile, **storage) as raster:
+            raster.update_tags(difflow_format=FORMAT_VERSION)
+            raster.descriptions = [name] if len(bands) == 1 else [f"{name} {axis}".strip() for axis in "xy"]
+            raster.units = [unit] * len(bands)
+            for number, band in enumerate(bands, 1):
+                raster.write(np.append(band, band.dtype.type(np.nan))[cells], number)
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(memory.getbuffer())
+    return path
+
+
+def _named(run: Any, name: str) -> tuple[np.ndarray, str]:
+    """A record goes before a field of the same name."""
+    if not isinstance(run, Run):
+        raise InputError(f'values is the name "{name}", which needs a run. With a mesh, give an array.')
+    fields, maps = fields_of(run, None)[0], dict(run._map_units)
+    if name in maps:
+        values, dry, unit = np.asarray(run.records[name]), np.asarray(run.dry.get(name, False)), maps[name]
+    elif name in fields:
+        values, dry, unit = fields[name], ~np.asarray(run.wet) & (name not in _OF_THE_GROUND), dict(run._units)[name]
+    else:
+        raise unknown_name("Map", name, "the run's fields and its records of one value a cell", [*maps, *fields])
+    return np.where(dry, np.nan, values.T).T, unit
+
+
+def _bands(mesh: Mesh, values: Any) -> np.ndarray:
+    array, count = concrete(values, "values", finite=False), len(mesh.areas)
+    if array.shape not in ((count,), (count, 2)):
+        raise InputError(f"values has shape {array.shape}, but the mesh has {count:,} cells. Give one for each.")
+    with np.errstate(over="ignore"):
+        single = array.astype(np.float32)
+    return (single if np.array_equal(single, array, equal_nan=True) else array).reshape(count, -1).T
+
+
+def _window(mesh: Mesh, cell_size: float | None) -> Window:
+    own = own_pixel(mesh)
+    width, height = own if own and not cell_size else 2 * (cell_size or _round_size(mesh),)
+    window = Window.around(mesh, width, height, is_snapped=own is None)
+    if window.rows * window.columns > MOST_PIXELS:
+        raise InputError(
+            f"Pixels of {width:g} m would make a raster of {window.columns:,} by {window.rows:,}, over the limit "
+            f"of {MOST_PIXELS:,} pixels. Give a larger cell_size."
+        )
+    return window
+
+
+def _round_size(mesh: Mesh) -> float:
+    low, high = bounds(mesh)
+    finest = math.sqrt(np.prod(high - low) / min(max(_USUAL_PIXELS, 4 * len(mesh.areas)), MOST_PIXELS // 2))
+    wanted = math.sqrt(np.quantile(mesh.areas, 0.1))
+    sizes = [float(f"{digit}e{power}") for power in range(-12, 9) for digit in (1, 2, 5)]
+    return max(max(size for size in sizes if size <= wanted), min(size for size in sizes if size >= finest))

@@ -1,0 +1,155 @@
+"""A field through time, as an animation."""
+
+import base64
+import datetime
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.animation import FFMpegWriter, PillowWriter
+from matplotlib.figure import Figure
+
+from difflow.base.arrays import read_fixed
+from difflow.base.errors import InputError, quoted
+from difflow.base.files import PathLike, atomic_path
+from difflow.core.run import Run
+from difflow.geometry.grid import Grid
+from difflow.io.labelled import fields_of
+from difflow.io.ugrid_frames import Film, choose_field, read_film
+from difflow.plot.floods import DRY_DEPTH, Canvas, above, add_bar, new_axes, water_colours
+from difflow.plot.slices import Plane
+
+_PIXELS, _DPI = 1000, 100
+# Pillow holds every frame until the end.
+_MOST_GIF_FRAMES = 1000
+
+
+class Animation:
+    """A notebook plays it. Its `figure` can be drawn on before it is saved."""
+
+    def __init__(self, figure: Figure, show: Callable[[int], None], count: int, fps: float) -> None:
+        self.figure, self._show, self._count, self._fps = figure, show, count, fps
+
+    def save(self, path: PathLike) -> Path:
+        """As .gif, or with ffmpeg as .mp4."""
+        path, stride = Path(path), 1
+        if path.suffix.lower() == ".gif":
+            writer, stride = PillowWriter(self._fps), -(-self._count // _MOST_GIF_FRAMES)  # pyright: ignore[reportArgumentType]
+        elif path.suffix.lower() != ".mp4":
+            raise InputError(f"{path} must end in .gif or .mp4.")
+        elif FFMpegWriter.isAvailable():
+            writer = FFMpegWriter(self._fps)  # pyright: ignore[reportArgumentType]
+        else:
+            raise InputError(f"{path} needs the program ffmpeg, which was not found. Install it, or save a .gif.")
+        with atomic_path(path) as scratch, writer.saving(self.figure, scratch.absolute(), _DPI):
+            for number in range(0, self._count, stride):
+                self._show(number)
+                writer.grab_frame()
+                # Laid out once, so that the map holds still.
+                self.figure.set_layout_engine("none")
+        return path
+
+    def _repr_html_(self) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            content = self.save(Path(folder, "animation.gif")).read_bytes()
+        return f'<img alt="An animation" src="data:image/gif;base64,{base64.b64encode(content).decode()}">'
+
+    def __repr__(self) -> str:
+        return f"Animation({self._count:,} frames)"
+
+
+def animation(
+    source: Run | PathLike,
+    field: str | None = None,
+    *,
+    record: str | None = None,
+    threshold: float | None = None,
+    fps: float = 10,
+    plane: Mapping[str, float] | None = None,
+    **style: Any,
+) -> Animation:
+    """A field of a run's Snapshots, or of a UGRID file that difflow wrote. `.save("flood.gif")` writes it.
+
+    A vector shows its length. On a mesh with a bed, a depth is drawn as by `flood`.
+
+    Args:
+        field: by default the depth, or else the first.
+        record: which Snapshots, if the run has several.
+        threshold: cells at or below it are clear. By default 1 cm of depth, and none for other fields.
+        plane: the slice of a 3-D grid, as for `field`.
+        style: goes to matplotlib: cmap, clim and so on. By default the colours span all frames.
+    """
+    if not isinstance(source, Run | str | os.PathLike):
+        raise InputError(f"plot.animation needs a run or the path of a UGRID result, not {source!r:.60}.")
+    film = _film_of(source, record, field) if isinstance(source, Run) else read_film(source, field)
+    fps, place = read_fixed(fps, "fps") or 10, film.geometry
+    cut = Plane.of(place, plane) if isinstance(place, Grid) else None
+    solid = ~np.asarray(source.wet) if cut and isinstance(source, Run) else None
+
+    def values_at(number: int) -> np.ndarray:
+        values = film.frame(number)
+        values = cut.cut(values, film.field, ((), (len(place.cells),))) if cut else values
+        values = np.linalg.norm(values, axis=-1) if values.ndim > (2 if cut else 1) else values
+        if cut and solid is not None:
+            return np.where(cut.cut(solid, "solid", ((),)), np.nan, values)
+        return values if threshold is None else above(values, threshold)
+
+    if threshold is None and film.field == "depth":
+        threshold = DRY_DEPTH
+    low, high = _limits(values_at, len(film.times))
+    defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
+    style = defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
+    if cut:
+        ax, as_pixels = new_axes(*(place.size[axis] for axis in cut.axes)), np.asarray
+        image = cut.draw(ax, values_at(0), **style)
+        cut.finish(ax, solid)
+    else:
+        canvas = Canvas(place, film.bed, None, _PIXELS)
+        ax, as_pixels, image = canvas.ax, canvas.pixels, canvas.draw(values_at(0), **style)
+    add_bar(ax, image, f"{film.field} ({film.unit})")
+    figure = cast(Figure, ax.figure)
+    # Or a notebook would show a still beside it.
+    plt.close(figure)
+
+    def show(number: int) -> None:
+        image.set_data(as_pixels(values_at(number)))
+        ax.set_title(_caption(film, number), loc="left")
+
+    show(0)
+    return Animation(figure, show, len(film.times), fps)
+
+
+def _film_of(run: Run, record: str | None, field: str | None) -> Film:
+    if record is None:
+        known = [name for name, values in run.records.items() if isinstance(values, dict)]
+        if len(known) != 1:
+            raise InputError(
+                f"The run holds {len(known)} records of Snapshots ({quoted(known)}). Name one with record=, or if it "
+                "went into a file, give that file's path in place of the run."
+            )
+        (record,) = known
+    fields, times = fields_of(run, record)
+    assert times is not None
+    field = choose_field(field, list(fields), f'the record "{record}"')
+    bed = np.asarray(run.fields["bed"]) if "bed" in run.fields else getattr(run.geometry, "bed", None)
+    # A run that failed never reached its last frames.
+    times = times[: max(1, int(np.sum(~np.isnan(fields[field].reshape(len(times), -1)).all(axis=1))))]
+    return Film(run.geometry, bed, field, dict(run._units)[field], times, run._date, fields[field].__getitem__)
+
+
+def _limits(values_at: Callable[[int], np.ndarray], count: int) -> tuple[float, float]:
+    """Of all but the outermost hundredth in any frame."""
+    frames = (values[np.isfinite(values)] for values in map(values_at, range(count)))
+    ends = np.array([np.quantile(values, (0.01, 0.99)) for values in frames if values.size] or [(0, 1)])
+    return float(ends.min()), float(ends.max())
+
+
+def _caption(film: Film, number: int) -> str:
+    time = float(film.times[number])
+    if film.date is not None:
+        return f"{film.date + datetime.timedelta(seconds=time):%Y-%m-%d %H:%M:%S}"
+    return f"t = {time / 3600:.2f} h" if film.times[-1] >= 3 * 3600 else f"t = {time:.6g} s"

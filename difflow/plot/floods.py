@@ -1,0 +1,111 @@
+"""Water over shaded terrain."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LightSource, ListedColormap
+
+from difflow.base.arrays import concrete
+from difflow.base.errors import InputError
+from difflow.geometry.mesh import Mesh
+from difflow.geometry.scan import Window, bounds, cells_under
+
+DRY_DEPTH = 0.01
+_PIXELS = 2000
+# The slope to which the steepest tenth of the terrain is stretched, so that a plain shows its relief too.
+_SHOWN_SLOPE = 0.5
+
+
+def flood(
+    mesh: Mesh,
+    depth: Any,
+    *,
+    bed: Any = None,
+    threshold: float = DRY_DEPTH,
+    label: str | None = "depth (m)",
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw `depth` over the shaded `bed`, by default the mesh's own. Cells at or below `threshold` are clear.
+
+    Any other value for each cell can take the place of the depth. `style` goes to matplotlib: cmap, clim and so on.
+    """
+    if not isinstance(mesh, Mesh):
+        raise InputError(f"plot.flood needs a Mesh, such as run.geometry, not {mesh!r:.60}.")
+    water = above(_per_cell(mesh, depth, "depth"), float(concrete(threshold, "threshold")))
+    canvas = Canvas(mesh, mesh.bed if bed is None else _per_cell(mesh, bed, "bed"), ax)
+    defaults = {"cmap": water_colours()} | (
+        {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0, _top(water))}
+    )
+    image = canvas.draw(water, **defaults | style)
+    if label is not None:
+        add_bar(canvas.ax, image, label)
+    return canvas.ax
+
+
+class Canvas:
+    """A mesh as an image, which is as quick to draw for a million cells as for ten. It starts with the terrain."""
+
+    def __init__(self, mesh: Mesh, bed: np.ndarray | None, ax: Axes | None, pixels: int = _PIXELS) -> None:
+        low, high = bounds(mesh)
+        size = float(np.max(high - low)) / pixels
+        self._window = Window.around(mesh, size, size, is_snapped=False)
+        self._cells, self.ax = cells_under(mesh, self._window), new_axes(*high - low) if ax is None else ax
+        self.draw(_shading(mesh, np.zeros(len(mesh.areas)) if bed is None else bed), cmap="gray", clim=(-0.3, 1.05))
+        self.ax.set(xlabel="x (m)", ylabel="y (m)")
+        self.ax.ticklabel_format(useOffset=False, style="plain")
+        self.ax.locator_params(nbins=6)
+
+    def pixels(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values, np.nan).astype(np.float32)[self._cells]
+
+    def draw(self, values: np.ndarray, **style: Any) -> Any:
+        return self.ax.imshow(self.pixels(values), extent=self._window.extent, **{"interpolation": "nearest"} | style)
+
+
+def new_axes(width: float, height: float) -> Axes:
+    """In a figure shaped to suit."""
+    scale = min(7.2 / width, 5.5 / height)
+    return plt.subplots(figsize=(max(scale * width, 2) + 2, max(scale * height, 1) + 1), layout="constrained")[1]
+
+
+def add_bar(ax: Axes, image: Any, label: str) -> None:
+    clipped = bool(np.ma.filled(image.get_array() > image.norm.vmax, False).any())
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), extend="max" if clipped else "neither")
+    bar.set_label(label, parse_math=False)
+
+
+def above(values: np.ndarray, threshold: float) -> np.ndarray:
+    return np.where(values > threshold, values, np.nan)
+
+
+def water_colours() -> ListedColormap:
+    """Without the whites, which would pass for dry ground."""
+    return ListedColormap(plt.get_cmap("Blues")(np.linspace(0.3, 1, 256)))
+
+
+def _top(values: np.ndarray) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.quantile(finite, 0.99)) if finite.size else 1.0
+
+
+def _per_cell(mesh: Mesh, values: Any, name: str) -> np.ndarray:
+    array = concrete(values, name, finite=False)
+    if array.shape != mesh.areas.shape:
+        raise InputError(f"{name} has shape {array.shape}, but the mesh has {len(mesh.areas):,} cells.")
+    return array
+
+
+def _shading(mesh: Mesh, bed: np.ndarray) -> np.ndarray:
+    """How squarely each cell faces a sun in the north-west. Its slope is that of the mean bed at its corners."""
+    used = mesh.cells >= 0
+    nodes, heights = mesh.cells[used], np.broadcast_to(bed[:, None], used.shape)[used]
+    z = (np.bincount(nodes, heights) / np.maximum(np.bincount(nodes), 1))[mesh._corners] - bed[:, None]
+    along_edges = (z + np.roll(z, -1, axis=1)) / 2
+    dx, dy = (np.roll(corners, -1, axis=1) - corners for corners in mesh.nodes.T[:, mesh._corners])
+    slope = np.nan_to_num([np.sum(along_edges * dy, axis=1), -np.sum(along_edges * dx, axis=1)]) / mesh.areas
+    slope *= _SHOWN_SLOPE / np.clip(np.quantile(np.hypot(*slope), 0.9), 1e-3, _SHOWN_SLOPE)
+    east, north, up = LightSource(azdeg=315, altdeg=50).direction
+    return np.maximum(up - east * slope[0] - north * slope[1], 0) / np.sqrt(1 + np.sum(slope**2, axis=0))
