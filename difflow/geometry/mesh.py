@@ -13,6 +13,7 @@ from difflow.base.errors import InputError, point_text, quoted, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons, reference
 from difflow.geometry.locate import Locator, as_lines
+from difflow.geometry.meshing import polygon_cells
 from difflow.geometry.nodata import is_nodata
 from difflow.geometry.raster import Raster
 from difflow.geometry.raster_cells import raster_cells
@@ -117,6 +118,37 @@ class Mesh:
             shape: "quad", or "triangle" to cut each in two.
         """
         return cls(**raster_cells(raster, cell_size, within, shape))
+
+    @classmethod
+    def from_polygon(
+        cls,
+        outline: Any,
+        *,
+        cell_size: float,
+        holes: Any = None,
+        breaklines: Any = None,
+        refine: Any = None,
+        bed: Any = None,
+        boundaries: Mapping[Any, Any] | None = None,
+        regions: Mapping[Any, Any] | None = None,
+        crs: Any = None,
+    ) -> "Mesh":
+        """Triangles that fill an outline. It needs the extra `mesh`.
+
+        Corners and gaps under a third of the local cell size are closed up, so that no sliver cuts the time step.
+
+        Args:
+            outline, holes: polygons, the (points, 2) corners of one, or a list of those. Holes may overlap.
+            cell_size: the length of an edge, in metres, where nothing asks for less.
+            breaklines: by name, (points, 2 or 3) lines for edges to follow. They become `mesh.lines`.
+            refine: a list of (polygons or named lines, size), or a function `f(x, y)` that gives a size.
+            bed, boundaries, regions: as for `Mesh`.
+            crs: by default that of the outline, the bed, the holes or the breaklines.
+        """
+        stated = filter(None, map(reference.crs_of, (outline, bed, holes, breaklines)))
+        crs = next(stated, None) if crs is None else reference.as_text(crs)
+        parts = polygon_cells(outline, cell_size, holes, breaklines, refine, crs)
+        return cls(**parts, boundaries=boundaries, regions=regions, bed=bed, crs=crs)
 
     def without(self, cells: Any, *, boundary: str | None = None) -> "Mesh":
         """The mesh less the `cells` picked by a mask or by a test `f(x, y)` of the centroids, such as buildings.

@@ -28,7 +28,7 @@ def read_geojson(text: str) -> Layer:
     geometry, errors = optional("shapely.geometry", "geo"), optional("shapely.errors", "geo")
     try:
         document = json.loads(text)
-        features = document["features"] if "features" in document else [document]
+        features = document.get("features", [document])
         features = [item if item["type"] == "Feature" else {"geometry": item} for item in features]
         shapes = [geometry.shape(item["geometry"]) if item["geometry"] else None for item in features]
         records = [dict(item.get("properties") or {}) for item in features]
