@@ -36,7 +36,7 @@ def write_gauges(
     Args:
         names: of the gauges; by default numbers from 1, or the record's name for a single series.
         unit: for the header. Values are converted to any that `read_gauges` knows, such as "cm".
-        start: the date of t = 0, to write dates in place of seconds.
+        start: the date of t = 0, to write dates in place of seconds; by default the run's, if it has dates.
     """
     times, values = _rows(run, record)
     labels = _labels(record, names, values.shape[1:])
@@ -45,7 +45,7 @@ def write_gauges(
         raise InputError(f'unit is {unit!r}, but must be text without brackets, such as "m".')
     values = values.reshape(len(times), -1) / READINGS.get(plain(unit), 1)
     stamp, clock, cells = f"# difflow gauges {FORMAT_VERSION}", "time (s)", list(map(repr, times.tolist()))
-    if start is not None:
+    if (start := run._date if start is None else start) is not None:
         import pandas as pd
 
         origin = pd.Timestamp(as_seconds(0, "start", start)[1])

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError, point_text, unknown_name, warn
-from difflow.base.extras import optional
+from difflow.base.errors import InputError, point_text, unknown_name
+from difflow.geometry import reference
 from difflow.io.mesh_parts import MeshParts, check_bed
 from difflow.io.units import MAP_LENGTHS, plain
-
-_MOST_STRETCH = 0.02
 
 
 class Placed(NamedTuple):
@@ -26,7 +24,9 @@ def length_scale(unit: str | None, option: str) -> float | None:
 
 def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit: float | None) -> Placed:
     """What the caller says of the file overrides what it says of itself."""
-    source = None if crs is None and parts.crs is None else _read_crs(parts.crs if crs is None else crs)
+    stated = parts.crs if crs is None else crs
+    is_local = isinstance(stated, str) and stated == reference.LOCAL
+    source = None if stated is None or is_local else reference.parse(stated)
     is_geographic = source is not None and source.is_geographic
     if source is None:
         scale = unit or parts.unit or 1.0
@@ -34,10 +34,10 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
         scale = 1.0 if is_geographic else source.axis_info[0].unit_conversion_factor
         if unit is not None and (is_geographic or not np.isclose(unit, scale, rtol=1e-5)):
             raise InputError(f"unit contradicts the crs, which is in {source.axis_info[0].unit_name}. Leave it out.")
-    heights = [axis.unit_conversion_factor for axis in source.axis_info if axis.direction == "up"] if source else []
-    bed_scale = bed_unit or parts.bed_unit or (heights[0] if heights else scale)
+    # Which way is up is a matter of the format.
+    bed_scale = bed_unit or parts.bed_unit or abs((source and reference.height_unit(source)) or scale)
     check_bed(parts, bed_scale)
-    if not is_geographic and unit is None and parts.unit is None and _seems_degrees(parts):
+    if not (is_geographic or is_local or unit or parts.unit) and _seems_degrees(parts):
         raise InputError(
             f"its coordinates, {_span(parts.nodes)}, look like degrees. Say what they are in with crs=, such as "
             '"EPSG:4326", and it is projected to its UTM zone or to to_crs=. If they are metres, pass unit="m".'
@@ -52,24 +52,13 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
             "Pass the right crs=."
         )
     if to_crs is None and not is_geographic:
-        target = source if scale == 1 else _in_metres(source)
-        nodes = parts.nodes * scale
+        target, nodes = reference.in_metres(source)[0], parts.nodes * scale
     else:
-        target = _utm_zone(parts.nodes) if to_crs is None else _read_crs(to_crs)
-        if not target.is_projected or target.axis_info[0].unit_conversion_factor != 1:
-            raise InputError(f'to_crs is "{target.name}", which is not a projection in metres. Choose one that is.')
-        nodes = _project(parts.nodes, source, target)
-    _doubt_stretch(nodes, target)
-    code = target.to_authority(min_confidence=100)
-    return Placed(nodes, bed_scale, ":".join(code) if code else target.to_wkt())
-
-
-def _read_crs(crs: Any) -> Any:
-    pyproj = optional("pyproj", "geo")
-    try:
-        return pyproj.CRS.from_user_input(crs)
-    except pyproj.exceptions.CRSError:
-        raise InputError(f'{crs!r:.80} is not a coordinate system. Give one such as crs="EPSG:32756".') from None
+        target = reference.read_target(_utm_zone(parts.nodes) if to_crs is None else to_crs)
+        nodes = reference.move(parts.nodes, source, target)
+    # One UTM zone does not do for a whole sea, so look at the far side.
+    reference.warn_of_stretch(target, nodes[np.argmax(np.abs(nodes - nodes.mean(axis=0)).max(axis=1))], "The mesh")
+    return Placed(nodes, bed_scale, reference.as_text(target))
 
 
 def _span(nodes: np.ndarray) -> str:
@@ -91,50 +80,8 @@ def _seems_degrees(parts: MeshParts) -> bool:
     return bool(relief > 2 * size if relief else offset[1] > max(5, 2 * size))
 
 
-def _utm_zone(nodes: np.ndarray) -> Any:
+def _utm_zone(nodes: np.ndarray) -> int:
     # A mean of directions, which holds across the date line.
     longitude = np.degrees(np.angle(np.exp(1j * np.radians(nodes[:, 0])).mean()))
     zone = int((longitude + 180) // 6) % 60 + 1
-    return _read_crs((32600 if nodes[:, 1].mean() >= 0 else 32700) + zone)
-
-
-def _in_metres(crs: Any) -> Any:
-    """The same projection with its axes in metres."""
-    plan = crs.to_2d()
-    description = (plan.source_crs if plan.is_bound else plan).to_json_dict()
-    for key in ("id", "ids"):
-        description.pop(key, None)
-    description["name"] += " in metres"
-    for axis in description["coordinate_system"]["axis"]:
-        axis["unit"] = "metre"
-    return _read_crs(description)
-
-
-def _project(nodes: np.ndarray, source: Any, target: Any) -> np.ndarray:
-    pyproj = optional("pyproj", "geo")
-    try:
-        moved = np.column_stack(pyproj.Transformer.from_crs(source, target, always_xy=True).transform(*nodes.T))
-    except pyproj.exceptions.ProjError:
-        raise InputError(f'"{source.name}" cannot be turned into "{target.name}". Check crs= and to_crs=.') from None
-    if (lost := ~np.isfinite(moved).all(axis=1)).any():
-        raise InputError(
-            f'{lost.sum():,} nodes, the first at {point_text(nodes[lost][0])}, lie beyond "{target.name}". '
-            "Pass a to_crs= that covers the mesh."
-        )
-    return moved
-
-
-def _doubt_stretch(nodes: np.ndarray, crs: Any) -> None:
-    """Web Mercator, or one UTM zone for a whole sea, has metres that are not those of the ground."""
-    if not crs.is_projected:
-        return
-    pyproj = optional("pyproj", "geo")
-    x, y = nodes[np.concatenate([nodes.argmin(axis=0), nodes.argmax(axis=0)])].T
-    to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform
-    ground = [pyproj.Geod(ellps="WGS84").inv(*to_degrees(x, y), *to_degrees(*to))[2] for to in ((x + 1, y), (x, y + 1))]
-    stretch = np.abs(np.array(ground) - 1).max()
-    if stretch > _MOST_STRETCH:
-        warn(
-            f'In "{crs.name}" a metre of the mesh differs from one on the ground by up to {stretch:.0%}. '
-            "Pass a to_crs= that suits the place."
-        )
+    return (32600 if nodes[:, 1].mean() >= 0 else 32700) + zone

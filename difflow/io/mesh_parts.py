@@ -8,10 +8,10 @@ import numpy as np
 from difflow.base.errors import InputError, point_text
 from difflow.geometry import polygons
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.nodata import is_nodata
 
 # Metres. No ground is higher or deeper.
 _FARTHEST_BED = 11_500.0
-_NO_DATA = (999.0, 999.9, 999.99, 9999.0, 9999.9, 9999.99)
 
 
 @dataclass
@@ -72,14 +72,7 @@ def along(nodes: np.ndarray) -> np.ndarray:
 def check_bed(parts: MeshParts, scale: float) -> None:
     """Refuse marks for missing data, which would be pits or towers. `scale` turns the bed into metres."""
     bed = parts.used_bed()
-    size = np.abs(bed)
-    missing = ~(size < _FARTHEST_BED / scale)
-    for code in _NO_DATA:
-        for value in (-code, code):
-            is_code = np.abs(bed - value) < 1e-3
-            # Among ground of much the same height, as in an ocean, it is a true elevation.
-            if is_code.any() and not (np.abs(bed[~is_code] - value) < 0.1 * code).any():
-                missing |= is_code
+    missing = is_nodata(bed) | ~(np.abs(bed) < _FARTHEST_BED / scale)
     if missing.any():
         first = int(np.argmax(missing))
         if parts.is_bed_per_cell:
@@ -94,9 +87,10 @@ def check_bed(parts: MeshParts, scale: float) -> None:
 
 def assemble(parts: MeshParts, nodes: np.ndarray, bed_scale: float, crs: str | None) -> Mesh:
     """The mesh on `nodes`, which are in metres. Outer edges become boundaries, and the others lines."""
-    bed = None if parts.bed is None else parts.bed * bed_scale
+    # Only nodes that are in no cell may still lack a height.
+    bed = None if parts.bed is None else np.where(is_nodata(parts.bed), 0, parts.bed) * bed_scale
     if bed is not None and not parts.is_bed_per_cell:
-        nodes, bed = np.column_stack([nodes, np.where(parts.used() | np.isfinite(bed), bed, 0)]), None
+        nodes, bed = np.column_stack([nodes, bed]), None
     mesh = Mesh(nodes, parts.cells, regions=parts.regions, bed=bed, crs=crs)
     outer, boundaries, lines = mesh._outer_keys(), {}, {}
     for name, edges in parts.edges.items():

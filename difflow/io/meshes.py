@@ -10,13 +10,14 @@ from difflow.base.files import PathLike, read_bytes
 from difflow.geometry.mesh import Mesh
 from difflow.io.adcirc import is_adcirc, read_adcirc
 from difflow.io.gmsh import is_gmsh, read_gmsh
-from difflow.io.gzipped import is_gzip, unzip
 from difflow.io.mesh_coordinates import length_scale, place
 from difflow.io.mesh_parts import MeshParts, assemble
+from difflow.io.projection_file import crs_beside
 from difflow.io.selafin import is_selafin, read_selafin
 from difflow.io.sms_2dm import is_2dm, read_2dm
 from difflow.io.telemac_boundaries import find_cli, read_cli
 from difflow.io.ugrid_mesh import is_netcdf, read_ugrid
+from difflow.io.unpacking import unpacked
 
 _HEAD_BYTES = 4096
 _LARGEST = 2**32
@@ -39,7 +40,7 @@ def read_mesh(
     It has the file's bed, regions, boundaries, lines and coordinate system. To name more, use `mesh.replace(...)`.
 
     Args:
-        crs: what the file's coordinates are in, such as "EPSG:4326"; by default what the file says.
+        crs: what the file's coordinates are in, such as "EPSG:4326"; by default what it or its .prj says.
         to_crs: a projection in metres to move the mesh to. By default degrees go to their UTM zone.
         unit: of coordinates that have no crs, such as "ft" or "mm".
         bed_unit: by default what the file or the crs says, or else that of the coordinates.
@@ -50,16 +51,15 @@ def read_mesh(
     if not isinstance(bed, str | bool):
         raise InputError(f"bed is {bed!r:.40}, not True, False or a name. For values, use mesh.replace(bed=...).")
     scales = length_scale(unit, "unit"), length_scale(bed_unit, "bed_unit")
-    head = read_bytes(path, most=_HEAD_BYTES)
+    head = unpacked(path, limit=_LARGEST, most=_HEAD_BYTES)
     try:
-        is_packed = is_gzip(head)
-        head = unzip(path, most=_HEAD_BYTES) if is_packed else head
         if boundary_file is not None and not is_selafin(head):
             raise InputError("only a Selafin mesh has a boundary_file. Leave it out.")
-        parts = _read_parts(path, head, is_packed, bed)
+        parts = _read_parts(path, head, bed)
         if (lost := ~np.isfinite(parts.nodes).all(axis=1)).any():
             raise InputError(f"{lost.sum():,} nodes have no place, as {point_text(parts.nodes[lost][0])}. Mend them.")
         parts.bed = parts.bed if bed else None
+        parts.crs = parts.crs or (crs_beside(path) if crs is None else None)
         mesh = assemble(parts, *place(parts, crs, to_crs, *scales))
         if is_selafin(head) and (cli := boundary_file or find_cli(path)):
             mesh = mesh.replace(boundaries=read_cli(Path(cli), mesh, parts.nodes))
@@ -68,16 +68,17 @@ def read_mesh(
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
 
-def _read_parts(path: Path, head: bytes, is_packed: bool, bed: str | bool) -> MeshParts:
+def _read_parts(path: Path, head: bytes, bed: str | bool) -> MeshParts:
     for recognises, read in _BINARY_READERS:
         if recognises(head):
             # Mapped, since a file of results may be far larger than its mesh.
-            return read(unzip(path, limit=_LARGEST) if is_packed else np.memmap(path, np.uint8, mode="r").data, bed)
+            is_plain = read_bytes(path, most=_HEAD_BYTES) == head
+            return read(np.memmap(path, np.uint8, mode="r").data if is_plain else unpacked(path, limit=_LARGEST), bed)
     for recognises, read in _TEXT_READERS:
         if recognises(head):
             if isinstance(bed, str):
                 raise InputError(f'bed is "{bed}", but only Selafin and UGRID files name variables. Leave it out.')
-            return read(unzip(path, limit=_LARGEST) if is_packed else read_bytes(path, limit=_LARGEST))
+            return read(unpacked(path, limit=_LARGEST))
     raise InputError(
         f"it is not a Gmsh, 2DM, Selafin, fort.14 or UGRID mesh: it begins with {head[:24]!r}. Export it as one of "
         "those, or build difflow.Mesh(nodes, cells) yourself."

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from difflow.base.errors import InputError, quoted
-from difflow.base.files import PathLike, read_bytes
+from difflow.base.files import PathLike
 from difflow.io import numbers
-from difflow.io.gzipped import is_gzip, unzip
 from difflow.io.text import decode
+from difflow.io.unpacking import unpacked
 
 _LARGEST = 2**26
 _DELIMITERS = ("\t", ";", ",", "|", " ")
@@ -42,9 +42,8 @@ class Table(NamedTuple):
 @contextlib.contextmanager
 def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
     """The text of a table. Any InputError raised within gains the file's name."""
-    content = read_bytes(Path(path), limit=_LARGEST)
+    content = unpacked(Path(path), limit=_LARGEST)
     try:
-        content = unzip(Path(path), limit=_LARGEST) if is_gzip(content) else content
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
         if decimal not in (None, ".", ","):

@@ -45,12 +45,21 @@ READINGS = {
 
 
 def plain(unit: str) -> str:
-    return unicodedata.normalize("NFKC", unit).strip().lower().replace("^", "")
+    return _with_slash(unicodedata.normalize("NFKC", unit).strip().lower().replace("^", ""))
+
+
+def _with_slash(text: str) -> str:
+    """mm/h for mm / h, mm per h and mm h-1."""
+    text = re.sub(r"[ .·]([A-Za-z]+)\^?[-−]([13])\b", lambda match: f"/{match[1]}{match[2].strip('1')}", text)
+    return re.sub(r" ?/ ?| per ", "/", text)
 
 
 def split_unit(header: str, known: dict[str, float]) -> tuple[str, str | None]:
     """A column's name and its unit, from "level (cm)", "level [cm]" or "level_cm". An unknown one stays in the name."""
-    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", header)
+    # Else "rain (mm per hour)" would be a length in millimetres.
+    spelt = re.sub(r"[(\[][^()\[\]]*[)\]]$", lambda match: _with_slash(match[0]), header)
+    spelt = re.sub(r"_(mm|cm|m|m3|ft|ft3|mg)_(?:per_)?([a-z]+)$", r"_\1/\2", spelt, flags=re.IGNORECASE)
+    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", spelt)
     name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
     # "in" is as likely to mean an inlet as inches, unless it is in brackets.
     if plain(unit) not in known or (plain(unit) == "in" and match and match[4]):

@@ -1,3 +1,4 @@
+import gzip
 import struct
 
 import numpy as np
@@ -8,7 +9,7 @@ import difflow as dfl
 from difflow import shallow_water as sw
 
 NAMES = '$PhysicalNames\n3\n1 1 "inlet"\n1 2 "all sides"\n2 1 "forêt"\n$EndPhysicalNames\n'
-# A unit square. The left edge is in two groups; group 7 has no name; the diagonal is no boundary.
+# A unit square. The left edge is in two groups; group 7 has no name; the diagonal is a line.
 GMSH_2 = f"""$MeshFormat\n2.2 0 8\n$EndMeshFormat\n{NAMES}$Nodes\n4\n1 0 0 0\n2 1 0 3\n5 1 1 3\n9 0 1 0\n$EndNodes
 $Elements\n8\n1 1 2 1 1 9 1\n2 1 2 2 1 9 1\n3 1 2 2 2 2 5\n4 1 2 7 2 2 5\n5 1 2 8 3 1 5
 6 2 2 1 1 1 2 5\n7 2 2 1 2 1 9 5\n8 2 2 4 2 1 9 5\n$EndElements\n"""
@@ -82,8 +83,9 @@ def read(tmp_path):
         GMSH_2.replace("\n", "\r").encode("cp1252"),
         gmsh_4(binary=False),
         gmsh_4(binary=True),
+        gzip.compress(GMSH_2.encode()),
     ],
-    ids=["2.2", "Windows", "UTF-16", "CR and Latin", "4.1", "4.1 binary"],
+    ids=["2.2", "Windows", "UTF-16", "CR and Latin", "4.1", "4.1 binary", "gzip"],
 )
 def test_every_gmsh_group_is_reachable_and_conflicts_are_refused(content, read):
     """F5."""
@@ -94,6 +96,7 @@ def test_every_gmsh_group_is_reachable_and_conflicts_are_refused(content, read):
         "all sides": 2,
         "7": 1,
     }
+    assert_allclose(mesh.lines["8"], [[0, 0, 0], [1, 1, 3]])
     assert {name: mask.tolist() for name, mask in mesh.regions.items()} == {
         "forêt": [True, True],
         "4": [False, True],
@@ -117,7 +120,7 @@ def test_every_gmsh_group_is_reachable_and_conflicts_are_refused(content, read):
         (GMSH_2.replace("1 9 5\n$End", "1 9 6\n$End"), "does not list"),
         (GMSH_2.replace("8 2 2 4 2 1 9 5", "8 4 2 4 2 1 2 9 5"), '"tetra"'),
         (GMSH_2.replace("2 1 0 3", "2 1,5 0 3"), "damaged"),
-        ("MESH2D\nE3T 1 1 2 3", "neither a Gmsh nor a Selafin"),
+        ("x,y,z\n0,0,1\n", "not a Gmsh, 2DM"),
         ("", "is empty"),
     ],
 )
@@ -169,3 +172,71 @@ def test_the_fine_malpasset_mesh_covers_the_coarse_one(real_data):
     assert_allclose(
         [fine.areas.sum(), fine.areas @ fine.bed], [coarse.areas.sum(), coarse.areas @ coarse.bed], rtol=1e-3
     )
+
+
+def test_pieces_of_an_inner_curve_are_joined_whichever_way_they_run(read):
+    grid = dfl.Mesh.rectangle(size=(5, 3), cells=(5, 3))
+    nodes = [f"{i + 1} {x} {y} 0" for i, (x, y) in enumerate(grid.nodes)]
+    # Node 4 x + y + 1 is at (x, y).
+    edges = [f"1 2 1 1 {a} {b}" for a, b in ((6, 10), (14, 10), (2, 6), (15, 19))]
+    quads = ["3 2 2 1 {} {} {} {}".format(*cell + 1) for cell in grid.cells]
+    elements = [f"{i} {row}" for i, row in enumerate(edges + quads, 1)]
+    rows = ["$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n24", *nodes, "$EndNodes\n$Elements\n19", *elements]
+    mesh = read("\n".join([*rows, "$EndElements"]).encode())
+    lines = {name: line.tolist() for name, line in mesh.lines.items()}
+    assert lines == {"1_1": [[0, 1], [1, 1], [2, 1], [3, 1]], "1_2": [[3, 2], [4, 2]]}
+
+
+def cli(*codes):
+    return "".join(f"{code} 0.0 0.0 0.0 0.0 2 0.0 0.0 0.0 {node} {node}\n" for node, code in enumerate(codes, 1))
+
+
+WALL, FLOW, LEVEL = "2 2 2", "4 5 5", "5 4 4"
+
+
+@pytest.mark.parametrize(
+    "codes, middles",
+    [
+        ((WALL, LEVEL, LEVEL, WALL), {"1": [[1, 0.5]]}),
+        ((FLOW, FLOW, WALL, FLOW), {"1": [[0, 0.5], [0.5, 0]]}),
+        ((FLOW, FLOW, LEVEL, LEVEL), {"1": [[0.5, 0], [1, 0.5]], "2": [[0, 0.5], [0.5, 1]]}),
+        ((WALL,) * 4, {}),
+    ],
+    ids=["one side", "round the first corner", "two kinds that touch", "closed"],
+)
+def test_a_cli_file_beside_a_selafin_mesh_names_its_liquid_boundaries(codes, middles, read, tmp_path):
+    (tmp_path / "mesh.cli").write_text(cli(*codes))
+    mesh = read(gzip.compress(selafin()))
+    assert {name: sorted(mesh.nodes[edges].mean(axis=1).tolist()) for name, edges in mesh.boundaries.items()} == middles
+
+
+def test_liquid_boundaries_count_anticlockwise_from_the_south_west(real_data, tmp_path):
+    path = real_data / "malpasset/geo_malpasset-small.slf"
+    rows = np.loadtxt(path.with_suffix(".cli"))
+    nodes = rows[:, 11].astype(int) - 1
+    corner = np.argmin(dfl.read_mesh(path).nodes[nodes].sum(axis=1))
+    assert corner == 0
+    rows[100:105, :3], rows[500:510, :3] = (4, 5, 5), (5, 4, 4)
+    np.savetxt(tmp_path / "open.cli", np.roll(rows, -300, axis=0), "%g")
+    mesh = dfl.read_mesh(path, boundary_file=tmp_path / "open.cli")
+    found = {name: set(edges.ravel()) for name, edges in mesh.boundaries.items()}
+    assert found == {"1": set(nodes[100:105]), "2": set(nodes[500:510])}
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [(cli(WALL, WALL, WALL), "lists 3 nodes.*node 4"), (cli(*[WALL] * 4)[:-12], r"mesh\.cli, line 4")],
+    ids=["short", "cut"],
+)
+def test_a_cli_file_that_does_not_fit_is_refused(text, message, read, tmp_path):
+    (tmp_path / "mesh.cli").write_text(text)
+    with pytest.raises(dfl.InputError, match=message):
+        read(selafin())
+
+
+def test_another_selafin_variable_can_be_the_bed(tmp_path):
+    (path := tmp_path / "mesh.slf").write_bytes(selafin(bed_name=b"TERRAIN"))
+    assert dfl.read_mesh(path).bed is None
+    assert_allclose(dfl.read_mesh(path, bed="terrain").bed, [2, 1])
+    with pytest.raises(dfl.InputError, match='Did you mean "TERRAIN"'):
+        dfl.read_mesh(path, bed="TERAIN")
