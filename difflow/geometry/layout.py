@@ -4,6 +4,9 @@ import numpy as np
 
 from difflow.geometry.mesh import Mesh
 
+# Cells worked on at once: few enough for every step's result to stay in the processor's cache.
+_BLOCK = 2**14
+
 
 def morton_order(points: np.ndarray) -> np.ndarray:
     """An order along a space-filling curve, so that neighbours in space are near in memory."""
@@ -39,28 +42,36 @@ class Layout:
         self.rank = np.empty(count, np.int64)
         self.rank[self.order] = np.arange(count)
         self.areas = mesh.areas[self.order]
-        self.centroids = mesh.centroids[self.order] - self.origin
+        self.centroids = np.take(mesh.centroids, self.order, axis=0) - self.origin
+        self.perimeters = np.empty(count)
+        self.normal_x, self.normal_y, self.wall_offsets = (np.zeros((width, count)) for _ in range(3))
+        self.neighbour, self.far_side = (np.empty((width, count), np.int64) for _ in range(2))
 
-        corners = mesh._corners[self.order].T
-        x, y = mesh.nodes[:, 0][corners], mesh.nodes[:, 1][corners]
+        blocks = [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
+        first = np.concatenate([self._fill(mesh, block) for block in blocks])
+        for block in blocks:
+            self.far_side[:, block] = (self.far_side[:, block] - first[self.neighbour[:, block]]) % width
+
+    def _fill(self, mesh: Mesh, block: slice) -> np.ndarray:
+        """Fill in some cells, with `far_side` still in the user's order of faces, and give each one's first face."""
+        cells, width = self.order[block], mesh._corners.shape[1]
+        x, y = np.take(mesh.nodes, np.take(mesh._corners, cells, axis=0).T, axis=0).transpose(2, 0, 1)
         dx, dy = np.roll(x, -1, axis=0) - x, np.roll(y, -1, axis=0) - y
         lengths = np.sqrt(dx * dx + dy * dy)
-        self.perimeters = lengths.sum(axis=0)
+        self.perimeters[block] = lengths.sum(axis=0)
         first = np.argmax(lengths, axis=0) + 1
         face = (np.arange(width)[:, None] + first) % width
-        self.normal_x = np.take_along_axis(dy, face, axis=0) / self.areas
-        self.normal_y = -np.take_along_axis(dx, face, axis=0) / self.areas
-        far_cell, far_face = np.divmod(mesh._twin[self.order * width + face], width)
-        self.neighbour = self.rank[far_cell]
-        self.far_side = (far_face - first[self.neighbour]) % width
+        self.normal_x[:, block] = np.take_along_axis(dy, face, axis=0) / self.areas[block]
+        self.normal_y[:, block] = -np.take_along_axis(dx, face, axis=0) / self.areas[block]
+        far_cell, self.far_side[:, block] = np.divmod(mesh._twin[cells * width + face], width)
+        self.neighbour[:, block] = self.rank[far_cell]
 
-        side, cell = np.nonzero(self.neighbour == np.arange(count))
-        outer = (face[side, cell], cell)
-        centre = mesh.centroids[self.order[cell]]
+        side, cell = np.nonzero(far_cell == cells)
+        outer, centre = (face[side, cell], cell), mesh.centroids[cells[cell]]
         reach_x, reach_y = x[outer] + dx[outer] / 2 - centre[:, 0], y[outer] + dy[outer] / 2 - centre[:, 1]
-        self.wall_offsets = np.zeros((width, count))
         along = reach_x * dx[outer] + reach_y * dy[outer]
-        self.wall_offsets[side, cell] = along / np.maximum(lengths[outer], 1e-300)
+        self.wall_offsets[side, block.start + cell] = along / np.maximum(lengths[outer], 1e-300)
+        return first.astype(np.int8)
 
     def slope_weights(self, cells: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Cells and weights that extrapolate a field from each of `cells` by its offset.

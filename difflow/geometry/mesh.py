@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import concrete, digest, read_only
+from difflow.base.arrays import concrete, digest, read_only, require
 from difflow.base.errors import InputError, point_text, quoted, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons, reference
@@ -49,10 +49,11 @@ class Mesh:
         lines: Mapping[Any, Any] | None = None,
         crs: Any = None,
     ) -> None:
-        points = concrete(nodes, "nodes")
+        points = concrete(nodes, "nodes", finite=False)
         if points.ndim != 2 or points.shape[1] not in (2, 3):
             raise InputError(f"nodes must have shape (nodes, 2) or (nodes, 3), not {points.shape}.")
         self.nodes = read_only(np.ascontiguousarray(points[:, :2]))
+        require(np.isfinite(self.nodes), self.nodes, "nodes", "It must be finite.")
         table = polygons.read_cells(cells, len(points))
         self._corners, areas, centroids = polygons.measure(self.nodes, table)
         self.areas, self.centroids = read_only(areas), read_only(centroids)

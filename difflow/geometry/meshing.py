@@ -1,6 +1,5 @@
 """The triangles of a mesh that fills an outline, round holes and along breaklines."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np

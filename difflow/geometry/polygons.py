@@ -43,9 +43,9 @@ def read_cells(cells: Any, node_count: int) -> np.ndarray:
 
 def measure(nodes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The cells turned anticlockwise, with their areas and centroids."""
-    first = nodes[cells[:, 0]]
+    first = np.take(nodes, cells[:, 0], axis=0)
     # Offsets from the first corner keep their digits in map coordinates.
-    spokes = [nodes[cells[:, k]] - first for k in range(1, cells.shape[1])]
+    spokes = [np.take(nodes, cells[:, k], axis=0) - first for k in range(1, cells.shape[1])]
     fans = [(_cross(a, b) / 2, (a + b) / 3) for a, b in itertools.pairwise(spokes)]
     area = np.sum([part for part, _ in fans], axis=0)
     broken = np.abs(area) <= 1e-12 * np.einsum("ij,ij->i", spokes[1], spokes[1])
@@ -88,7 +88,7 @@ def pair_faces(nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """For each face, the number of the face on its other side, or its own where there is none."""
     start, end = cells.ravel(), np.roll(cells, -1, axis=1).ravel()
     keys = edge_keys(np.stack([start, end]).T, len(nodes))
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys)
     order = order[(start != end)[order]]
     keys = keys[order]
     same = np.flatnonzero(keys[1:] == keys[:-1])
@@ -96,7 +96,7 @@ def pair_faces(nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
     # Cells that lie side by side run along their common edge in opposite directions.
     clash = (start[left] == start[right]) | (np.diff(same, prepend=-2) == 1)
     if clash.any():
-        a, b = left[clash][0], right[clash][0]
+        a, b = sorted((left[clash][0], right[clash][0]))
         raise InputError(
             f"Cells {a // cells.shape[1]} and {b // cells.shape[1]} overlap at the edge from "
             f"{point_text(nodes[start[a]])} to {point_text(nodes[end[a]])}. Remove repeated or folded cells."

@@ -25,13 +25,17 @@ _UNIT = re.compile(r"\s*(?:[(\[](.*)[)\]]|_(m|cm|mm|ft))$")
 def read_corners(text: str, kind: str, decimal: str | None) -> Layer:
     """A new shape begins where the name changes, or after a polygon has closed."""
     table = split_table(text, _has_point, lambda _: False, "a point. Give a row of x and y for each corner.")
-    named = [row.cells for row in table.heading if {"x", "y"} <= _find_columns(row.cells).keys()]
-    headers = named[-1] if named else _unnamed(table.rows[0], table.heading)
-    columns, rows = _find_columns(headers), padded(table.rows, headers)
+    heading, rows = [*table.heading], [*table.rows]
+    # A first row with a slip in it is no title.
+    while heading and len(heading[-1].cells) == len(rows[0].cells) and _is_near_point(heading[-1]):
+        rows.insert(0, heading.pop())
+    named = [row.cells for row in heading if {"x", "y"} <= _find_columns(row.cells).keys()]
+    headers = named[-1] if named else _unnamed(table.rows[0], heading)
+    columns, rows = _find_columns(headers), padded(rows, headers)
     axes = [columns[axis] for axis in "xyz" if axis in columns and (axis != "z" or kind != "Polygon")]
     decimal = decimal or numbers.find_decimal(((row.line, row.cells[k]) for row in rows for k in axes), table.delimiter)
     in_degrees = headers[axes[0]].lower().startswith("l")
-    below = table.heading[-1].cells if named and table.heading[-1].cells is not headers else []
+    below = heading[-1].cells if named and heading[-1].cells is not headers else []
     factors = [1.0 if in_degrees and k in axes[:2] else _factor(headers[k], below[k : k + 1]) for k in axes]
     key = columns.get("name", columns.get("id"))
     if key is not None and len({row.cells[key] for row in rows}) == len(rows):
@@ -49,6 +53,11 @@ def read_corners(text: str, kind: str, decimal: str | None) -> Layer:
 
 def _has_point(cells: list[str]) -> bool:
     return sum(map(numbers.is_number, cells)) >= 2
+
+
+def _is_near_point(row: Row) -> bool:
+    mistyped = sum(not cell or any(map(str.isdigit, cell)) for cell in row.cells)
+    return not row.is_comment and mistyped >= 2 and any(map(numbers.is_number, row.cells))
 
 
 def _find_columns(headers: list[str]) -> dict[str, int]:
