@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from difflow.base.errors import InputError, warn
-from difflow.io import numbers
+from difflow.io import dates, numbers
 from difflow.io.table import Row, find_header, trimmed
 from difflow.io.units import READINGS, plain
 
@@ -29,12 +29,14 @@ _USGS_PARAMETERS = {
 _USGS_PEAKS = {"peak_va": "00060", "gage_ht": "00065"}
 _USGS_STATISTICS = {None: "", "00001": " max", "00002": " min", "00003": "", "00006": "", "00008": " median"}
 _USGS_SERIES = re.compile(r"(\d+)_(\d{5})(?:_(\d{5}))?")
+_USGS_CODE = re.compile(r"[A-Za-z*_ ]+")
 # Hours ahead of UTC.
 _USGS_ZONES = {
     **{"UTC": 0, "GMT": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6},
     **{"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "SST": -11, "GST": 10, "CHST": 10},
 }
 _EA_MEASURE = re.compile(r"(.+?)-(level|flow|rainfall|gw|[a-z]+(?=-i-))-(.+)", re.IGNORECASE)
+_EA_TIMES = ("datetime", "date time", "date_time", "date")
 _EA_UNITS = {"maod": "m", "masd": "m", "mbdat": "m", "m3s": "m3/s", "m3_s": "m3/s", "l_s": "l/s", "mgl": "mg/l"}
 
 
@@ -47,16 +49,10 @@ class Gauge(NamedTuple):
     unit: str | None
 
 
-class Reading(NamedTuple):
-    line: int
-    date: str
-    cell: str
-
-
 class Published(NamedTuple):
-    """`time_zone` is that of dates which give none, if the agency fixes it."""
+    """Each reading is a date and a value. `time_zone` is that of dates which give none, if the agency fixes it."""
 
-    readings: dict[Gauge, list[Reading]]
+    readings: dict[Gauge, list[Row]]
     delimiter: str
     time_zone: str | None = None
 
@@ -75,7 +71,10 @@ def read_published(text: str) -> Published | None:
     for recognises, read, time_zone in ((_is_usgs, _usgs, None), (_is_noaa, _noaa, None), (_is_ea, _ea, "UTC")):
         if (found := find_header(text, recognises)) is not None:
             header, rows, delimiter = found
-            readings: dict[Gauge, list[Reading]] = {}
+            widths = [len(row.cells) for row in rows[-3:]]
+            if len(widths) > 1 and widths[-1] < min(widths[:-1]) and not text.endswith(("\n", "\r")):
+                raise InputError(f"it is cut short in line {rows[-1].line}. Download it again, or remove that line.")
+            readings: dict[Gauge, list[Row]] = {}
             for gauge, reading in read([cell.lower() for cell in trimmed(header.cells)], rows):
                 readings.setdefault(gauge, []).append(reading)
             if not readings:
@@ -103,11 +102,12 @@ def _is_usgs(cells: list[str]) -> bool:
     return "site_no" in cells and ("datetime" in cells or "peak_dt" in cells)
 
 
-def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Reading]]:
+def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
     undated, series = [], _usgs_series(headers)
     for row in rows:
         # Each site has its own header.
-        if "site_no" in (cells := [cell.lower() for cell in row.cells]):
+        if "site_no" in row.cells or "SITE_NO" in row.cells:
+            cells = [cell.lower() for cell in row.cells]
             headers, series = trimmed(cells), _usgs_series(cells)
             continue
         if is_widths(row.cells):
@@ -124,9 +124,9 @@ def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Reading]
         for header, (quantity, detail, unit) in series.items():
             cell = entry[header]
             # Ice, Eqp, Ssn, *** and the like stand in for a reading. ZFl means that nothing flows.
-            if re.fullmatch(r"[A-Za-z*_ ]+", cell):
+            if _USGS_CODE.fullmatch(cell):
                 cell = "0" if cell.upper() == "ZFL" and "discharge" in quantity else ""
-            yield Gauge(entry["site_no"], quantity, detail, unit), Reading(row.line, date, cell)
+            yield Gauge(entry["site_no"], quantity, detail, unit), Row(row.line, [date, cell])
     if undated:
         warn(f"{len(undated)} USGS readings whose day is not known are left out, the first on line {undated[0]}.")
 
@@ -146,37 +146,38 @@ def _usgs_series(headers: list[str]) -> dict[str, tuple[str, str, str | None]]:
 
 
 def _is_noaa(cells: list[str]) -> bool:
-    return cells[:3] == ["date time", "water level", "sigma"] or cells[:2] == ["date time", "prediction"]
+    return "date time" in cells and ({"water level", "sigma"} <= set(cells) or "prediction" in cells)
 
 
-def _noaa(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Reading]]:
-    gauge = Gauge("", headers[1], "", None)
+def _noaa(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
+    gauge = Gauge("", "water level" if "water level" in headers else "prediction", "", None)
     for row in rows:
-        if row.cells[0].lower() != headers[0]:
-            entry = _by_header(row, headers, 0)
-            yield gauge, Reading(row.line, entry[headers[0]], entry[headers[1]])
+        entry = _by_header(row, headers, headers.index("date time"))
+        if entry["date time"].lower() != "date time":
+            yield gauge, Row(row.line, [entry["date time"], entry[gauge.quantity]])
 
 
 def _is_ea(cells: list[str]) -> bool:
-    return {"measure", "value"} <= set(cells) and ("datetime" in cells or "date" in cells)
+    return {"measure", "value"} <= set(cells) and any(name in cells for name in _EA_TIMES)
 
 
-def _ea(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Reading]]:
+def _ea(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
     gauges: dict[str, Gauge] = {}
     for row in rows:
         entry = _by_header(row, headers, max(headers.index("measure"), headers.index("value") - 1))
         if (measure := entry["measure"]).lower() == "measure":
             continue
+        date = next((entry[name] for name in _EA_TIMES if entry.get(name)), "")
+        if not dates.is_date(date):
+            raise InputError(f'line {row.line} has "{date:.60}" for a date. Mend it, or start it with # to skip it.')
         if measure not in gauges:
             gauges[measure] = _ea_gauge(measure.rpartition("/")[2])
         cell = entry["value"]
         # Two readings at one time are joined by a bar.
-        is_gap = entry.get("quality", "").lower() == "missing" or all(map(numbers.is_number, _halves(cell)))
-        yield gauges[measure], Reading(row.line, entry.get("datetime") or entry.get("date", ""), "" if is_gap else cell)
-
-
-def _halves(cell: str) -> tuple[str, str]:
-    return cell.partition("|")[::2]
+        is_gap = entry.get("quality", "").lower() == "missing" or (
+            "|" in cell and all(map(numbers.is_number, cell.split("|")))
+        )
+        yield gauges[measure], Row(row.line, [date, "" if is_gap else cell])
 
 
 def _ea_gauge(measure: str) -> Gauge:

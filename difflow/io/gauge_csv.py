@@ -17,7 +17,7 @@ from difflow.core.run import Run
 from difflow.io.units import READINGS, plain
 
 FORMAT_VERSION = 1
-STAMP = re.compile(r'[\s"]*# difflow gauges (\d+)(?: from (\d[\dT:.+-]+))?')
+STAMP = re.compile(r"# difflow gauges (\d+)(?: from (\d[\dT:.+-]+))?")
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_MARKS = tuple("=+-@'")
 

@@ -1,5 +1,6 @@
 """Reads a table of gauge records: a column of times, then a column for each gauge."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -89,7 +90,7 @@ class _Options(NamedTuple):
 
 def _read_table(text: str, options: _Options) -> GaugeRecords:
     columns, start, unit, time_unit, time_zone, decimal, day_first = options
-    if (stamp := STAMP.match(text)) and int(stamp[1]) > FORMAT_VERSION:
+    if (stamp := STAMP.search(text, 0, 1000)) and int(stamp[1]) > FORMAT_VERSION:
         raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
     table = split_table(text, _is_data, _is_time, _WANTED)
     headers, rows = _line_up(table)
@@ -99,10 +100,12 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
     cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
     decimal = decimal or numbers.find_decimal(cells, table.delimiter)
     times = [(row.line, row.cells[0]) for row in rows]
+    is_dated = "date" in headers[0].lower() or (stamp and stamp[2] and headers[0] == "time")
     if dates.is_date(rows[0].cells[0]):
         is_utc = any(_UTC_TIME.fullmatch(cell) for row in table.heading for cell in row.cells)
-        seconds, origin = _date_seconds(times, day_first, "UTC" if is_utc else time_zone, start)
-    elif "date" in headers[0].lower() and numbers.is_number(rows[0].cells[0]) and time_unit is None:
+        stamps = dates.read_dates(times, day_first, "UTC" if is_utc else time_zone)
+        seconds, origin = _seconds_since(stamps, stamps.min() if start is None else start)
+    elif is_dated and numbers.is_number(rows[0].cells[0]) and time_unit is None:
         raise InputError(
             f'column "{headers[0]}" holds numbers such as {rows[0].cells[0]}, not dates. Format it as dates '
             'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
@@ -118,7 +121,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
 
 def _with_known_unit(header: str) -> str:
     """`write_gauges` ends every header with a unit, which is SI unless it is one that can be converted."""
-    return header if split_unit(header, READINGS)[1] else re.sub(r" \([^()]*\)$", " (m)", header)
+    return header if split_unit(header, READINGS)[1] else re.sub(r" \([^()]*\)$", " (SI)", header)
 
 
 def _read_published(published: Published, options: _Options) -> GaugeRecords:
@@ -132,18 +135,19 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
         if unit is None and options.unit is None:
             raise InputError(f'the file gives no unit that is known for "{name}". Pass unit=, such as "m" or "ft".')
         scale = _split_unit(f"{name} ({unit})" if unit else "", READINGS, options.unit, "unit")[1]
-        columns.append((name, scale, [Row(line, cells) for line, *cells in published.readings[gauges[name]]]))
+        columns.append((name, scale, published.readings[gauges[name]]))
     every = [row for _, _, rows in columns for row in rows]
     decimal = options.decimal or numbers.find_decimal(((row.line, row.cells[1]) for row in every), published.delimiter)
     zone = options.time_zone or published.time_zone
     # A gauge at a time, since the hour that comes twice when the clocks go back is known by its order.
-    stamps = [dates.read_dates([(r.line, r.cells[0]) for r in rows], options.day_first, zone) for *_, rows in columns]
+    read_dates = functools.cache(lambda cells: dates.read_dates(cells, options.day_first, zone))
+    stamps = [read_dates(tuple((row.line, row.cells[0]) for row in rows)) for *_, rows in columns]
     if len({part.tz is None for part in stamps}) > 1:
         raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
     start = min(part.min() for part in stamps) if options.start is None else options.start
     series, origin = [], None
     for (name, scale, rows), part in zip(columns, stamps, strict=True):
-        seconds, origin = as_seconds(part, "its dates", start)
+        seconds, origin = _seconds_since(part, start)
         readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
         series.append(_in_order(seconds, readings * scale, rows))
     times = np.unique(np.concatenate([seconds for seconds, _ in series]))
@@ -155,11 +159,10 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
     return GaugeRecords(tuple(names), times, values, origin)
 
 
-def _date_seconds(
-    cells: list[tuple[int, str]], day_first: bool | None, time_zone: str | None, start: Any
-) -> tuple[np.ndarray, Date | None]:
-    stamps = dates.read_dates(cells, day_first, time_zone)
-    return as_seconds(stamps, "its dates", stamps.min() if start is None else start)
+def _seconds_since(stamps: Any, start: Any) -> tuple[np.ndarray, Date | None]:
+    # One date is enough to check `start` against, and as_seconds is slow on many.
+    origin = as_seconds(stamps[:1], "its dates", start)[1]
+    return np.asarray((stamps - origin) / np.timedelta64(1, "s")), origin
 
 
 def _listed(columns: Sequence[str] | None) -> list[str]:

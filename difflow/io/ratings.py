@@ -14,6 +14,8 @@ from difflow.io.table import Row, find_header, open_table, padded, read_cell, sp
 from difflow.io.units import DISCHARGES, FOOT, LENGTHS, split_unit
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
+_STAGE = re.compile(r"(stage|level|height|h)(?![a-z])", re.IGNORECASE)
+_DISCHARGE = re.compile(r"(discharge|flow|q)(?![a-z])", re.IGNORECASE)
 _MOST_PIECES = 1000
 
 
@@ -74,15 +76,21 @@ def _usgs_table(text: str) -> _Table | None:
 
 def _plain_table(text: str) -> _Table:
     def is_data(cells: list[str]) -> bool:
-        return len(cells) > 1 and all(map(numbers.is_number, cells[:2]))
+        return sum(map(numbers.is_number, cells)) > 1
 
     table = split_table(text, is_data, numbers.is_number, _WANTED)
     heading = [trimmed(row.cells) for row in table.heading if len(trimmed(row.cells)) > 1]
     headers = heading[-1] if heading else ["stage", "discharge"]
-    if len(headers) != 2:
-        raise InputError(f"it has {len(headers)} columns, but should hold {_WANTED}")
-    is_turned = re.match(r"(discharge|flow|q)(?![a-z])", headers[0], re.IGNORECASE) or _unit(headers[0], DISCHARGES)
-    columns = [1, 0] if is_turned else [0, 1]
+    stages, flows = (
+        [c for c, header in enumerate(headers) if name.match(header) or _unit(header, known)]
+        for name, known in ((_STAGE, LENGTHS), (_DISCHARGE, DISCHARGES))
+    )
+    if len(headers) == 2:
+        columns = [1, 0] if flows == [0] or stages == [1] else [0, 1]
+    elif len(stages) == len(flows) == 1:
+        columns = stages + flows
+    else:
+        raise InputError(f'it has {len(headers)} columns. Keep two, or name one "stage" and one "discharge".')
     scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LENGTHS, DISCHARGES), strict=True)]
     rows = [row for row in table.rows if trimmed(row.cells) not in heading]
     return headers, padded(rows, headers), table.delimiter, columns, scales

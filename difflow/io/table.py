@@ -97,7 +97,8 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row,
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n"), 1):
         if line.strip():
-            yield number, unicodedata.normalize("NFKC", line).translate(_INVISIBLE)
+            is_plain = line.isascii() and "\x1a" not in line
+            yield number, line if is_plain else unicodedata.normalize("NFKC", line).translate(_INVISIBLE)
 
 
 def trimmed(cells: list[str]) -> list[str]:

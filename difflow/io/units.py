@@ -32,7 +32,7 @@ DISCHARGES = {
 READINGS = {
     **LENGTHS,
     **DISCHARGES,
-    **dict.fromkeys(("m/s", "kg/m3", "g/l"), 1.0),
+    **dict.fromkeys(("si", "m/s", "kg/m3", "g/l"), 1.0),
     **{"ft/s": FOOT, "cm/s": 0.01, "mm/s": 0.001},
     **{
         f"{depth}/{period}": LENGTHS[depth] / DURATIONS[period]

@@ -110,7 +110,10 @@ def test_environment_agency_measures_carry_their_units(save):
     "content, options, message",
     [
         (USGS[: USGS.index("USGS")], {}, "no readings"),
-        (USGS + "USGS\t0100", {}, "line 7 has 2 cells"),
+        (USGS + "USGS\t0100", {}, "cut short in line 7"),
+        (USGS + "USGS\t0100\n", {}, "line 7 has 2 cells"),
+        (EA + "Total,,,3,,,\n", {}, 'line 5 has "" for a date'),
+        ("# difflow gauges 1 from 2024-03-14T00:00:00\ntime,a (m)\n45365.5,1\n", {}, "serial days"),
         (USGS.replace("EST", "XYZ"), {}, 'line 6.*"XYZ"'),
         (USGS.replace("EST", "EDT"), {}, "lines 4 and 6 have the same time"),
         (USGS, {"unit": "m"}, "contradicts"),
@@ -119,7 +122,7 @@ def test_environment_agency_measures_carry_their_units(save):
         (EA.replace("0.5", "high"), {}, 'line 2 has "high"'),
         ("# difflow gauges 2\ntime (s),a (m)\n0,1\n", {}, "Upgrade"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_file_names_the_cause(content, options, message, save):
     with pytest.raises(dfl.InputError, match=rf"record\.txt.*{message}"):
@@ -173,8 +176,13 @@ def test_a_logarithmic_rating_is_filled_in_along_its_power_law(save):
 
 @pytest.mark.parametrize(
     "text",
-    ["0.5,0\n1.5,2\n", "Q (l/s);h (cm)\n2000;150\n0;50,0\n", "stage,flow\ncm,l/s\n50,0\n90,\n150,2000\n"],
-    ids=["bare", "turned", "row of units"],
+    [
+        "0.5,0\n1.5,2\n",
+        "Q (l/s);h (cm)\n2000;150\n0;50,0\n",
+        "stage,flow\ncm,l/s\n50,0\n90,\n150,2000\n",
+        "by,stage,flow\nA,0.5,0\nB,1.5,2",
+    ],
+    ids=["bare", "turned", "row of units", "remarks"],
 )
 def test_a_plain_rating(text, save):
     assert_allclose(dfl.read_rating(save(text)), [[0.5, 1.5], [0, 2]])
@@ -186,7 +194,7 @@ def test_a_plain_rating(text, save):
         ("h,Q\n1,5\n2,4\n", "lines 2 and 3"),
         (RATING.replace("STGQ", "STAR"), "not a rating of discharge"),
         (RATING[: RATING.index("3.0\t")], "two or more"),
-        ("h,Q,n\n1,2,3\n", "3 columns"),
+        ("a,b,c\n1,2,3\n", "3 columns"),
     ],
     ids=range(4),
 )
