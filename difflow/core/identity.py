@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from difflow.base.arrays import Hashed, digest
+from difflow.base.arrays import Frozen, Hashed, digest
 from difflow.base.zoned import Zoned
 from difflow.core.model import Model
 from difflow.geometry.mesh import Mesh
@@ -59,6 +59,8 @@ def _attributes(part: Any) -> dict[str, Any] | None:
     found = {name: getattr(part, name) for name in _SETTINGS if isinstance(part, Model) and hasattr(part, name)}
     for field in dataclasses.fields(part):
         name, value = field.name.lstrip("_"), getattr(part, field.name)
+        if isinstance(value, Frozen):
+            continue
         if name == field.name or isinstance(value, Hashed) or (value is None and hasattr(type(part), name)):
             found[name] = value
     return found

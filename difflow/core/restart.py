@@ -73,7 +73,7 @@ class Restart:
             known = {name: part for name, part in like["fields"].items() if saved.has(_field_path(name))}
             parts["fields"] = saved.tree("fields", known)
         else:
-            parts["state"] = saved.tree("state", like["state"])
+            parts["state"] = jax.tree.map_with_path(functools.partial(self._padded, saved), like["state"])
         carry, rows, self.earlier = _import(self._options, self._inputs, self._course, self._first, rows, parts)
         self.identity, self._last_saved = str(saved["identity"]), time.monotonic()
         return carry, rows
@@ -91,11 +91,36 @@ class Restart:
             name: jax.tree.map(lambda table, count=reached[name]: table[:count], tables)
             for name, tables in parts["rows"].items()
         }
+        if "state" in parts:
+            parts["state"] = jax.tree.map(self._on_cells, parts["state"])
         for file in streams.files.values():
             file.secure()
         arrays = {key: array for name, part in parts.items() for key, array in by_path(name, part).items()}
         self._archive.save(arrays | {"identity": np.array(self.identity)})
         self._last_saved = time.monotonic()
+
+    @functools.cached_property
+    def _places(self) -> tuple[np.ndarray, int]:
+        """The private number of each of the user's cells, and how many private cells there are."""
+        size = len(self._course.stepper.is_wet(self._first.state))
+        return np.asarray(self._course.stepper.domain.publish(jnp.arange(size))), size
+
+    def _on_cells(self, leaf: np.ndarray) -> np.ndarray:
+        """A state's flat table, as rows in the user's order, if only padding is lost by that."""
+        places, size = self._places
+        if leaf.ndim != 1 or not leaf.size or leaf.size % size:
+            return leaf
+        rows = leaf.reshape(-1, size)[:, places]
+        return rows if np.count_nonzero(rows) == np.count_nonzero(leaf) else leaf
+
+    def _padded(self, saved: Saved, path: Any, like: Any) -> np.ndarray:
+        """The inverse of `_on_cells`."""
+        name, (places, size) = path_name("state", path), self._places
+        if like.ndim != 1 or like.size % size or saved[name].ndim == 1:
+            return saved.shaped(name, like)
+        rows = np.zeros((like.size // size, size), like.dtype)
+        rows[:, places] = saved.shaped(name, rows[:, places])
+        return rows.ravel()
 
 
 def with_earlier(ledgers: Ledgers, earlier: Ledgers | None) -> Ledgers:

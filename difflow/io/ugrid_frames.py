@@ -47,6 +47,8 @@ def open_result(path: Path) -> Iterator[Any]:
         if dataset.data_model.startswith("NETCDF3") and path.stat().st_size < needed:
             raise cut_short
         dataset.set_auto_mask(False)
+        if "time" in dataset.variables and np.any(np.diff(dataset["time"][-2:]) <= 0):
+            raise cut_short
         yield dataset
 
 

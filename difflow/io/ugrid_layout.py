@@ -37,7 +37,7 @@ class Layout:
     """Declares every variable before `fill` writes any: a netCDF header that grows moves all the data."""
 
     def __init__(self, dataset: Any, geometry: Any, date: Date | None, is_timed: bool) -> None:
-        self._dataset, self._mesh = dataset, as_mesh(geometry)
+        self._dataset, self._mesh, self._date = dataset, as_mesh(geometry), date
         self._cell_axes = 2 if isinstance(geometry, Grid) else 1
         self._constants: list[tuple[Any, Any]] = []
         self._mapping = {} if self._mesh.crs is None else {"grid_mapping": _CRS}
@@ -46,7 +46,6 @@ class Layout:
         self._declare_mesh()
         if is_timed:
             dataset.createDimension("time", None)
-            dataset.createVariable("time", "f8", ("time",)).setncatts(_time_attributes(date))
 
     def declare(self, name: str, unit: str, values: np.ndarray, *, is_timed: bool) -> None:
         """`values` are those of one time."""
@@ -63,6 +62,9 @@ class Layout:
                 self._constants.append((variable, column))
 
     def fill(self) -> None:
+        # Last in each frame, so that a frame which is cut short has lost its time.
+        if "time" in self._dataset.dimensions:
+            self._dataset.createVariable("time", "f8", ("time",)).setncatts(_time_attributes(self._date))
         for variable, values in self._constants:
             variable[...] = values
 
@@ -118,10 +120,10 @@ def timed_variables(dataset: Any) -> dict[str, Any]:
 
 def write_frame(dataset: Any, number: int, time: float, fields: Mapping[str, np.ndarray], geometry: Any) -> None:
     variables = timed_variables(dataset)
-    dataset["time"][number] = time
     for name, values in fields.items():
         for (_, ending), column in zip(*split(values, 2 if isinstance(geometry, Grid) else 1), strict=True):
             variables[name + ending][number] = column
+    dataset["time"][number] = time
 
 
 def _time_attributes(date: Date | None) -> dict[str, str]:

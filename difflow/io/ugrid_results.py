@@ -26,7 +26,7 @@ def write_ugrid(path: PathLike, run: Run, record: str | None = None) -> Path:
     The file also has the mesh, its bed and its crs, and each Peak, Arrival and Mean of every cell.
     """
     is_map = isinstance(run, Run) and record in dict(run._map_units)
-    (fields, times), path = fields_of(run, None if is_map else record), _netcdf_path(path)
+    path, (fields, times) = _netcdf_path(path), fields_of(run, None if is_map else record)
     if times is None:
         fields, times = (
             {name: values[None] for name, values in fields.items()},

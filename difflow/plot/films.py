@@ -100,7 +100,7 @@ def animation(
 
     if threshold is None and film.field == "depth":
         threshold = DRY_DEPTH
-    low, high = _limits(values_at, len(film.times))
+    low, high, highest = _limits(values_at, len(film.times))
     defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
     style = defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
     if cut:
@@ -110,7 +110,7 @@ def animation(
     else:
         canvas = Canvas(place, film.bed, None, _PIXELS)
         ax, as_pixels, image = canvas.ax, canvas.pixels, canvas.draw(values_at(0), **style)
-    add_bar(ax, image, f"{film.field} ({film.unit})")
+    add_bar(ax, image, f"{film.field} ({film.unit})", highest)
     figure = cast(Figure, ax.figure)
     # Or a notebook would show a still beside it.
     plt.close(figure)
@@ -141,11 +141,11 @@ def _film_of(run: Run, record: str | None, field: str | None) -> Film:
     return Film(run.geometry, bed, field, dict(run._units)[field], times, run._date, fields[field].__getitem__)
 
 
-def _limits(values_at: Callable[[int], np.ndarray], count: int) -> tuple[float, float]:
-    """Of all but the outermost hundredth in any frame."""
+def _limits(values_at: Callable[[int], np.ndarray], count: int) -> tuple[float, float, float]:
+    """Of all but the outermost hundredth in any frame; and the highest value of all."""
     frames = (values[np.isfinite(values)] for values in map(values_at, range(count)))
-    ends = np.array([np.quantile(values, (0.01, 0.99)) for values in frames if values.size] or [(0, 1)])
-    return float(ends.min()), float(ends.max())
+    ends = np.array([np.quantile(values, (0.01, 0.99, 1)) for values in frames if values.size] or [(0, 1, 1)])
+    return float(ends.min()), float(ends[:, 1].max()), float(ends.max())
 
 
 def _caption(film: Film, number: int) -> str:

@@ -41,7 +41,7 @@ def flood(
     )
     image = canvas.draw(water, **defaults | style)
     if label is not None:
-        add_bar(canvas.ax, image, label)
+        add_bar(canvas.ax, image, label, np.nanmax(water, initial=-np.inf))
     return canvas.ax
 
 
@@ -71,8 +71,8 @@ def new_axes(width: float, height: float) -> Axes:
     return plt.subplots(figsize=(max(scale * width, 2) + 2, max(scale * height, 1) + 1), layout="constrained")[1]
 
 
-def add_bar(ax: Axes, image: Any, label: str) -> None:
-    clipped = bool(np.ma.filled(image.get_array() > image.norm.vmax, False).any())
+def add_bar(ax: Axes, image: Any, label: str, highest: float) -> None:
+    clipped = highest > image.norm.vmax
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), extend="max" if clipped else "neither")
     bar.set_label(label, parse_math=False)
 
