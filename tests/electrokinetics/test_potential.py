@@ -120,7 +120,8 @@ def test_a_thin_plate_parts_the_fluid_and_each_part_keeps_its_ions():
     ],
 )
 def test_a_shape_carries_charge_on_its_true_area(cells, shape, area):
-    model = ek.Electrokinetics(box(cells, 1.0), ions={"A": ek.Ion(0, 1e-9)}, solid=shape)
+    with pytest.warns(dfl.InputWarning, match="cell size is 1 m"):
+        model = ek.Electrokinetics(box(cells, 1.0), ions={"A": ek.Ion(0, 1e-9)}, solid=shape)
     assert_allclose(surfaces.surface(model._layout, "solid").area.sum(), area, rtol=0.025)
 
 
