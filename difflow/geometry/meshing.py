@@ -30,7 +30,7 @@ def polygon_cells(outline: Any, cell_size: Any, holes: Any, breaklines: Any, ref
     edges, passes = work.edges(slice(len(rings)))
     # An edge that is run along twice is a gap or a hole that has closed up.
     rim = edges[passes % 2 == 1]
-    area = shapely.build_area(shapely.multilinestrings(work.points[rim])) if len(rim) else shapely.Polygon()
+    area = _enclosed(work.points[rim])
     if area.is_empty:
         raise InputError(f"cell_size is {size:g} m, too large for an outline of {domain.area:.3g} m². Make it smaller.")
     _warn_of_losses(whole, domain, area, sizes)
@@ -55,6 +55,20 @@ def _read_lines(breaklines: Any, outline: Any, crs: str | None) -> dict[str, np.
     if missed := [name for name, line in drawn.items() if not line.intersects(outline)]:
         warn(f"The breakline {quoted(missed)} lies outside the outline, and is left out. Check its coordinates.")
     return {name: line for name, line in lines.items() if name not in missed}
+
+
+def _enclosed(edges: np.ndarray) -> Any:
+    """The faces within an odd number of rings. `shapely.build_area` fills holes that touch round a yard."""
+    shapely = optional("shapely", "geo")
+    if not len(edges):
+        return shapely.MultiPolygon()
+    segments = shapely.linestrings(edges)
+    faces = shapely.get_parts(shapely.polygonize(segments))
+    x, y = shapely.get_coordinates(shapely.point_on_surface(faces)).T
+    face, edge = shapely.STRtree(segments).query(shapely.box(x, y, edges[..., 0].max(), y))
+    (x1, x2), (y1, y2) = edges[edge].T - np.stack([x[face], y[face]])[:, None]
+    is_crossed = ((y1 > 0) != (y2 > 0)) & ((x1 * y2 - x2 * y1 > 0) == (y2 > y1))
+    return shapely.MultiPolygon(list(faces[np.bincount(face[is_crossed], minlength=len(faces)) % 2 == 1]))
 
 
 def _with_heights(points: np.ndarray, line: np.ndarray) -> np.ndarray:

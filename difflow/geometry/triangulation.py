@@ -19,7 +19,7 @@ _OPTIONS = {
     "Mesh.Algorithm": _FRONTAL_DELAUNAY,
     "Mesh.ElementOrder": 1,
     "Mesh.RecombineAll": 0,
-    "Mesh.Smoothing": 3,
+    "Mesh.Smoothing": 1,
     "Mesh.MeshSizeFactor": 1,
     "Mesh.MeshSizeMin": 0,
     "Mesh.MeshSizeFromPoints": 0,

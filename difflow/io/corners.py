@@ -32,7 +32,8 @@ def read_corners(text: str, kind: str, decimal: str | None) -> Layer:
     named = [row.cells for row in heading if {"x", "y"} <= _find_columns(row.cells).keys()]
     headers = named[-1] if named else _unnamed(table.rows[0], heading)
     columns, rows = _find_columns(headers), padded(rows, headers)
-    axes = [columns[axis] for axis in "xyz" if axis in columns and (axis != "z" or kind != "Polygon")]
+    has_heights = kind != "Polygon" and "z" in columns and any(row.cells[columns["z"]] for row in rows)
+    axes = [columns[axis] for axis in ("xyz" if has_heights else "xy")]
     decimal = decimal or numbers.find_decimal(((row.line, row.cells[k]) for row in rows for k in axes), table.delimiter)
     in_degrees = headers[axes[0]].lower().startswith("l")
     below = heading[-1].cells if named and heading[-1].cells is not headers else []
@@ -75,9 +76,9 @@ def _unnamed(first: Row, heading: list[Row]) -> list[str]:
 
 def _factor(header: str, below: list[str]) -> float:
     match = _UNIT.search(header)
-    unit = units.plain((match[1] or match[2] or "m") if match else "".join(below).strip("()[]") or "m")
-    if (factor := units.LENGTHS.get(unit, units.LENGTHS.get(unit.partition(" ")[0]))) is None:
-        raise InputError(f'column "{header}" is in "{unit}", which is none of {quoted(units.LENGTHS)}. Convert it.')
+    unit = units.plain((match[1] or match[2] or "m") if match else "".join(below).strip("()[]-") or "m")
+    if (factor := units.MAP_LENGTHS.get(unit, units.MAP_LENGTHS.get(unit.partition(" ")[0]))) is None:
+        raise InputError(f'column "{header}" is in "{unit}", which is no unit of length. Convert it to metres.')
     return factor
 
 

@@ -23,11 +23,7 @@ from difflow.io.unpacking import unpacked
 _HEAD_BYTES = 8192
 _LARGEST = 2**31
 _MOST_CLASSES = 64
-_HEIGHTS = {
-    **units.LENGTHS,
-    **{"metre": 1.0, "meter": 1.0, "foot": units.FOOT},
-    **dict.fromkeys(("us-ft", "ftus", "us survey foot", "us survey feet", "foot_us"), 1200 / 3937),
-}
+_HEIGHTS = units.MAP_LENGTHS | dict.fromkeys(("ftus", "us survey feet", "foot_us"), units.MAP_LENGTHS["us-ft"])
 
 
 def read_raster(

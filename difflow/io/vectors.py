@@ -137,7 +137,7 @@ def _read_file(path: Path, kind: str, layer: str | None, decimal: str | None) ->
     if head.startswith(layers.GEOPACKAGE):
         return [(name, layers.read_geopackage(path, layer, kind))]
     start = decode(unpacked(path, limit=_LARGEST, most=4096)).lstrip()
-    if start.startswith("{"):
+    if start.startswith("{") or '"type":' in start:
         return [(name, layers.read_geojson(decode(unpacked(path, limit=_LARGEST))))]
     if "\0" in start or start.startswith("<"):
         raise InputError(f"it begins with {head[:24]!r}. Export it as GeoJSON, a GeoPackage, a shapefile or CSV.")
@@ -201,7 +201,7 @@ def _in_metres(found: Layer, target: str | None, path: Path) -> Layer:
     height = reference.height_unit(system) or 1.0
     if source.is_geographic and target is None:
         cure = ' If they are metres, pass crs="local".' if found.crs == layers.ASSUMED_DEGREES else ""
-        raise reference.in_degrees_error(*first, cure)
+        raise reference.in_degrees_error(first[0], first[1], cure)
     source, factor = (source, 1.0) if source.is_geographic else reference.in_metres(source)
     if factor != 1 and reference.height_unit(system) is None:
         height = factor

@@ -47,6 +47,12 @@ def test_overlapping_holes_are_cut_out_on_a_map_and_names_are_given():
     assert mesh == dfl.Mesh.from_polygon(origin + FIELD, cell_size=5, **options)
 
 
+def test_houses_that_touch_at_their_corners_round_a_yard_stay_holes():
+    houses = [shapely.box(x, y, x + 20, y + 20) for x, y in ((40, 20), (60, 40), (40, 60), (20, 40))]
+    mesh = dfl.Mesh.from_polygon(FIELD, cell_size=10, holes=houses)
+    assert mesh.areas.sum() == pytest.approx(100**2 - 4 * 20**2)
+
+
 def test_edges_follow_breaklines_that_cross_dangle_and_overshoot():
     lines = {"levee": [(-10, 31, 1), (110, 67, 4)], "ditch": [(43, 8), (52, 50), (38, 88)]}
     mesh = dfl.Mesh.from_polygon(FIELD, cell_size=10, breaklines=lines)
