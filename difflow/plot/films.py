@@ -108,7 +108,7 @@ def animation(
         image = cut.draw(ax, values_at(0), **style)
         cut.finish(ax, solid)
     else:
-        canvas = Canvas(place, film.bed, None, _PIXELS)
+        canvas = Canvas(film.geometry, film.bed, None, _PIXELS)
         ax, as_pixels, image = canvas.ax, canvas.pixels, canvas.draw(values_at(0), **style)
     add_bar(ax, image, f"{film.field} ({film.unit})", highest)
     figure = cast(Figure, ax.figure)

@@ -62,7 +62,8 @@ class Canvas:
         return np.append(values, np.nan).astype(np.float32)[self._cells]
 
     def draw(self, values: np.ndarray, **style: Any) -> Any:
-        return self.ax.imshow(self.pixels(values), extent=self._window.extent, **{"interpolation": "nearest"} | style)
+        style = {"interpolation": "nearest"} | style
+        return self.ax.imshow(self.pixels(values), extent=self._window.extent, **style)
 
 
 def new_axes(width: float, height: float) -> Axes:

@@ -27,14 +27,14 @@ TIMES = np.arange(5) / 2
 DATE = "2024-03-14T16:00+10:00"
 
 
-def simulate(every=0.5, into=None, mesh=FIELD, **options):
+def simulate(every=0.5, into=None, step=1 / 64, **options):
     record = {
         "maps": observe.Snapshots(["depth", "velocity", "NO₃/N"], every, start=DATE, into=into),
         "depth": observe.Peak("depth"),
         "wave": observe.Arrival("depth", threshold=0.9),
-        "marks": observe.Peak("depth", mesh.centroids),
+        "marks": observe.Peak("depth", FIELD.centroids),
     }
-    return dfl.simulate(Ponds(mesh), initial=START, until=2, record=record, **options)
+    return dfl.simulate(Ponds(step=step), initial=START, until=2, record=record, **options)
 
 
 @pytest.fixture(scope="module")
@@ -110,9 +110,9 @@ def test_qgis_opens_a_result_through_mdal(run, tmp_path):
     assert_allclose(plain["groups"]["depth"]["seconds"], [2])
 
 
-@pytest.mark.parametrize("every", [0.5, 0.007], ids=["blocks to a frame", "frames to a step"])
-def test_streaming_changes_nothing(every, tmp_path):
-    held, streamed = simulate(every), simulate(every, dfl.UGRID(tmp_path / "maps"))
+@pytest.mark.parametrize("step", [1 / 64, 0.9], ids=["blocks to a frame", "frames to a step"])
+def test_streaming_changes_nothing(step, tmp_path):
+    held, streamed = simulate(step=step), simulate(into=dfl.UGRID(tmp_path / "maps"), step=step)
     assert "maps" not in streamed.records and streamed.steps == held.steps
     jax.tree.map(assert_array_equal, (streamed.fields, streamed.balance), (held.fields, held.balance))
     assert_array_equal(streamed.records["wave"], held.records["wave"])
@@ -121,6 +121,7 @@ def test_streaming_changes_nothing(every, tmp_path):
     assert_allclose(found["depth"], held.records["maps"]["depth"], rtol=2e-7)
 
 
+@pytest.mark.slow
 def test_streaming_holds_no_frames_compiles_once_and_is_readable_throughout(tmp_path, monkeypatch, compilations):
     simulate(0.007, dfl.UGRID(tmp_path / "first.nc"))
     write, held, counts = ugrid_results._Frames.write, [], []
@@ -179,7 +180,9 @@ def test_what_cannot_be_streamed_is_refused(run, tmp_path):
 
 def test_a_damaged_or_foreign_result_is_refused(tmp_path):
     content, path = (KEPT / "ugrid_1.nc").read_bytes(), tmp_path / "maps.nc"
-    for length in (0, 3, 100, 2000, len(content) - 200, len(content) - 9):
+    # The library pads a small file, so its data end with the last time.
+    end = content.rindex(np.array(TIMES[-1], ">f8").tobytes())
+    for length in (0, 3, 100, 2000, end - 200, end - 1):
         path.write_bytes(content[:length])
         with pytest.raises(dfl.InputError, match=r"empty|cut short|not a UGRID"):
             read_film(path, None)
