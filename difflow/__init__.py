@@ -15,8 +15,8 @@ from difflow.io.gauges import read_gauges
 from difflow.io.geotiff import write_geotiff
 from difflow.io.images import read_images
 from difflow.io.meshes import read_mesh
-from difflow.io.ratings import read_rating
 from difflow.io.rasters import read_raster
+from difflow.io.ratings import read_rating
 from difflow.io.stl import read_stl
 from difflow.io.ugrid_results import UGRID, write_ugrid
 from difflow.io.vectors import read_lines, read_polygons

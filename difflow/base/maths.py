@@ -1,10 +1,26 @@
 """Elementary functions whose derivatives are finite everywhere and cheap inside a kernel."""
 
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 _TINY = 1e-24
+
+
+def total(terms: Iterable[Any]) -> Any:
+    """A sum with no zero at its start, which a kernel would add."""
+    terms = list(terms)
+    return functools.reduce(operator.add, terms) if terms else 0.0
+
+
+def dot(first: Any, second: Any) -> Array:
+    """Of two vectors, each a sequence of components."""
+    return total(map(operator.mul, first, second))
 
 
 @jax.custom_jvp

@@ -69,10 +69,10 @@ class Fault(NamedTuple):
 
 
 class Integral(NamedTuple):
-    """A "force", a "torque" `about` a point, a "flow rate" or a "current", over one boundary."""
+    """A "force", a "torque" `about` a point, a "flow rate" or a "current", over a boundary or along a line's points."""
 
     kind: str
-    boundary: str
+    boundary: Any
     about: tuple[float, ...] | None = None
 
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
+from difflow.base.maths import total
 from difflow.electrokinetics.boundaries import Reservoir
 from difflow.electrokinetics.contacts import add_at, at_cells
-from difflow.electrokinetics.fluxes import face_speed, total
+from difflow.electrokinetics.fluxes import face_speed
 from difflow.electrokinetics.poisson import leaving
 
 if TYPE_CHECKING:

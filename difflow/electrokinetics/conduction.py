@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import reciprocal
+from difflow.base.maths import reciprocal, total
 from difflow.electrokinetics.contacts import add_at, at_cells, values_at
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.state import Mixture
 
 if TYPE_CHECKING:

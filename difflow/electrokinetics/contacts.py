@@ -10,10 +10,10 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.compensated import Compensated
+from difflow.base.maths import total
 from difflow.base.time_series import TimeSeries, forcing_at, map_forcing
 from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Reservoir, Solid, Wall
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.materials import Ion
 from difflow.electrokinetics.surfaces import Surface

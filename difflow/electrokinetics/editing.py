@@ -12,6 +12,7 @@ from jax import Array, lax
 from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
+from difflow.base.maths import total
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, join_components
 from difflow.core.request import as_arrays, read_start
@@ -19,7 +20,6 @@ from difflow.core.run import State
 from difflow.electrokinetics import outputs, pacing
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.reading import check_concentration
 from difflow.electrokinetics.state import Start
 from difflow.electrokinetics.update import Pin

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
+from difflow.base.maths import total
 from difflow.base.time_series import find_time_series, forcing_at
 from difflow.electrokinetics.contacts import Contact, add_at, at_cells
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.plan import Plan, Tables
 from difflow.electrokinetics.poisson import Poisson, fall, leaving
 from difflow.electrokinetics.surfaces import SOLID

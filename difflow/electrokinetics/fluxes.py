@@ -4,15 +4,14 @@ Potentials are in units of RT/F, fluxes in units of D over the link's length, an
 """
 
 import functools
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.base.maths import reciprocal, safe_power, safe_sqrt
+from difflow.base.maths import reciprocal, safe_power, safe_sqrt, total
 
 # Of x², in the series of (x/2) coth(x/2). By the size of a float: the terms taken, and how far they are exact.
 _SERIES = (1.0, 1 / 12, -1 / 720, 1 / 30240, -1 / 1209600)
@@ -27,12 +26,6 @@ class Solute(NamedTuple):
     valence: Array
     diffusivity: Array
     carry: Array
-
-
-def total(terms: Iterable[Any]) -> Any:
-    """A sum with no zero at its start, which a kernel would add."""
-    terms = list(terms)
-    return functools.reduce(operator.add, terms) if terms else 0.0
 
 
 def bernoulli(x: Array) -> Array:

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array
 
 from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.maths import total
 from difflow.core.model import Integral
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY, add_at
 from difflow.electrokinetics.electrostatics import open_faces
-from difflow.electrokinetics.fluxes import cross_link, face_speed, total
+from difflow.electrokinetics.fluxes import cross_link, face_speed
 from difflow.electrokinetics.plan import Plan
 from difflow.electrokinetics.poisson import fall
 from difflow.electrokinetics.state import Mixture

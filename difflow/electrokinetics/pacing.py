@@ -13,11 +13,12 @@ import numpy as np
 from jax import Array, lax
 from scipy import constants
 
+from difflow.base.maths import total
 from difflow.base.time_series import forcing_values
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import Contact, Scales
-from difflow.electrokinetics.fluxes import TRACE, total
+from difflow.electrokinetics.fluxes import TRACE
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.materials import Ion
 from difflow.electrokinetics.update import NOISE_SHARE

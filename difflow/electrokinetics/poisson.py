@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 
-from difflow.electrokinetics.fluxes import total
+from difflow.base.maths import total
 from difflow.electrokinetics.transforms import Box
 
 # By the size of a float. Each solve corrects the last one's result, so their errors do not add up.

@@ -12,13 +12,14 @@ from scipy import constants
 from difflow.base.arrays import thawed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.maths import total
 from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, map_forcing
 from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics import carrying, pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
 from difflow.electrokinetics.coupling import begin_fluid
 from difflow.electrokinetics.electrostatics import Electrostatics, open_faces
-from difflow.electrokinetics.fluxes import TRACE, Solute, total
+from difflow.electrokinetics.fluxes import TRACE, Solute
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.plan import Kind, Tables
 from difflow.electrokinetics.poisson import fall

@@ -14,8 +14,8 @@ from jax import Array
 from scipy.spatial import KDTree
 
 from difflow.base.compensated import Compensated
+from difflow.base.maths import total
 from difflow.base.time_series import forcing_at, map_forcing
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.surfaces import surface
 from difflow.lbm.drives import Drive
 from difflow.lbm.links import Layout

@@ -9,13 +9,12 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import safe_sqrt
+from difflow.base.maths import safe_sqrt, total
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.electrokinetics import carrying, conduction, outputs
 from difflow.electrokinetics.boundaries import Electrode
 from difflow.electrokinetics.contacts import FARADAY, Scales
 from difflow.electrokinetics.electrostatics import Electrostatics
-from difflow.electrokinetics.fluxes import total
 from difflow.electrokinetics.pacing import Pace
 from difflow.electrokinetics.slip import Slip
 from difflow.electrokinetics.state import Mixture, Start

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
+from difflow.base.maths import total
 from difflow.electrokinetics.boundaries import Reservoir
 from difflow.electrokinetics.contacts import Contact, add_at, at_cells, values_at
 from difflow.electrokinetics.electrostatics import Electrostatics
-from difflow.electrokinetics.fluxes import Solute, total
+from difflow.electrokinetics.fluxes import Solute
 from difflow.electrokinetics.plan import Plan, Tables
 from difflow.electrokinetics.state import Mixture
 from difflow.electrokinetics.update import Exchange, Inflow, IonUpdate, Noise, Setting, Shore

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.base.maths import at_least, reciprocal, safe_sqrt
-from difflow.electrokinetics.fluxes import Salt, Solute, backflow, cross_link, face_speed, total
+from difflow.base.maths import at_least, reciprocal, safe_sqrt, total
+from difflow.electrokinetics.fluxes import Salt, Solute, backflow, cross_link, face_speed
 from difflow.electrokinetics.kinetics import Law, Rates
 from difflow.kernels.inputs import Neighbourhood
 from difflow.kernels.random import unit_draws

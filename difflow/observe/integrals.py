@@ -9,12 +9,12 @@ from difflow.base.arrays import Hashed
 from difflow.base.times import Date
 from difflow.core.model import Integral, Model, Stepper
 from difflow.core.observer import Record
-from difflow.geometry.locate import as_points
+from difflow.geometry.locate import as_line, as_points
 from difflow.observe.timed import AtTimes, read_times
 
 
 class _OverBoundary(AtTimes):
-    boundary: str = eqx.field(static=True)
+    boundary: Any = eqx.field(static=True)
     about: tuple[float, ...] | None = eqx.field(static=True)
     start: Date | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
@@ -55,9 +55,18 @@ class Torque(_OverBoundary):
 
 
 class FlowRate(_OverBoundary):
-    """The volume a second that comes in through an open boundary or a periodic side; negative if it leaves."""
+    """The volume a second that comes in through an open boundary or a periodic side; negative if it leaves.
+
+    In shallow water it may also be that through a structure, or a line given by name or as points. Drawn from the
+    left bank to the right, a line counts the flow downstream as positive.
+    """
 
     field: ClassVar[str] = "flow rate"
+
+    def __init__(self, boundary: Any, times: Any = None, *, start: Any = None) -> None:
+        super().__init__(boundary if isinstance(boundary, str | int) else "", times, start=start)
+        if not isinstance(boundary, str | int):
+            self.boundary = tuple(map(tuple, as_line(boundary, "The line of a FlowRate").tolist()))
 
 
 class Current(_OverBoundary):

@@ -4,22 +4,36 @@ from difflow.shallow_water.boundaries import (
     Discharge,
     NormalDepth,
     Outflow,
+    Radiation,
     RatingCurve,
     Stage,
     Velocity,
     Wall,
 )
+from difflow.shallow_water.ground import DepthManning, GreenAmpt
 from difflow.shallow_water.model import ShallowWater
+from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
+from difflow.shallow_water.structures import Buildings, Culvert, Weir
+from difflow.shallow_water.weather import Rain, Wind
 
 __all__ = [
+    "Buildings",
+    "Culvert",
+    "DepthManning",
     "Discharge",
+    "GreenAmpt",
     "NormalDepth",
     "Outflow",
+    "Radiation",
+    "Rain",
     "RatingCurve",
     "ShallowWater",
+    "Solute",
     "Source",
     "Stage",
     "Velocity",
     "Wall",
+    "Weir",
+    "Wind",
 ]

@@ -3,17 +3,19 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, concrete, is_traced, remainder_of, require
+from difflow.base.arrays import Frozen, as_leaf, concrete, is_traced, read_number, remainder_of, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
-from difflow.base.maths import at_least, maximum, positive_part, reciprocal
+from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal
 from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at, forcing_values
-from difflow.shallow_water.open_faces import Faces, impose_depth, impose_discharge, open_face
-from difflow.shallow_water.physics import FILM, Flux, Side, Water, conveyance, critical_depth, rotate
+from difflow.shallow_water.open_faces import Faces, impose_depth, impose_discharge, impose_wave, open_face
+from difflow.shallow_water.physics import DAMP, FILM, Flux, Side, Water, celerity, conveyance, critical_depth, rotate
+from difflow.shallow_water.solutes import read_concentrations
 
 _SMOOTHEST = 1e-6
 
@@ -23,7 +25,16 @@ class Wall(eqx.Module):
 
 
 class OpenBoundary(eqx.Module):
-    """A condition in three stages: its `setting` at a time, a `target` for each face, and the `rule`."""
+    """A condition in three stages: its `setting` at a time, a `target` for each face, and the `rule`.
+
+    Those that let water in take its `concentration` by solute. By default it is clean.
+    """
+
+    concentration: dict[str, Forcing]
+
+    def brought(self, name: str, inside: Array, time: Compensated) -> Any:
+        """The concentration of a solute in what comes in."""
+        return forcing_at(self.concentration[name], time) if name in self.concentration else 0.0
 
     def setting(self, time: Compensated, datum: Compensated) -> Any:
         """`datum` is the boundary's lowest bed."""
@@ -57,21 +68,47 @@ class Discharge(OpenBoundary):
     """A total discharge in m³/s, positive inward, shared among the faces by their conveyance.
 
     On dry ground it enters where the bed is lowest. Outward, it takes no more than the water can give.
+    A torrent needs its `stage` too, which counts only while the inflow is supercritical and not drowned.
     """
 
     discharge: Forcing
+    stage: Forcing | None
 
-    def __init__(self, discharge: Any) -> None:
+    def __init__(self, discharge: Any, *, stage: Any = None, concentration: Any = None) -> None:
         self.discharge = as_forcing(discharge, "Discharge")
+        self.stage = None if stage is None else as_forcing(stage, "A Discharge's stage")
+        self.concentration = read_concentrations(concentration, "A Discharge's")
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
-        return forcing_at(self.discharge, time)
+    def elevations(self) -> Any:
+        return self.stage
 
-    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> Array:
+    def setting(self, time: Compensated, datum: Compensated) -> Any:
+        return forcing_at(self.discharge, time), None if self.stage is None else forcing_at(self.stage, time, datum)
+
+    def stronger(self, first: Any, second: Any) -> Any:
+        return jnp.maximum(first[0], second[0]), None if first[1] is None else jnp.minimum(first[1], second[1])
+
+    def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
         # Inflow shared by each cell's own depth would feed whichever cell is already deepest.
-        least = critical_depth(setting / jnp.sum(faces.length), gravity) + FILM
-        level = maximum(_mean_level(water, faces), least)
-        return -setting * _shares(jnp.where(setting < 0, water.depth, level - faces.height), faces)
+        discharge, stage = setting
+        least = critical_depth(discharge / jnp.sum(faces.length), gravity) + FILM
+        level = maximum(_mean_level(water, faces), least) if stage is None else maximum(stage, 0.1 * least + FILM)
+        depth = level - faces.height
+        outward = -discharge * _shares(jnp.where(discharge < 0, water.depth, depth), faces)
+        return outward, None if stage is None else depth
+
+    @staticmethod
+    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        flux, outside = OpenBoundary.rule(inside, faces, rise, target[0], gravity)
+        if target[1] is None:
+            return flux, outside
+        # The jet prevails if it has more momentum than the water that it meets.
+        depth = at_least(minimum(target[1] - rise, critical_depth(flux.mass, gravity)), DAMP)
+        speed = flux.mass * reciprocal(depth)
+        jet = flux.mass * speed + 0.5 * gravity * (depth - inside.depth) * (depth + inside.depth)
+        is_torrent = (flux.mass < 0) & ((jet > flux.normal) | (inside.depth < critical_depth(flux.mass, gravity)))
+        shooting = (flux._replace(normal=jet), outside._replace(depth=depth, normal=speed))
+        return jax.tree.map(lambda new, old: jnp.where(is_torrent, new, old), shooting, (flux, outside))
 
 
 class Velocity(OpenBoundary):
@@ -79,7 +116,8 @@ class Velocity(OpenBoundary):
 
     velocity: Forcing
 
-    def __init__(self, velocity: Any) -> None:
+    def __init__(self, velocity: Any, *, concentration: Any = None) -> None:
+        self.concentration = read_concentrations(concentration, "A Velocity's")
         self.velocity = as_forcing(velocity, "Velocity", (2,))
 
     def setting(self, time: Compensated, datum: Compensated) -> Array:
@@ -103,19 +141,40 @@ class Stage(OpenBoundary):
     stage: Forcing
     _remainder: Frozen = eqx.field(repr=False)
 
-    def __init__(self, stage: Any) -> None:
+    def __init__(self, stage: Any, *, concentration: Any = None) -> None:
+        self.concentration = read_concentrations(concentration, "A Stage's")
         self.stage = as_forcing(stage, "Stage")
         self._remainder = remainder_of(0.0 if isinstance(stage, TimeSeries) else stage)
 
     def elevations(self) -> Any:
         return self.stage
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
+    def setting(self, time: Compensated, datum: Compensated) -> Any:
         return forcing_at(self.stage, time, datum) + self._remainder.thaw()
 
     @staticmethod
     def rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
         return impose_depth(inside, target - faces.height - rise, gravity)
+
+
+class Radiation(Stage):
+    """Open water at the level `stage`, into which waves leave. A `wave` comes in from it, as a height above that."""
+
+    wave: Forcing
+
+    def __init__(self, stage: Any, wave: Any = 0.0, *, concentration: Any = None) -> None:
+        super().__init__(stage, concentration=concentration)
+        self.wave = as_forcing(wave, "Radiation's wave")
+
+    def setting(self, time: Compensated, datum: Compensated) -> Any:
+        return super().setting(time, datum), forcing_at(self.wave, time)
+
+    def stronger(self, first: Any, second: Any) -> Any:
+        return tuple(map(jnp.maximum, first, second))
+
+    @staticmethod
+    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        return impose_wave(inside, target[0] - faces.height - rise, target[1], gravity)
 
 
 class NormalDepth(OpenBoundary):
@@ -124,7 +183,7 @@ class NormalDepth(OpenBoundary):
     slope: Forcing
 
     def __init__(self, slope: Any) -> None:
-        self.slope = as_forcing(slope, "NormalDepth's slope")
+        self.slope, self.concentration = as_forcing(slope, "NormalDepth's slope"), {}
         if not is_traced(self.slope):
             slopes = np.asarray(forcing_values(self.slope))
             require(slopes > 0, slopes, "NormalDepth's slope", "It is a fall per metre, and must be positive.")
@@ -150,6 +209,7 @@ class RatingCurve(OpenBoundary):
     _remainder: Frozen = eqx.field(repr=False)
 
     def __init__(self, stages: Any, discharges: Any) -> None:
+        self.concentration = {}
         self.stages, self._remainder = as_leaf(stages, "RatingCurve stages"), remainder_of(stages)
         if self.stages.ndim != 1 or len(self.stages) < 2:
             raise InputError(f"A RatingCurve needs a list of two or more stages, not shape {self.stages.shape}.")
@@ -197,12 +257,25 @@ class Outflow(OpenBoundary):
     """Water leaves as it arrives, and none enters.
 
     Exact for supercritical flow. Slower water has nothing to hold its level and may drift or drain away,
-    so give a slow river a Stage or NormalDepth instead.
+    so give a slow river a Stage or NormalDepth instead; or a `froude` number at which it leaves, as 1 over a brink.
     """
 
+    froude: Array | None
+
+    def __init__(self, *, froude: Any = None) -> None:
+        self.concentration = {}
+        self.froude = None if froude is None else read_number(froude, "An Outflow's froude", "at least 0")
+
+    def setting(self, time: Compensated, datum: Compensated) -> Array | None:
+        return self.froude
+
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: None, gravity: Array) -> tuple[Flux, Side]:
-        return OpenBoundary.rule(inside, faces, rise, inside.depth * positive_part(inside.normal), gravity)
+    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        speed = positive_part(inside.normal)
+        if target is not None:
+            wave_speed = celerity(inside.depth, gravity)
+            speed = jnp.where(speed > wave_speed, maximum(speed, target * wave_speed), target * wave_speed)
+        return OpenBoundary.rule(inside, faces, rise, inside.depth * speed, gravity)
 
 
 def _mean_level(water: Water, faces: Faces) -> Array:

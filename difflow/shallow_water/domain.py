@@ -1,5 +1,6 @@
 """A mesh as the kernels read it: device arrays in the private order, made once for each mesh."""
 
+import copy
 import weakref
 from typing import Any, NamedTuple
 
@@ -9,19 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from difflow.base.arrays import Frozen, float_type
+from difflow.base.arrays import Frozen, Hashed, float_type
 from difflow.base.errors import InputError, warn
 from difflow.core.model import Domain
 from difflow.geometry.layout import Layout
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
 from difflow.kernels.inputs import MOST_CELLS, pack_links
+from difflow.shallow_water.places import faces_along
 
 _SLIVER_COST = 10
 
+# The weirs' names and lines. The cells on their two sides see each other as walls.
+Cuts = tuple[tuple[str, Hashed], ...]
+
 
 class Rim(NamedTuple):
-    """The geometry of one named boundary. `around` and `weights` extrapolate the bed to its faces."""
+    """The geometry of a boundary, or of a weir's two sides. `around` and `weights` extrapolate the bed to its faces."""
 
     cells: Array
     around: Array
@@ -29,12 +34,15 @@ class Rim(NamedTuple):
     normal: tuple[Any, Any]
     length: Any
     reach: tuple[Any, Any]
+    span: Any = None
 
 
 class MeshDomain(Domain):
     """Float arrays are `Frozen` in a model, and thawed for a run."""
 
     mesh: Mesh = eqx.field(static=True)
+    cuts: Cuts = eqx.field(static=True)
+    skews: tuple[Any, ...]
     order: Array
     rank: Array
     links: tuple[Array, ...]
@@ -57,7 +65,7 @@ class MeshDomain(Domain):
         return _permute(values, self.order)
 
     def sample(self, values: Array, points: np.ndarray) -> Array:
-        cells = host_tables(self.mesh).rank[self.mesh.locate(points)].astype(np.int32)
+        cells = host_tables(self.mesh, self.cuts).rank[self.mesh.locate(points)].astype(np.int32)
         return values.at[cells].get(mode="promise_in_bounds", unique_indices=len(set(cells)) == len(cells))
 
     def nearest(self, allowed: Array, points: np.ndarray) -> Array:
@@ -66,11 +74,16 @@ class MeshDomain(Domain):
             return jnp.argmin(jnp.where(allowed, distance, jnp.inf)).astype(jnp.int32)
 
         own = self.sample(jnp.arange(self.size, dtype=jnp.int32), points)
-        local = jnp.asarray(points - host_tables(self.mesh).origin, float_type())
+        local = jnp.asarray(points - host_tables(self.mesh, self.cuts).origin, float_type())
         return jnp.where(allowed[own] | ~allowed.any(), own, lax.map(search, local))
 
     def user_number(self, cell: Array) -> Array:
         return self.order[cell]
+
+
+def at_cells(tree: Any, cells: Array) -> Any:
+    """Of arrays per cell. One number for all cells stays as it is."""
+    return jax.tree.map(lambda values: values.at[cells].get(mode="promise_in_bounds") if values.ndim else values, tree)
 
 
 def _permute(values: Array, index: Array) -> Array:
@@ -83,37 +96,44 @@ class HostTables(NamedTuple):
     origin: np.ndarray
     rank: np.ndarray
     arrays: dict[str, Any]
+    cut_faces: dict[str, np.ndarray]
+    skews: list[Any]
     warning: str | None
 
 
-_tables: weakref.WeakKeyDictionary[Mesh, dict[np.dtype, HostTables]] = weakref.WeakKeyDictionary()
+_tables: weakref.WeakKeyDictionary[Mesh, dict[Any, HostTables]] = weakref.WeakKeyDictionary()
 
 
-def host_tables(mesh: Mesh) -> HostTables:
-    by_precision = _tables.setdefault(mesh, {})
-    if float_type() not in by_precision:
+def host_tables(mesh: Mesh, cuts: Cuts) -> HostTables:
+    built, key = _tables.setdefault(mesh, {}), (float_type(), cuts)
+    if key not in built:
         # A model may be built inside jit, and what is cached here must outlive that trace.
         with jax.ensure_compile_time_eval():
-            by_precision[float_type()] = _build(mesh)
-    return by_precision[float_type()]
+            built[key] = _build(mesh, cuts)
+    return built[key]
 
 
-def make_domain(mesh: Mesh) -> MeshDomain:
-    tables = host_tables(mesh)
+def make_domain(mesh: Mesh, cuts: Cuts, order: int) -> MeshDomain:
+    tables = host_tables(mesh, cuts)
     if tables.warning:
         warn(tables.warning)
-    return MeshDomain(mesh, **tables.arrays)
+    if order == 2 and not tables.skews:
+        with jax.ensure_compile_time_eval():
+            tables.skews.extend(_skews(mesh, tables))
+    skews = tuple(tables.skews) if order == 2 else mesh.cells.shape[1] * (None,)
+    return MeshDomain(mesh, cuts, skews, **tables.arrays)
 
 
 def indices(values: np.ndarray) -> Array:
     return jnp.asarray(np.asarray(values, np.int32))
 
 
-def _build(mesh: Mesh) -> HostTables:
+def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
     # The adjoint addresses five slots for each cell with one int32.
     if len(mesh.areas) > MOST_CELLS // 2:
         raise InputError(f"The mesh has {len(mesh.areas):,} cells, over the limit of {MOST_CELLS // 2:,}.")
-    layout = Layout(mesh)
+    cut, cut_faces, spans = _cut(mesh, cuts)
+    layout = Layout(cut)
     crowding = layout.perimeters / (2 * layout.areas)
     arrays = {
         "order": indices(layout.order),
@@ -126,7 +146,44 @@ def _build(mesh: Mesh) -> HostTables:
         "crowding": Frozen.of(np.maximum(crowding, crowding[layout.neighbour].max(axis=0))),
         "rims": {name: _rim(mesh, layout, faces) for name, faces in mesh._faces.items()},
     }
-    return HostTables(layout.origin, layout.rank, arrays, _sliver_warning(mesh, crowding[layout.rank]))
+    arrays["rims"] |= {name: _rim(mesh, layout, cut_faces[name])._replace(span=span) for name, span in spans.items()}
+    return HostTables(layout.origin, layout.rank, arrays, cut_faces, [], _sliver_warning(mesh, crowding[layout.rank]))
+
+
+def _cut(mesh: Mesh, cuts: Cuts) -> tuple[Mesh, dict[str, np.ndarray], dict[str, Any]]:
+    """The mesh parted along the weirs; and for each its faces, those on its right first, and their span."""
+    if not cuts:
+        return mesh, {}, {}
+    cut, faces, spans = copy.copy(mesh), {}, {}
+    cut._twin = mesh._twin.copy()
+    for name, line in cuts:
+        found = faces_along(line.array, mesh, f'The Weir "{name}"')
+        # Where two weirs meet, the first by name keeps the edge.
+        is_free = cut._twin[found.faces] != found.faces
+        if not is_free.any():
+            raise InputError(f'The Weir "{name}" lies wholly on another. Keep one, with a crest for each point.')
+        faces[name] = np.concatenate([found.faces[is_free], mesh._twin[found.faces[is_free]]])
+        spans[name] = _freeze_pair([np.tile(values[is_free], 2) for values in found[1:]])
+        cut._twin[faces[name]] = faces[name]
+    return cut, faces, spans
+
+
+def _skews(mesh: Mesh, tables: HostTables) -> list[tuple[Frozen, Frozen]]:
+    order, width = np.asarray(tables.arrays["order"]), mesh._corners.shape[1]
+    corners = mesh._corners[order].T
+    x, y = mesh.nodes[:, 0][corners], mesh.nodes[:, 1][corners]
+    dx, dy = np.roll(x, -1, axis=0) - x, np.roll(y, -1, axis=0) - y
+    first = np.argmax(np.sqrt(dx * dx + dy * dy), axis=0) + 1
+    found = []
+    for slot, link in enumerate(tables.arrays["links"]):
+        middle = mesh.nodes[face_ends(mesh._corners, order.astype(np.int64) * width + (slot + first) % width)].mean(
+            axis=1
+        )
+        between = (mesh.centroids[order] + mesh.centroids[order[np.asarray(link) >> 2]]) / 2
+        # A triangle's fourth face is no place.
+        is_real = mesh.cells[order, (slot + first) % width] >= 0
+        found.append(_freeze_pair(np.where(is_real, (middle - between).T, 0)))
+    return found
 
 
 def _freeze_pair(pair: Any) -> tuple[Frozen, Frozen]:

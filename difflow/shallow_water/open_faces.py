@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal
+from difflow.shallow_water.faces import gain_from
 from difflow.shallow_water.physics import (
     DAMP,
     Flux,
@@ -22,8 +23,8 @@ from difflow.shallow_water.physics import (
     rotate,
     sloping_rise,
     wall_push,
+    wave_rate,
 )
-from difflow.shallow_water.update import gain_from, wave_rate
 
 
 class Faces(NamedTuple):
@@ -34,6 +35,7 @@ class Faces(NamedTuple):
         reach_x, reach_y: from the cell's centroid to the face's midpoint.
         bed_rise: of the bed over that reach, extrapolated from inside.
         height: of the cell's bed above the boundary's lowest.
+        span: on a weir, each face's place along its line and its slant, as in `Crossings`.
     """
 
     cos: Array
@@ -45,7 +47,8 @@ class Faces(NamedTuple):
     crowding: Array
     bed_rise: Array
     height: Array
-    manning: Array
+    manning: Any
+    span: Any
 
 
 # rule(inside, faces, surface_rise, target, gravity) gives the flux, and the water beyond the face.
@@ -61,7 +64,7 @@ def open_face(
     # may be followed for up to twice the loss of head.
     reach = (2 * faces.reach_x, 2 * faces.reach_y)
     most = -2 * water.drag * (water.u * reach[0] + water.v * reach[1]) * reciprocal(water.depth + DAMP)
-    rise = 0.5 * sloping_rise(water, water, reach, most, 2 * faces.bed_rise)
+    rise = 0.5 * sloping_rise(water, water, reach, most, 2 * faces.bed_rise, reach)
 
     flux, outside = rule(inside, faces, rise, target, gravity)
     _, offset = rotate(faces.reach_x, faces.reach_y, faces.cos, faces.sin)
@@ -85,7 +88,7 @@ def impose_discharge(
     The pressure answers the mismatch in discharge along the outgoing characteristic, linearised.
     """
     wave_speed = celerity(inside.depth, gravity)
-    mass = jnp.where(outward > 0, minimum(outward, _overfall(inside, wave_speed)), outward)
+    mass = jnp.where(outward > 0, minimum(outward, overfall(inside, wave_speed)), outward)
     depth = inside.depth
     if not may_shoot:
         depth = jnp.where(mass < 0, maximum(depth, critical_depth(mass, gravity)), depth)
@@ -110,11 +113,19 @@ def impose_depth(inside: Side, depth: Array, gravity: Array) -> tuple[Flux, Side
     return riemann_flux(inside, outside, gravity), outside
 
 
+def impose_wave(inside: Side, still: Array, wave: Array, gravity: Array) -> tuple[Flux, Side]:
+    """The flux against a simple wave that comes in over water `still` deep. What goes out never returns."""
+    depth = flowing_depth(still + wave)
+    normal = 2 * (celerity(flowing_depth(still), gravity) - celerity(depth, gravity))
+    outside = Side(depth, maximum(normal, -celerity(depth, gravity)), jnp.zeros_like(normal))
+    return riemann_flux(inside, outside, gravity), outside
+
+
 def _brink_ratio(inside: Side, wave_speed: Array) -> Array:
     """The wave speed at the brink of a free overfall, over that inside."""
     return positive_part(inside.normal * reciprocal(wave_speed) + 2) * (1 / 3)
 
 
-def _overfall(inside: Side, wave_speed: Array) -> Array:
+def overfall(inside: Side, wave_speed: Array) -> Array:
     subcritical = _brink_ratio(inside, wave_speed) ** 3 * wave_speed
     return inside.depth * jnp.where(inside.normal > wave_speed, inside.normal, subcritical)

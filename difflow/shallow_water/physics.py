@@ -1,6 +1,6 @@
 """The pointwise physics of one cell and its faces. docs/shallow_water.md gives the equations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -64,6 +64,10 @@ def celerity(depth: Array, gravity: Array) -> Array:
     return square * lax.rsqrt(square)
 
 
+def wave_rate(depth: Array, speed: Array, crowding: Array, gravity: Array) -> Array:
+    return (speed + celerity(depth, gravity)) * crowding
+
+
 def flowing_depth(depth: Array) -> Array:
     return at_least(depth - FILM, 0.0)
 
@@ -83,18 +87,19 @@ def riemann_flux(left: Side, right: Side, gravity: Array) -> Flux:
     return Flux(mass, normal, mass * right.tangent + positive_part(mass) * (left.tangent - right.tangent))
 
 
-def sloping_rise(here: Water, there: Water, reach: tuple[Array, Array], surface_rise: Array, bed_rise: Array) -> Array:
+def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed_rise: Array, flat_reach: Any) -> Array:
     """How much of the way to a neighbour, `reach` away, the water climbs as a slope rather than as a step.
 
     Hydrostatic reconstruction takes all of it as a step, and so diffuses uniform flow as if by extra
     friction. Taking friction's own loss of head as a slope cures that (Bouchut, 2004: apparent
     topography). For a sheet of water that loss is too stiff to use, and the part of the bed's rise that
     the surface follows is taken instead (Xia, Liang, Ming and Hou, 2017). Both are exact in uniform flow.
+    `flat_reach` is the part of the way that the cells' own slopes do not cover: at first order, all of it.
     """
     depth_sum = here.depth + there.depth + DAMP
     inverse_depth = reciprocal(depth_sum)
     (ax, ay), (bx, by) = ((water.drag * water.u, water.drag * water.v) for water in (here, there))
-    friction_rise = -((ax + bx) * reach[0] + (ay + by) * reach[1]) * inverse_depth
+    friction_rise = -((ax + bx) * flat_reach[0] + (ay + by) * flat_reach[1]) * inverse_depth
     # The blend must not depend on the flow's direction: if it does, thin films turn chaotic.
     stress_square = 2 * (ax * ax + ay * ay + bx * bx + by * by)
     scale = inverse_depth * inverse_depth * (2 / SHEET_RATIO)

@@ -1,31 +1,38 @@
-"""Water added or taken at a point."""
+"""Water added or taken at a point or over an area."""
 
 from typing import Any
 
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import concrete
-from difflow.base.errors import InputError
+from difflow.base.arrays import read_fixed
 from difflow.base.maths import safe_power
 from difflow.base.time_series import Forcing, as_forcing
+from difflow.shallow_water.places import read_place
+from difflow.shallow_water.solutes import read_concentrations
 
 
 class Source(eqx.Module):
-    """A discharge in m³/s into the cell that holds `position`, bringing no momentum.
+    """A discharge in m³/s, bringing no momentum. A negative one is a sink, which takes no more than there is.
 
-    A negative discharge is a sink, which takes no more than its cell holds.
+    Args:
+        position: a point (x, y); or an area, over which it is spread evenly: a region's name, a test f(x, y) such
+            as polygons, or a mask of cells.
+        radius: spreads it over the cells whose centroids lie this near the point.
+        concentration: by solute, in what it brings. By default that is clean.
     """
 
-    position: tuple[float, float] = eqx.field(static=True)
+    position: Any = eqx.field(static=True)
     discharge: Forcing
+    radius: float | None = eqx.field(static=True)
+    concentration: dict[str, Forcing]
 
-    def __init__(self, position: Any, discharge: Any) -> None:
-        point = concrete(position, "A Source's position")
-        if point.shape != (2,):
-            raise InputError(f"A Source's position must be (x, y), not {position!r:.80}.")
-        self.position = (float(point[0]), float(point[1]))
+    def __init__(
+        self, position: Any, discharge: Any, *, radius: float | None = None, concentration: Any = None
+    ) -> None:
+        self.position, self.radius = read_place(position, "A Source's position"), read_fixed(radius, "radius")
         self.discharge = as_forcing(discharge, "A Source's discharge")
+        self.concentration = read_concentrations(concentration, "A Source's")
 
 
 def filling_rate(rise_speed: Array, crowding: Array, gravity: Array) -> Array:

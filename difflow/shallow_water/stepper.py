@@ -1,92 +1,62 @@
 """Shallow water made ready for one run: joins the cell update, open boundaries and sources into a step."""
 
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from difflow.base.arrays import Frozen
 from difflow.base.compensated import Compensated
-from difflow.base.fields import Field, per_cell
 from difflow.base.maths import safe_sqrt
-from difflow.base.time_series import find_time_series, forcing_at
-from difflow.core.model import Balance, Fault, Stepper, Values
+from difflow.base.time_series import find_time_series
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
-from difflow.kernels.inputs import Linked, Sparse
+from difflow.kernels.inputs import Linked
 from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
-from difflow.shallow_water.boundaries import OpenBoundary
-from difflow.shallow_water.domain import MeshDomain
-from difflow.shallow_water.open_faces import Faces
-from difflow.shallow_water.physics import Water
-from difflow.shallow_water.sources import Source, filling_rate
-from difflow.shallow_water.update import Shape, Supply, settle_cell, update_cell, wave_rate
+from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
+from difflow.shallow_water.domain import MeshDomain, at_cells
+from difflow.shallow_water.ground import MANNING_CURE, is_plausible
+from difflow.shallow_water.openings import Opening
+from difflow.shallow_water.physics import FILM, wave_rate
+from difflow.shallow_water.reconstruction import rebuilt, reconstruct_cell
+from difflow.shallow_water.sections import flow_rate
+from difflow.shallow_water.supply import Supplier
+from difflow.shallow_water.update import update_cell
+from difflow.shallow_water.weather import Wind, rain_at, wind_stress
 
-COURANT = 0.95
 WET_DEPTH = 1e-3
-ROUGHEST = 10.0
-MANNING_CURE = (
-    f"Manning's n must be at least 0 and below {ROUGHEST:g} s/m^(1/3); a river has about 0.03. "
-    "If this is a Strickler coefficient, give its reciprocal."
-)
-
-
-class Initial(eqx.Module):
-    """`level` is a stage or a depth."""
-
-    level: Field
-    remainder: Frozen
-    velocity: Array
-    is_stage: bool = eqx.field(static=True)
 
 
 class Flow(NamedTuple):
-    """`rate` limits the next step. The volumes are those that have come in since the run began."""
+    """`rate` limits the next step. The ledgers hold the volume and then each solute that has come in."""
 
-    water: Water
+    held: Held
     rate: Array
-    boundary_volumes: dict[str, Compensated]
-    source_volume: Compensated
-
-
-class Opening(eqx.Module):
-    """One open boundary. `datum` is its lowest bed."""
-
-    condition: OpenBoundary
-    cells: Array
-    faces: Faces
-    datum: Compensated
-
-    def setting(self, time: Compensated) -> Any:
-        return self.condition.setting(time, self.datum)
-
-    def apply(self, update: Any, setting: Any, water: Water, gravity: Array, backend: Backend) -> Any:
-        inside = jax.tree.map(lambda values: values.at[self.cells].get(mode="promise_in_bounds"), water)
-        target = self.condition.target(setting, inside, self.faces, gravity)
-        return map_cells(update, inside, self.faces, target, gravity, size=len(self.cells), backend=backend)
-
-
-class SupplyRows(NamedTuple):
-    """One row for each cell with an open face or a source, and the row of each such face and source."""
-
-    row_of_cell: Array
-    cells: Array
-    of_faces: Array
-    of_sources: Array
+    from_boundaries: dict[str, Compensated]
+    from_within: Compensated
+    time: Compensated
 
 
 class WaterStepper(Stepper):
+    """`constants` is a Setting less what changes in time. `least_rate` is the rain's limit on a step."""
+
     domain: MeshDomain
     bed: Compensated
     shape: Shape
-    manning: Array
-    gravity: Array
+    constants: Setting
+    rain: Any
+    wind: Wind | None
+    least_rate: Array | None
+    courant: Array
     openings: dict[str, Opening]
-    sources: tuple[Source, ...]
-    rows: SupplyRows | None
+    supplier: Supplier | None
+    is_inside: Array | None
+    solutes: tuple[str, ...] = eqx.field(static=True)
+    culverts: tuple[str, ...] = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
 
     levels: ClassVar[tuple[str, ...]] = ("stage",)
@@ -95,128 +65,140 @@ class WaterStepper(Stepper):
     def crossing_steps(self) -> int:
         return max(64, 2 * math.isqrt(self.domain.size))
 
-    def start(self, initial: Initial, time: Compensated) -> Flow:
-        domain = self.domain
-        level = jax.tree.map(domain.adopt, per_cell(initial.level, (domain.size,), initial.remainder))
-        depth = level.high
-        if initial.is_stage:
-            depth = level.minus(self.bed)
-            depth = jnp.where(depth <= 0, 0, depth)
-        velocity = domain.adopt(jnp.broadcast_to(initial.velocity, (domain.size, 2)).T)
-        u, v = (jnp.where(depth <= 0, 0, component) for component in velocity)
-        # Once a run, so not worth compiling kernels for.
-        backend = Backend("xla", self.backend.derivative)
-        water, _, rate = map_cells(
-            settle_cell,
-            depth,
-            u,
-            v,
-            self.manning,
-            self.shape.crowding,
-            self.gravity,
-            size=domain.size,
-            backend=backend,
-        )
-        zero = Compensated.of(0.0)
-        return Flow(water, rate, dict.fromkeys(self.openings, zero), zero)
+    @property
+    def gravity(self) -> Array:
+        return self.constants.gravity
+
+    @property
+    def is_second_order(self) -> bool:
+        return self.shape.skews[0] is not None
+
+    def as_seen(self, held: Held) -> Seen:
+        return Seen(held.water, self.domain.centroids, None, tuple(map(Tracer, held.concentrations)))
 
     def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
         # Forcing is linear over the step, so it is strongest at one end or the other.
-        rates, end = [state.rate], time.plus(jnp.minimum(horizon, COURANT / state.rate))
+        rates, end = [state.rate], time.plus(jnp.minimum(horizon, self.courant / state.rate))
         for opening in self.openings.values():
-            setting = opening.setting(time)
+            setting, inside = opening.setting(time), at_cells(state.held.water, opening.cells)
             if find_time_series(opening.condition):
                 setting = opening.condition.stronger(setting, opening.setting(end))
-            rates.append(opening.apply(opening.condition.limit, setting, state.water, self.gravity, self.backend)[2])
-        if self.sources and self.rows is not None:
-            rise_speed = jnp.maximum(self._rise_speeds(time), self._rise_speeds(end))
-            rates.append(soft_maximum(filling_rate(rise_speed, self.shape.crowding[self.rows.cells], self.gravity)))
-        return COURANT / (soft_maximum(jnp.stack(rates)) if len(rates) > 1 else state.rate)
+            rates.append(opening.apply(opening.condition.limit, setting, inside, self.gravity, self.backend)[2])
+        if self.supplier is not None:
+            rates += self.supplier.rates(state.held, state.rate, (time, end), self.gravity)
+        if self.least_rate is not None:
+            rates.append(self.least_rate)
+        return self.courant / (soft_maximum(jnp.stack(rates)) if len(rates) > 1 else state.rate)
 
     def advance(self, state: Flow, time: Compensated, dt: Array) -> Flow:
         middle = time.plus(dt / 2)
+        rain = None if self.rain is None else rain_at(self.rain, middle)
+        stress = None if self.wind is None else wind_stress(self.wind, middle)
+        setting = self.constants._replace(dt=dt, weather=Weather(rain, stress, self.constants.weather.coriolis))
+        if not self.is_second_order:
+            return self._stage(state, state.held, middle, setting)._replace(time=time.plus(dt))
+
+        def stage(last: Flow, lengths: tuple[Array, Array]) -> tuple[Flow, None]:
+            return self._stage(state, last.held, middle, setting._replace(dt=lengths[0], whole=lengths[1])), None
+
+        # The midpoint rule. Rolled up, it compiles in half the time.
+        lengths = (jnp.stack([dt / 2, dt]), jnp.stack([dt, 0 * dt]))
+        if self.backend.name != "pallas":
+            return lax.scan(stage, state, lengths)[0]._replace(time=time.plus(dt))
+        return stage(stage(state, (dt / 2, dt))[0], (dt, 0 * dt))[0]._replace(time=time.plus(dt))
+
+    def _stage(self, state: Flow, source: Held, time: Compensated, setting: Setting) -> Flow:
+        """A step from `state`, by the fluxes of `source`."""
+        seen, links, dt = self.as_seen(source), self.domain.links, setting.dt
+        each_cell = functools.partial(map_cells, size=self.domain.size, backend=self.backend)
+        if self.is_second_order or any(rules.disperses for rules in setting.mixing):
+            found = each_cell(reconstruct_cell, Linked(seen, links), self.shape, self.is_inside, self.gravity)
+            seen = rebuilt(seen, found[0])
         exchanges = {
-            name: opening.apply(
-                opening.condition.exchange, opening.setting(middle), state.water, self.gravity, self.backend
-            )
+            name: opening.exchange(source, self.solutes, time, self.gravity, self.backend)
             for name, opening in self.openings.items()
         }
-        water, supplied, rate = map_cells(
-            update_cell,
-            Linked((state.water, self.domain.centroids), self.domain.links),
-            self.shape,
-            self.manning,
-            self._supply([gains for gains, _, _ in exchanges.values()], middle),
-            dt,
-            self.gravity,
-            size=self.domain.size,
-            backend=self.backend,
-        )
-        volumes = {
-            name: state.boundary_volumes[name].plus(jnp.where(dt > 0, dt * inflow, 0))
-            for name, (_, inflow, _) in exchanges.items()
+        supply, brought = None, []
+        if self.supplier is not None:
+            gains = [exchange.gains for exchange in exchanges.values()]
+            supply, brought = self.supplier(gains, source, state.rate, time, self.gravity)
+
+        own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
+        held, within, rate = each_cell(update_cell, Linked(seen, links), own, self.shape, supply, setting)
+        from_boundaries = {
+            name: ledger.plus(jnp.where(dt > 0, dt * exchanges[name].totals, 0))
+            for name, ledger in state.from_boundaries.items()
         }
-        source_volume = state.source_volume if supplied is None else state.source_volume.plus(supplied)
-        return Flow(water, rate, volumes, source_volume)
+        from_within = state.from_within
+        if within is not None:
+            sources = dt * jnp.stack([jnp.zeros_like(dt), *brought]) if brought else 0
+            from_within = from_within.plus(jnp.stack(within) + sources)
+        return Flow(held, rate, from_boundaries, from_within, state.time)
 
     def field(self, state: Flow, name: str) -> Values:
-        depth, u, v, _ = state.water
+        water, soaked = state.held.water, state.held.soaked
+        if name in self.solutes:
+            return jnp.where(water.depth > FILM, state.held.concentrations[self.solutes.index(name)], 0)
         if name == "stage":
-            return self.bed.high + (self.bed.low + depth)
-        if name == "speed":
-            return state.water.speed
-        return {"depth": depth, "velocity": (u, v)}[name]
+            return self.bed.high + (self.bed.low + water.depth)
+        if name in ("speed", "hazard"):
+            return water.speed if name == "speed" else water.depth * water.speed
+        if name == "infiltrated" and soaked is not None:
+            return soaked.high
+        return {"depth": water.depth, "velocity": (water.u, water.v), "bed": self.bed.high}[name]
+
+    def integrate(self, state: Flow, integral: Integral) -> Array:
+        return flow_rate(self, state, integral.boundary)
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
-        # Discharges per width, of the flow and of a wave as high as the water is deep.
-        depth, u, v, _ = state.water
-        return (depth * u, depth * v), depth * safe_sqrt(self.gravity * depth)
+        # Discharges per width: of the flow, of a wave as high as the water is deep, and of one as high as a solute.
+        depth, u, v, _ = state.held.water
+        wave = depth * safe_sqrt(self.gravity * depth)
+        solutes = (wave * c / (lax.stop_gradient(c.max()) + 1e-30) for c in state.held.concentrations)
+        return (depth * u, depth * v), (wave, *solutes)
 
     def is_wet(self, state: Flow) -> Array:
-        return state.water.depth > WET_DEPTH
+        return state.held.water.depth > WET_DEPTH
 
     def restart(self, state: Flow) -> dict[str, Array]:
-        depth, u, v, _ = jax.tree.map(self.domain.publish, state.water)
-        return {"depth": depth, "velocity": jnp.stack([u, v], axis=-1)}
+        (depth, u, v, _), _, soaked, concentrations = jax.tree.map(self.domain.publish, state.held)
+        fields = {"depth": depth, "velocity": jnp.stack([u, v], axis=-1)}
+        fields |= dict(zip(self.solutes, concentrations, strict=True))
+        return fields if soaked is None else fields | {"infiltrated": soaked.high}
 
     def balance(self, first: Flow, last: Flow) -> dict[str, Balance]:
-        initial, final = (jnp.sum(flow.water.depth * self.domain.areas) for flow in (first, last))
-        boundaries = {name: volume.value for name, volume in last.boundary_volumes.items()}
-        return {"volume": Balance(initial, final, boundaries, last.source_volume.value)}
+        def stored(held: Held, number: int) -> Array:
+            volumes = held.water.depth * self.domain.areas
+            return jnp.sum(volumes * held.concentrations[number - 1] if number else volumes)
+
+        return {
+            name: Balance(
+                stored(first.held, number),
+                stored(last.held, number),
+                {boundary: ledger.value[number] for boundary, ledger in last.from_boundaries.items()},
+                last.from_within.value[number],
+            )
+            for number, name in enumerate(("volume", *self.solutes))
+        }
 
     def faults(self, state: Flow) -> list[Fault]:
-        depth, speed = state.water.depth, state.water.u**2 + state.water.v**2
-        manning, bed = (jnp.broadcast_to(values, depth.shape) for values in (self.manning, self.bed.high))
+        depth, u, v, _ = state.held.water
+        bed, speed, found = self.bed.high, u**2 + v**2, []
+        for manning in jax.tree.leaves(self.constants.manning):
+            manning = jnp.broadcast_to(manning, depth.shape)
+            found.append(Fault("manning is {value:g} in {place}. " + MANNING_CURE, ~is_plausible(manning), manning))
         cure = " at t = {time:.7g} s in {place}. Check the initial state, and the boundaries and sources near it."
         return [
-            Fault("manning is {value:g} in {place}. " + MANNING_CURE, ~is_plausible(manning), manning),
+            *found,
             Fault("the bed is {value:g} in {place}. It must be finite.", ~jnp.isfinite(bed), bed),
             Fault("the depth is {value:g}" + cure, ~(jnp.isfinite(depth) & (depth >= 0)), depth),
             Fault("the speed is {value:g}" + cure, ~jnp.isfinite(speed), speed),
+            *(Fault("a concentration is {value:g}" + cure, ~jnp.isfinite(c), c) for c in state.held.concentrations),
         ]
 
     def limiting_cell(self, state: Flow) -> Array:
-        rates = wave_rate(state.water.depth, state.water.speed, self.shape.crowding, self.gravity)
+        water = state.held.water
+        rates = wave_rate(water.depth, water.speed, self.shape.crowding, self.gravity)
         # A sliver lends its crowding to its neighbours, so name the smallest of the cells that share it.
         sharing = self.shape.crowding == self.shape.crowding[jnp.argmax(rates)]
         return jnp.argmax(jnp.where(sharing, rates / self.domain.areas, 0))
-
-    def _rise_speeds(self, time: Compensated) -> Array:
-        """How fast sources raise the water in each supplied cell."""
-        assert self.rows is not None
-        discharges = jnp.stack([forcing_at(source.discharge, time) for source in self.sources])
-        totals = jax.ops.segment_sum(discharges, self.rows.of_sources, len(self.rows.cells))
-        return totals / self.domain.areas[self.rows.cells]
-
-    def _supply(self, gains: list[tuple[Array, Array, Array]], time: Compensated) -> Sparse | None:
-        if self.rows is None:
-            return None
-        table = jnp.zeros((3, len(self.rows.cells)), self.gravity.dtype)
-        if gains:
-            table = table.at[:, self.rows.of_faces].add(jnp.concatenate([jnp.stack(g) for g in gains], axis=1))
-        sources = (self._rise_speeds(time), self.domain.areas[self.rows.cells]) if self.sources else (None, None)
-        return Sparse(Supply(table[0], table[1], table[2], *sources), self.rows.row_of_cell, self.rows.cells)
-
-
-def is_plausible(manning: Any) -> Any:
-    return (manning >= 0) & (manning < ROUGHEST)

@@ -1,123 +1,102 @@
 """One step of one cell: the pointwise update that every back end's kernels are made from."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from difflow.base.maths import positive_part, safe_sqrt
+from difflow.base.compensated import Compensated
+from difflow.base.maths import at_least, reciprocal, safe_sqrt, total
 from difflow.kernels.inputs import Surroundings
-from difflow.shallow_water.physics import (
-    Flux,
-    Side,
-    Water,
-    apply_friction,
-    celerity,
-    face_flux,
-    rotate,
-    roughness,
-    sloping_rise,
-    wall_push,
-)
+from difflow.shallow_water.cells import Held, Setting, Shape, Supply
+from difflow.shallow_water.faces import Face, cross_face
+from difflow.shallow_water.ground import manning_at
+from difflow.shallow_water.physics import DAMP, Water, apply_friction, roughness, wave_rate
+from difflow.shallow_water.weather import pushes
 
-
-class Shape(NamedTuple):
-    """A cell's geometry and bed.
-
-    Attributes:
-        normals: of all faces but the last, times length over area. The last one closes the cell.
-        rises: of the bed, from this cell to each neighbour. A wall has none, so to save memory traffic
-            its entry holds its offset instead (see `wall_push`).
-        crowding: the most perimeter over twice the area, among the cell and its neighbours. Times a wave
-            speed it gives the inverse of a step that keeps all their depths positive.
-    """
-
-    normals: tuple[tuple[Array, Array], ...]
-    rises: tuple[Array, ...]
-    crowding: Array
-
-
-class Supply(NamedTuple):
-    """What open boundaries and sources bring to a cell, per unit area and time."""
-
-    depth: Array
-    discharge_x: Array
-    discharge_y: Array
-    source: Array | None
-    area: Array | None
+# In metres: less water than this cannot change a cell's concentration at once.
+_TRACE = 1e-10
 
 
 def update_cell(
-    cells: Surroundings, shape: Shape, manning: Array, supply: Supply | None, dt: Array, gravity: Array
-) -> tuple[Water, Array | None, Array]:
-    """The new water, the volume that sources gave, and the rate that limits the next step."""
-    old, _ = cells.own
-    closing = tuple(-sum(parts[1:], parts[0]) for parts in zip(*shape.normals, strict=True))
+    cells: Surroundings, held: Held, shape: Shape, supply: Supply | None, setting: Setting
+) -> tuple[Held, Any, Array]:
+    """The new state; the volume and each solute gained from within; and the rate that limits the next step.
+
+    At first order `held` leaves out the water and the concentrations, which `cells` has.
+    """
+    own, (dt, whole, gravity, manning, soil, weather, mixing) = cells.own, setting
+    if own.slopes is None:
+        held = held._replace(water=own.water, concentrations=tuple(tracer.value for tracer in own.tracers))
+    old, faces = held.water, map(Face, cells.is_outer, shape.all_normals, shape.rises, shape.skews)
     gains = [
-        _gain(cells.own, neighbour, is_wall, normal, rise, gravity)
-        for neighbour, is_wall, normal, rise in zip(
-            cells.across, cells.is_outer, (*shape.normals, closing), shape.rises, strict=True
-        )
+        cross_face(own, far, face, gravity, mixing, held.concentrations)
+        for far, face in zip(cells.across, faces, strict=True)
     ]
     if supply is not None:
-        gains.append(supply[:3])
-    depth_gain, x_gain, y_gain = (sum(parts[1:], parts[0]) for parts in zip(*gains, strict=True))
-    depth = moving_depth = old.depth + dt * depth_gain
+        water_gain = supply.depth if supply.source is None else supply.depth + supply.source
+        loads = zip(supply.loads, held.concentrations, strict=True)
+        gains.append((*supply[:3], *(load - water_gain * c for load, c in loads)))
+    depth_gain, x_gain, y_gain, *solute_gains = map(total, zip(*gains, strict=True))
+    if (forces := pushes(own.water, weather)) is not None:
+        x_gain, y_gain = x_gain + forces[0], y_gain + forces[1]
 
-    supplied = None
-    if supply is not None and supply.source is not None and supply.area is not None:
-        # A source brings no momentum. A sink takes what there is, with its momentum.
-        added = jnp.where(dt * supply.source < -depth, -depth, dt * supply.source)
-        depth, moving_depth, supplied = depth + added, depth + positive_part(added), added * supply.area
+    # Rain and sources bring no momentum. Sinks and the soil take what there is, with its momentum and solutes.
+    source, sink = (None, None) if supply is None else (supply.source, supply.sink)
+    added = dt * total(rate for rate in (source, weather.rain) if rate is not None)
+    depth = wet = old.depth + dt * depth_gain
+    taken, remainder, soaked = jnp.zeros_like(wet), None, None
+    if held.remainder is not None:
+        wet = at_least(wet + added, 0.0)
+        if sink is not None:
+            taken = jnp.where(dt * sink < wet, dt * sink, wet)
+        if held.soaked is not None:
+            thirst = soil.intake(held.soaked.high, own.water.depth, dt)
+            drunk = jnp.where(thirst < wet - taken, thirst, wet - taken)
+            taken, soaked = taken + drunk, held.soaked.plus(drunk)
+        exact = Compensated(old.depth, held.remainder).plus(dt * depth_gain + added - taken)
+        # What a cell has overdrawn it owes, so that no water is made.
+        depth = jnp.where(exact.high < 0, 0, exact.high)
+        remainder = exact.low + (exact.high - depth)
 
-    x_discharge, y_discharge = old.depth * old.u + dt * x_gain, old.depth * old.v + dt * y_gain
-    new, speed = apply_friction(moving_depth, x_discharge, y_discharge, manning, dt, gravity)
-    new = jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), new._replace(depth=depth), old)
-    return new, supplied, wave_rate(depth, speed, shape.crowding, gravity)
+    friction_time, kept = dt, old.depth
+    if own.slopes is not None:
+        # The trapezoidal rule, leaning to the step's end as friction grows stiff.
+        loss = dt * gravity * old.drag
+        early = 0.5 * reciprocal(1 + loss * reciprocal(at_least(old.depth, DAMP)))
+        friction_time, kept = dt * (1 - early), old.depth - early * loss
+    discharge = kept * old.u + dt * x_gain, kept * old.v + dt * y_gain
+    water, speed = apply_friction(wet, *discharge, manning_at(manning, wet), friction_time, gravity)
+    if whole is not None:
+        # The step was chosen before this gain of speed, which on a smooth slope could carry a film out of its cell.
+        kept = reciprocal(at_least(speed * shape.crowding * whole, 1.0))
+        water = water._replace(u=kept * water.u, v=kept * water.v)
+
+    concentrations, within = [], [added - taken]
+    for c, gain, rules in zip(held.concentrations, solute_gains, mixing, strict=True):
+        gain = gain if weather.rain is None else gain - weather.rain * c
+        c = c + dt * gain * reciprocal(at_least(wet, _TRACE))
+        decayed = c * rules.decayed(dt)
+        concentrations.append(c - decayed)
+        within.append(-(taken * c + depth * decayed))
+
+    new = Held(water._replace(depth=depth), remainder, soaked, tuple(concentrations))
+    new = jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), new, held)
+    totals = None if shape.area is None else [jnp.where(dt > 0, shape.area * amount, 0) for amount in within]
+    return new, totals, _rate(water._replace(depth=depth), speed, shape.crowding, setting)
 
 
-def settle_cell(
-    depth: Array, u: Array, v: Array, manning: Array, crowding: Array, gravity: Array
-) -> tuple[Water, None, Array]:
+def settle_cell(depth: Array, u: Array, v: Array, crowding: Array, setting: Setting) -> tuple[Water, None, Array]:
     """The first state, and the rate that limits the first step."""
     speed = safe_sqrt(u * u + v * v)
-    water = Water(depth, u, v, roughness(depth, manning) * speed)
-    return water, None, wave_rate(depth, speed, crowding, gravity)
+    water = Water(depth, u, v, roughness(depth, manning_at(setting.manning, depth)) * speed)
+    return water, None, _rate(water, speed, crowding, setting)
 
 
-def wave_rate(depth: Array, speed: Array, crowding: Array, gravity: Array) -> Array:
-    return (speed + celerity(depth, gravity)) * crowding
-
-
-def gain_from(flux: Flux, cos: Array, sin: Array, length_over_area: Array) -> tuple[Array, Array, Array]:
-    """How a face's flux changes its cell's depth and discharge."""
-    x_flux, y_flux = rotate(flux.normal, flux.tangent, cos, -sin)
-    return -length_over_area * flux.mass, -length_over_area * x_flux, -length_over_area * y_flux
-
-
-@jax.jit  # Traced and differentiated once for all faces.
-def _gain(
-    own: tuple[Water, tuple[Array, Array]],
-    neighbour: tuple[Water, tuple[Array, Array]],
-    is_wall: Array,
-    normal: tuple[Array, Array],
-    rise: Array,
-    gravity: Array,
-) -> tuple[Array, Array, Array]:
-    (here, (x, y)), (there, (far_x, far_y)) = own, neighbour
-    square = normal[0] * normal[0] + normal[1] * normal[1]
-    # A triangle in a mixed mesh has a fourth face, of no length.
-    inverse_norm = lax.rsqrt(square + 1e-30)
-    cos, sin = normal[0] * inverse_norm, normal[1] * inverse_norm
-
-    left = Side(here.depth, *rotate(here.u, here.v, cos, sin))
-    right = Side(there.depth, *rotate(there.u, there.v, cos, sin))
-    right = right._replace(normal=jnp.where(is_wall, -right.normal, right.normal))
-    bed_rise = jnp.where(is_wall, 0, rise)
-    surface_rise = (there.depth - here.depth) + bed_rise
-    slope_rise = sloping_rise(here, there, (far_x - x, far_y - y), surface_rise, bed_rise)
-    flux = face_flux(left, right, bed_rise, slope_rise, gravity)
-    push = jnp.where(is_wall, wall_push(here.drag, left.tangent, rise, gravity), 0)
-    flux = Flux(jnp.where(is_wall, 0, flux.mass), flux.normal + push, flux.tangent)
-    return gain_from(flux, cos, sin, square * inverse_norm)
+def _rate(water: Water, speed: Array, crowding: Array, setting: Setting) -> Array:
+    rate = waves = wave_rate(water.depth, speed, crowding, setting.gravity)
+    for rules in setting.mixing:
+        if rules.disperses:
+            rate = jnp.maximum(rate, waves + rules.rate(water, crowding, setting.gravity))
+    return rate

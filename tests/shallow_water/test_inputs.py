@@ -28,8 +28,8 @@ OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda 
         ({"sources": [sw.Source((50, 5), 1)]}, r"\(50, 5\) is outside the mesh"),
         ({"gravity": -9.81}, "one positive number"),
         ({"boundaries": {"right": sw.NormalDepth(0.001)}}, "needs friction"),
-        ({"order": 2}, "order=1"),
-        ({"rain": 1e-6}, "rain is not supported"),
+        ({"order": 3}, "must be 1 or 2"),
+        ({"rain": 100.0}, "divide mm/h by 3.6e6"),
     ],
 )
 def test_bad_models_are_named(options, message):

@@ -1,0 +1,75 @@
+"""What crosses one face of a cell, at either order."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.base.maths import dot, minimum, positive_part
+from difflow.shallow_water.cells import Pair, Seen, Tracer
+from difflow.shallow_water.physics import Flux, Side, face_flux, flowing_depth, rotate, sloping_rise, wall_push
+from difflow.shallow_water.reconstruction import at_face, face_reaches, spoke
+from difflow.shallow_water.solutes import Mixing, dispersion
+
+
+class Face(NamedTuple):
+    """One face's part of a Shape."""
+
+    is_wall: Array
+    normal: Pair
+    rise: Array
+    skew: Pair | None
+
+
+def gain_from(flux: Flux, cos: Array, sin: Array, length_over_area: Array) -> tuple[Array, Array, Array]:
+    """How a face's flux changes its cell's depth and discharge."""
+    x_flux, y_flux = rotate(flux.normal, flux.tangent, cos, -sin)
+    return -length_over_area * flux.mass, -length_over_area * x_flux, -length_over_area * y_flux
+
+
+@jax.jit  # Traced and differentiated once for all faces.
+def cross_face(
+    own: Seen, far: Seen, face: Face, gravity: Array, mixing: tuple[Mixing, ...], held: tuple[Array, ...]
+) -> tuple[Array, ...]:
+    """The gains of depth and of discharge; and of each solute, beyond water at the concentration that is `held`."""
+    square, is_wall = dot(face.normal, face.normal), face.is_wall
+    # A triangle in a mixed mesh has a fourth face, of no length.
+    inverse_norm = lax.rsqrt(square + 1e-30)
+    cos, sin, size = face.normal[0] * inverse_norm, face.normal[1] * inverse_norm, square * inverse_norm
+
+    here, there, way = own.water, far.water, spoke(own, far)
+    rise = bed_rise = jnp.where(is_wall, 0, face.rise)
+    offset, flat_way, reaches, weight = face.rise, way, (None, None), None
+    if own.slopes is not None and far.slopes is not None and face.skew is not None:
+        reaches = face_reaches(way, face.skew)
+        (here, lift, bed_lift), (there, _, far_bed_lift) = map(at_face, (own, far), reaches)
+        bed_rise, weight = rise + (far_bed_lift - bed_lift), 0.5 * gravity * (here.depth + own.water.depth) * lift
+        flat, far_flat = 1 - own.slopes.share, 1 - far.slopes.share
+        offset, flat_way = flat * offset, tuple(flat * a - far_flat * b for a, b in zip(*reaches, strict=True))
+
+    left = Side(here.depth, *rotate(here.u, here.v, cos, sin))
+    right = Side(there.depth, *rotate(there.u, there.v, cos, sin))
+    right = right._replace(normal=jnp.where(is_wall, -right.normal, right.normal))
+    surface_rise = (there.depth - here.depth) + bed_rise
+    slope_rise = sloping_rise(own.water, far.water, way, surface_rise, bed_rise, flat_way)
+    flux = face_flux(left, right, bed_rise, slope_rise, gravity)
+    push = jnp.where(is_wall, wall_push(here.drag, left.tangent, offset, gravity), 0)
+    flux = Flux(
+        jnp.where(is_wall, 0, flux.mass), flux.normal + (push if weight is None else push + weight), flux.tangent
+    )
+
+    gains = []
+    for mine, theirs, rules, concentration in zip(own.tracers, far.tracers, mixing, held, strict=True):
+        inside, outside = map(_carried, (mine, theirs), reaches)
+        lost = flux.mass * (outside - concentration) + positive_part(flux.mass) * (inside - outside)
+        if rules.disperses:
+            shared = flowing_depth(minimum(own.water.depth, far.water.depth))
+            spread = dispersion(rules, (own.water, far.water), (mine, theirs), way, (cos, sin), gravity)
+            lost = lost + jnp.where(is_wall, 0, shared * spread)
+        gains.append(-size * lost)
+    return *gain_from(flux, cos, sin, size), *gains
+
+
+def _carried(tracer: Tracer, reach: Any) -> Array:
+    return tracer.value if tracer.share is None else tracer.value + tracer.share * dot(tracer.gradient, reach)

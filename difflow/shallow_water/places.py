@@ -1,0 +1,63 @@
+"""The points, areas and lines on a mesh at which users put things."""
+
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import Hashed, concrete, is_traced
+from difflow.base.errors import InputError, point_text, unknown_name
+from difflow.geometry.crossings import Crossings, crossings
+from difflow.geometry.locate import as_line
+from difflow.geometry.mesh import Mesh
+
+
+def read_place(place: Any, name: str) -> Any:
+    """A point as a tuple, a mask as a Hashed, or else a name or a function, which wait for the mesh."""
+    if callable(place) or isinstance(place, str | Hashed):
+        return place
+    if not is_traced(place) and getattr(place, "dtype", None) == np.dtype(bool):
+        return Hashed(np.asarray(place))
+    point = concrete(place, name)
+    if point.shape != (2,):
+        raise InputError(f"{name} must be (x, y), a region's name, a function or a mask of cells, not {place!r:.80}.")
+    return float(point[0]), float(point[1])
+
+
+def settled(place: Any, mesh: Mesh, name: str) -> Any:
+    """With a function evaluated, so that equal models share a compiled program."""
+    return Hashed(mesh._select_cells(name, place)) if callable(place) else place
+
+
+def cells_at(place: Any, mesh: Mesh, name: str, radius: float | None = None) -> np.ndarray:
+    """The user's numbers of one or more cells."""
+    if isinstance(place, tuple):
+        near = [] if radius is None else np.flatnonzero(np.hypot(*(mesh.centroids - place).T) <= radius)
+        return np.union1d(mesh.locate([place]), near).astype(int)
+    if isinstance(place, str) and place not in mesh.regions:
+        raise unknown_name("Region", place, "the mesh", mesh.regions)
+    cells = np.flatnonzero(mesh.regions[place] if isinstance(place, str) else mesh._select_cells(name, place.array))
+    if not cells.size:
+        raise InputError(f"{name} holds no cell's centroid. {_span(mesh)}")
+    return cells
+
+
+def read_line(line: Any, name: str) -> Any:
+    return line if isinstance(line, str | Hashed) else Hashed(as_line(line, name))
+
+
+def line_points(line: Any, mesh: Mesh) -> np.ndarray:
+    if isinstance(line, str) and line not in mesh.lines:
+        raise unknown_name("Line", line, "the mesh", mesh.lines)
+    return mesh.lines[line] if isinstance(line, str) else line.array
+
+
+def faces_along(points: np.ndarray, mesh: Mesh, name: str) -> Crossings:
+    found = crossings(mesh, points)
+    if not found.faces.size:
+        raise InputError(f"{name}, from {point_text(points[0, :2])}, passes between no two cells. {_span(mesh)}")
+    return found
+
+
+def _span(mesh: Mesh) -> str:
+    low, high = (point_text(corner) for corner in (mesh.nodes.min(axis=0), mesh.nodes.max(axis=0)))
+    return f"The mesh spans {low} to {high}: check the coordinate system, or refine the mesh there."

@@ -1,0 +1,116 @@
+"""Derives all that a run needs from a model, and its first state, once, inside the trace."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen, thawed
+from difflow.base.compensated import Compensated
+from difflow.base.fields import Field, per_cell
+from difflow.base.zoned import Zoned
+from difflow.kernels.backend import Backend
+from difflow.kernels.inputs import linked_cell
+from difflow.kernels.map_cells import map_cells
+from difflow.kernels.soft_maximum import soft_maximum
+from difflow.shallow_water.boundaries import OpenBoundary
+from difflow.shallow_water.cells import Held, Setting, Shape, Weather
+from difflow.shallow_water.domain import MeshDomain
+from difflow.shallow_water.openings import Opening
+from difflow.shallow_water.solutes import Mixing
+from difflow.shallow_water.sources import filling_rate
+from difflow.shallow_water.stepper import Flow, WaterStepper
+from difflow.shallow_water.structures import Culvert, Weir
+from difflow.shallow_water.supply import Supplier
+from difflow.shallow_water.update import settle_cell
+from difflow.shallow_water.weather import heaviest, rain_in_order
+
+if TYPE_CHECKING:
+    from difflow.shallow_water.model import ShallowWater
+
+
+class Initial(eqx.Module):
+    """`level` is a stage or a depth. `others` are the solutes, and what has infiltrated."""
+
+    level: Field
+    remainder: Frozen
+    velocity: Array
+    others: dict[str, Field]
+    is_stage: bool = eqx.field(static=True)
+
+
+def of_kind(kind: type, things: dict[str, Any]) -> dict[str, Any]:
+    return {name: things[name] for name in sorted(things) if isinstance(things[name], kind)}
+
+
+def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
+    domain, solutes = thawed(model._domain), tuple(sorted(model.solutes))
+    bed = per_cell(model.bed, (domain.size,), model._bed_remainder)
+    for name, is_built in model._footprints.items():
+        bed = bed.plus(jnp.where(is_built, model.structures[name].height, 0))
+    bed = jax.tree.map(domain.adopt, bed)
+    rises = tuple(
+        bed.at(linked_cell(link)).minus(bed) + offset
+        for link, offset in zip(domain.links, domain.wall_offsets, strict=True)
+    )
+    gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
+    shape = Shape(domain.normals, rises, domain.skews, domain.crowding, domain.areas if gains_within else None)
+
+    manning, soil, coriolis = _on_cells(domain, (model.manning, model.infiltration, model.coriolis))
+    mixing = tuple(Mixing.of(model.solutes[name]) for name in solutes)
+    constants = Setting(
+        jnp.zeros_like(model.gravity), None, model.gravity, manning, soil, Weather(None, None, coriolis), mixing
+    )
+    rain = least_rate = supplier = is_inside = None
+    if model.rain is not None:
+        rain = rain_in_order(model.rain, domain.adopt, domain.size)
+        least_rate = filling_rate(soft_maximum(jnp.abs(heaviest(rain))), domain.crowding.max(), model.gravity)
+
+    conditions, culverts = (
+        of_kind(OpenBoundary, model.boundaries | model.structures),
+        of_kind(Culvert, model.structures),
+    )
+    openings = {name: Opening.of(item, domain.rims[name], domain, bed, manning) for name, item in conditions.items()}
+    if model._rows is not None:
+        supplier = Supplier.of(thawed(model._rows), model.sources, tuple(culverts.values()), solutes, domain, bed)
+    if openings and model.order == 2:
+        is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
+    parts = (constants, rain, model.wind, least_rate, model._courant.thaw(), openings, supplier, is_inside)
+    return WaterStepper(domain, bed, shape, *parts, solutes, tuple(culverts), backend)
+
+
+def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> Flow:
+    domain = stepper.domain
+    level = jax.tree.map(domain.adopt, per_cell(initial.level, (domain.size,), initial.remainder))
+    depth = level.high
+    if initial.is_stage:
+        depth = level.minus(stepper.bed)
+        depth = jnp.where(depth <= 0, 0, depth)
+    velocity = domain.adopt(jnp.broadcast_to(initial.velocity, (domain.size, 2)).T)
+    u, v = (jnp.where(depth <= 0, 0, component) for component in velocity)
+    # Once a run, so not worth compiling kernels for.
+    launch = {"size": domain.size, "backend": Backend("xla", stepper.backend.derivative)}
+    water, _, rate = map_cells(settle_cell, depth, u, v, domain.crowding, stepper.constants, **launch)
+
+    zeros = jnp.zeros_like(depth)
+    others = {name: zeros + values for name, values in _on_cells(domain, initial.others).items()}
+    soaked = None if stepper.constants.soil is None else Compensated(others.get("infiltrated", zeros), zeros)
+    remainder = zeros if stepper.is_second_order or stepper.shape.area is not None else None
+    held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
+    empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
+    boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
+    return Flow(held, rate, boundaries, empty, time)
+
+
+def _on_cells(domain: MeshDomain, fields: Any) -> Any:
+    """One value for all cells stays one, so that it is read once and not once a cell."""
+
+    def adopted(field: Field) -> Array:
+        if not isinstance(field, Zoned) and not field.ndim:
+            return field
+        return domain.adopt(per_cell(field, (domain.size,)).high)
+
+    return jax.tree.map(adopted, fields, is_leaf=lambda node: isinstance(node, Zoned))

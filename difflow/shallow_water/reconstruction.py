@@ -1,0 +1,135 @@
+"""Second order: limited slopes in each cell.
+
+Depth, surface and velocity have slopes, and the bed within a cell is what lies between the first two (Audusse and
+others, 2004). Where the limiter takes the surface's slope away, the first-order treatment of the bed returns.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.maths import at_least, dot, maximum, minimum, reciprocal, total
+from difflow.kernels.inputs import Surroundings
+from difflow.shallow_water.cells import Pair, Seen, Shape, Slopes, Tracer
+from difflow.shallow_water.physics import DAMP, Water, celerity
+
+# A face may pass its neighbours' range by this share of their least depth, wave speed or concentration. So small
+# waves are not limited, and have derivatives.
+_LEEWAY = 1e-3
+_TINY = 1e-12
+# The most by which a face's surface may differ from its cell's, over the least depth around. With more, a face could
+# dam water that a slope then speeds up without end.
+_STEEPEST = 0.5
+# Half the width of the limiter's corner.
+_ROUNDING = 0.2
+# Neighbours count as lying in a row if their spread across it is under this share.
+_IN_A_ROW = 0.02
+# A solute has a slope where no neighbour is shallower than this share of the deepest.
+_EVEN_DEPTH = 0.25
+
+
+def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None, gravity: Array) -> Any:
+    """The slopes, and each tracer's gradient and share. At first order, only the gradients that dispersion needs.
+
+    `is_inside` is 0 in a cell with an open face, which has no slopes, and else 1; or None if there is none.
+    """
+    own, spokes = cells.own, [spoke(cells.own, far) for far in cells.across]
+
+    def differences(pick: Callable[[Seen], Array]) -> list[Array]:
+        return [pick(far) - pick(own) for far in cells.across]
+
+    changes = [differences(lambda seen, n=n: seen.tracers[n].value) for n in range(len(own.tracers))]
+    if shape.skews[0] is None:
+        return (None, [(_least_squares(spokes)(parts), None) for parts in changes]), None, None
+
+    # Beyond a wall lies the cell's mirror image. Without it, slopes along walls let small waves grow.
+    reaches = [face_reaches(spoke, skew)[0] for spoke, skew in zip(spokes, shape.skews, strict=True)]
+    u_changes, v_changes = differences(lambda seen: seen.water.u), differences(lambda seen: seen.water.v)
+    for face, (is_wall, normal) in enumerate(zip(cells.is_outer, shape.all_normals, strict=True)):
+        twice = jnp.where(is_wall, 2 * reciprocal(dot(normal, normal) + _TINY**2), 0)
+        gap, rebound = twice * dot(reaches[face], normal), twice * dot((own.water.u, own.water.v), normal)
+        spokes[face] = (spokes[face][0] + gap * normal[0], spokes[face][1] + gap * normal[1])
+        u_changes[face], v_changes[face] = u_changes[face] - rebound * normal[0], v_changes[face] - rebound * normal[1]
+    fit = _least_squares(spokes)
+
+    def limited(differences: list[Array], leeway: Array) -> tuple[Pair, Array, Array]:
+        gradient = fit(differences)
+        return gradient, *limiter([dot(gradient, reach) for reach in reaches], differences, leeway)
+
+    depths = [seen.water.depth for seen in (own, *cells.across)]
+    least, deepening = functools.reduce(minimum, depths), differences(lambda seen: seen.water.depth)
+    rises = [jnp.where(is_wall, 0, rise) for is_wall, rise in zip(cells.is_outer, shape.rises, strict=True)]
+    surface = limited(list(map(jnp.add, deepening, rises)), _LEEWAY * least)
+    common = _rounded(_STEEPEST * least * reciprocal(at_least(surface[1] * surface[2], _TINY)))
+    common = common if is_inside is None else common * is_inside
+    speeds = (limited(parts, _LEEWAY * celerity(least, gravity)) for parts in (u_changes, v_changes))
+    found = [limited(deepening, _LEEWAY * least), surface, *speeds]
+    slopes = Slopes(*((common * kept * x, common * kept * y) for (x, y), kept, _ in found), common * surface[1])
+
+    tracers = []
+    for tracer, parts in zip(own.tracers, changes, strict=True):
+        lowest = tracer.value + functools.reduce(minimum, parts, jnp.zeros_like(least))
+        gradient, kept, _ = limited(parts, _LEEWAY * at_least(lowest, 0.0))
+        evenness = least * reciprocal(_EVEN_DEPTH * functools.reduce(maximum, depths) + DAMP)
+        tracers.append((gradient, common * kept * _rounded(evenness)))
+    return (slopes, tracers), None, None
+
+
+def rebuilt(seen: Seen, found: Any) -> Seen:
+    """With what `reconstruct_cell` has found."""
+    tracers = tuple(Tracer(tracer.value, *parts) for tracer, parts in zip(seen.tracers, found[1], strict=True))
+    return seen._replace(slopes=found[0], tracers=tracers)
+
+
+def spoke(own: Seen, far: Seen) -> Pair:
+    return far.centroid[0] - own.centroid[0], far.centroid[1] - own.centroid[1]
+
+
+def face_reaches(spoke: Pair, skew: Pair) -> tuple[Pair, Pair]:
+    """From this centroid to the face's midpoint, and from the far one."""
+    x, y = 0.5 * spoke[0], 0.5 * spoke[1]
+    return (skew[0] + x, skew[1] + y), (skew[0] - x, skew[1] - y)
+
+
+def at_face(seen: Seen, reach: Pair) -> tuple[Water, Array, Array]:
+    """The water there, and how much higher its surface and its bed are than at the centroid."""
+    (depth, u, v, drag), slopes = seen.water, seen.slopes
+    assert slopes is not None
+    deepening, lift = dot(slopes.depth, reach), dot(slopes.surface, reach)
+    water = Water(at_least(depth + deepening, 0.0), u + dot(slopes.u, reach), v + dot(slopes.v, reach), drag)
+    return water, lift, lift - deepening
+
+
+@jax.jit
+def limiter(changes: Sequence[Array], differences: Sequence[Array], leeway: Array) -> tuple[Array, Array]:
+    """The share of the `changes` to the faces that stays within the `differences` to the neighbours, after Barth and
+    Jespersen; and the greatest change."""
+    mosts, rooms = [], []
+    for sign in (1, -1):
+        most, allowed = (functools.reduce(maximum, [sign * x for x in xs]) for xs in (changes, differences))
+        mosts.append(most)
+        rooms.append((at_least(allowed, 0.0) + leeway) * reciprocal(at_least(most, _TINY)))
+    return _rounded(minimum(*rooms)), maximum(*mosts)
+
+
+def _rounded(ratio: Array) -> Array:
+    """min(ratio, 1), with no corner."""
+    ratio = jnp.where(ratio < 1 + _ROUNDING, ratio, 1 + _ROUNDING)
+    return ratio - at_least(ratio - (1 - _ROUNDING), 0.0) ** 2 * (0.25 / _ROUNDING)
+
+
+def _least_squares(spokes: Sequence[Pair]) -> Callable[[Sequence[Array]], Any]:
+    """From differences along the spokes to a gradient. A spoke of no length has no say."""
+    weights = [reciprocal(dot(spoke, spoke) + _TINY**2) for spoke in spokes]
+    pulls = [(weight * x, weight * y) for weight, (x, y) in zip(weights, spokes, strict=True)]
+    xx, xy, yy = (total(p[i] * s[j] for p, s in zip(pulls, spokes, strict=True)) for i, j in ((0, 0), (0, 1), (1, 1)))
+    trace, determinant = xx + yy, xx * yy - xy * xy
+    spans = determinant > _IN_A_ROW * trace * trace
+    scale = reciprocal(jnp.where(spans, determinant, trace * trace + _TINY))
+    a, b, c = (scale * jnp.where(spans, *pair) for pair in ((yy, xx), (-xy, xy), (xx, yy)))
+    rows = [[a * x + b * y for x, y in pulls], [b * x + c * y for x, y in pulls]]
+    return lambda differences: tuple(total(map(jnp.multiply, row, differences)) for row in rows)

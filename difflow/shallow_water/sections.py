@@ -1,0 +1,73 @@
+"""The discharge through a boundary, a structure or any line, as the scheme itself reckons it."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.geometry.mesh import Mesh
+from difflow.kernels.backend import Backend
+from difflow.kernels.inputs import Surroundings, linked_cell
+from difflow.shallow_water.cells import Seen
+from difflow.shallow_water.domain import at_cells, host_tables, indices
+from difflow.shallow_water.faces import Face, cross_face
+from difflow.shallow_water.places import faces_along
+from difflow.shallow_water.reconstruction import rebuilt, reconstruct_cell
+from difflow.shallow_water.structures import Weir
+
+if TYPE_CHECKING:
+    from difflow.shallow_water.stepper import Flow, WaterStepper
+
+
+@functools.lru_cache(maxsize=64)
+def section_faces(mesh: Mesh, line: Any) -> np.ndarray:
+    points = mesh.lines[line] if isinstance(line, str) else np.array(line)
+    return faces_along(points, mesh, "The line of a FlowRate").faces
+
+
+def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
+    if place in stepper.culverts:
+        assert stepper.supplier is not None
+        flows = stepper.supplier.culvert_flows(state.held, state.rate, state.time, stepper.gravity)[0]
+        return flows[stepper.culverts.index(place)]
+    if place in stepper.openings:
+        inflows = _inflows(stepper, state, place)
+        return inflows[len(inflows) // 2 if isinstance(stepper.openings[place].condition, Weir) else 0 :].sum()
+
+    domain, mesh = stepper.domain, stepper.domain.mesh
+    faces, tables = section_faces(mesh, place), host_tables(mesh, domain.cuts)
+    near, far = (indices(tables.rank[side // mesh.cells.shape[1]]) for side in (faces, mesh._twin[faces]))
+    shape, links = at_cells((stepper.shape, domain.links), near)
+    # No face leads there if a weir is in the way.
+    leads = [linked_cell(link) == far for link in links]
+    options = [
+        Face(~lead, *parts) for lead, *parts in zip(leads, shape.all_normals, shape.rises, shape.skews, strict=True)
+    ]
+    face = jax.tree.map(lambda *values: jnp.select(leads, values, values[0]), *options)
+    both = _survey(stepper, state, jnp.concatenate([near, far]))
+    own, other = (jax.tree.map(lambda values, n=n: values.reshape(2, -1)[n], both) for n in (0, 1))
+    found = -jnp.sum(domain.areas[near] * cross_face(own, other, face, stepper.gravity, (), ())[0])
+    for name, cut in tables.cut_faces.items():
+        if (crossed := np.isin(cut, faces)).any():
+            found -= _inflows(stepper, state, name)[np.flatnonzero(crossed)].sum()
+    return found
+
+
+def _inflows(stepper: "WaterStepper", state: "Flow", name: str) -> Array:
+    opening, backend = stepper.openings[name], Backend("xla", stepper.backend.derivative)
+    gains = opening.exchange(state.held, (), state.time, stepper.gravity, backend).gains
+    return gains[0] * stepper.domain.areas[opening.cells]
+
+
+def _survey(stepper: "WaterStepper", state: "Flow", cells: Array) -> Seen:
+    """A few cells as their faces see them."""
+    seen = stepper.as_seen(state.held)._replace(tracers=())
+    own, shape, links, is_inside = at_cells((seen, stepper.shape, stepper.domain.links, stepper.is_inside), cells)
+    if not stepper.is_second_order:
+        return own
+    neighbours = [linked_cell(link) for link in links]
+    around = Surroundings(own, [at_cells(seen, far) for far in neighbours], [far == cells for far in neighbours])
+    return rebuilt(own, reconstruct_cell(around, shape, is_inside, stepper.gravity)[0])

@@ -1,0 +1,168 @@
+"""Gathers what boundaries, weirs, sources and culverts bring into a table, with a row for each cell they touch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen
+from difflow.base.compensated import Compensated
+from difflow.base.errors import InputError
+from difflow.base.maths import maximum, minimum, positive_part, reciprocal
+from difflow.base.time_series import forcing_at
+from difflow.geometry.mesh import Mesh
+from difflow.kernels.inputs import Sparse
+from difflow.kernels.soft_maximum import soft_maximum
+from difflow.shallow_water.cells import Held, Supply
+from difflow.shallow_water.domain import MeshDomain, at_cells, indices
+from difflow.shallow_water.places import cells_at
+from difflow.shallow_water.sources import Source, filling_rate
+from difflow.shallow_water.structures import Culvert, barrel, culvert_flow
+
+
+class Rows(NamedTuple):
+    """The row of each open face, of each cell under a source, and of each cell at a culvert's end.
+
+    Attributes:
+        feeding, spread: for each of `of_sources`, the source's number and one over its whole area.
+        of_ends, end_areas: (2, culverts, cells), padded with cells of no area.
+    """
+
+    row_of_cell: Array
+    cells: Array
+    of_faces: Array
+    of_sources: Array
+    feeding: Array
+    spread: Any
+    of_ends: Array
+    end_areas: Any
+
+
+def supply_rows(
+    mesh: Mesh, rank: np.ndarray, face_cells: list[np.ndarray], sources: Sequence[Source], culverts: dict[str, Culvert]
+) -> Rows | None:
+    if not (face_cells or sources or culverts):
+        return None
+    fed = [cells_at(item.position, mesh, f"Source {n}", item.radius) for n, item in enumerate(sources)]
+    mouths = [[cells_at(end, mesh, n, c.radius) for end in (c.start, c.end)] for n, c in culverts.items()]
+    most = max((len(cells) for pair in mouths for cells in pair), default=0)
+    ends, end_areas = np.zeros((2, len(mouths), most), int), np.zeros((2, len(mouths), most))
+    for number, (name, pair) in enumerate(zip(culverts, mouths, strict=True)):
+        if (shared := np.intersect1d(*pair)).size:
+            raise InputError(
+                f'Both ends of the Culvert "{name}" draw on {mesh.describe(shared[0])}. Move them apart, give it a '
+                "smaller radius, or refine the mesh."
+            )
+        for side, cells in enumerate(pair):
+            ends[side, number], end_areas[side, number, : len(cells)] = np.resize(cells, most), mesh.areas[cells]
+
+    groups = [np.concatenate([np.zeros(0, int), *part]) for part in (face_cells, fed, [ends.ravel()])]
+    cells = np.unique(rank[np.concatenate(groups)])
+    row_of_cell = np.full(len(mesh.areas), -1)
+    row_of_cell[cells] = np.arange(len(cells))
+    of_faces, of_sources, of_ends = (indices(row_of_cell[rank[group]]) for group in (*groups[:2], ends))
+    feeding = np.repeat(np.arange(len(fed)), [len(part) for part in fed])
+    spread = Frozen.of(1 / np.array([mesh.areas[part].sum() for part in fed])[feeding])
+    tables = (indices(row_of_cell), indices(cells), of_faces, of_sources, indices(feeding))
+    return Rows(*tables, spread, of_ends, Frozen.of(end_areas))
+
+
+class Supplier(eqx.Module):
+    """`floors` are the beds at the culverts' ends above their inverts, which fall by `drops`."""
+
+    rows: Rows
+    sources: tuple[Source, ...]
+    culverts: tuple[Culvert, ...]
+    floors: Any
+    drops: Any
+    crowding: Array
+    solutes: tuple[str, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(
+        cls, rows: Rows, sources: Any, culverts: Any, solutes: tuple[str, ...], domain: MeshDomain, bed: Compensated
+    ) -> "Supplier":
+        floors = drops = None
+        if culverts:
+            beds = bed.at(rows.cells[rows.of_ends])
+            lowest = jnp.unstack(beds.high.min(axis=-1), axis=1)
+            inverts = [low if c.inverts is None else c.inverts for c, low in zip(culverts, lowest, strict=True)]
+            inverts = jnp.stack(inverts, axis=1)
+            floors, drops = (beds.high - inverts[..., None]) + beds.low, inverts[0] - inverts[1]
+        return cls(rows, sources, culverts, floors, drops, domain.crowding[rows.cells], solutes)
+
+    def rates(self, held: Held, rate: Array, times: tuple[Compensated, Compensated], gravity: Array) -> list[Array]:
+        """What limits a step between the `times`, besides the cells' own `rate`."""
+        found = []
+        if self.sources:
+            rises = jnp.maximum(*(self._spread(positive_part(self._discharges(time))) for time in times))
+            found.append(soft_maximum(filling_rate(rises, self.crowding, gravity)))
+        for time in times if self.culverts else ():
+            _, drains, rises = self.culvert_flows(held, rate, time, gravity)
+            filling = filling_rate(rises[..., None], self.crowding[self.rows.of_ends], gravity)
+            drained = self._on_rows(jnp.where(self.rows.end_areas > 0, drains[..., None], 0), self.rows.of_ends)
+            found += [soft_maximum(filling.ravel()), rate + soft_maximum(drained)]
+        return found
+
+    def culvert_flows(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> tuple[Array, Array, Array]:
+        """Each one's discharge. By end, the share of its water that leaves in a second, and how fast it fills."""
+        areas, depths = self.rows.end_areas, at_cells(held.water.depth, self.rows.cells[self.rows.of_ends])
+        volumes, spans = jnp.sum(areas * depths, axis=-1), areas.sum(axis=-1)
+        inverse_volumes = reciprocal(volumes + 1e-9 * spans)
+        heads = positive_part(jnp.sum(areas * depths * (self.floors + depths), axis=-1) * inverse_volumes)
+        barrels = tuple(map(jnp.stack, zip(*(barrel(culvert, time) for culvert in self.culverts), strict=True)))
+        flows = culvert_flow(heads, self.drops, barrels, gravity)
+        # No step may take the levels past each other, or take more than is there.
+        levelling = 0.5 * rate * jnp.abs(heads[0] + self.drops - heads[1]) * reciprocal(jnp.sum(1 / spans, axis=0))
+        flows = maximum(minimum(flows, minimum(levelling, rate * volumes[0])), -minimum(levelling, rate * volumes[1]))
+        leaving = positive_part(jnp.stack([flows, -flows]))
+        return flows, leaving * inverse_volumes, leaving[::-1] / spans
+
+    def __call__(
+        self, gains: list[tuple[Array, ...]], held: Held, rate: Array, time: Compensated, gravity: Array
+    ) -> tuple[Sparse, list[Array]]:
+        """From the open faces' gains. Also what the sources bring in a second, of each solute."""
+        rows, count = self.rows, len(self.solutes)
+        table = jnp.zeros((3 + count, len(rows.cells)), gravity.dtype)
+        if gains:
+            table = table.at[:, rows.of_faces].add(jnp.concatenate([jnp.stack(part) for part in gains], axis=1))
+        if self.culverts:
+            table = table.at[:, rows.of_ends].add(self._culvert_gains(held, rate, time, gravity))
+        source = sink = None
+        loads, brought = list(table[3:]), count * [jnp.zeros_like(gravity)]
+        if self.sources:
+            discharges = self._discharges(time)
+            giving = positive_part(discharges)
+            source, sink = self._spread(giving), self._spread(giving - discharges)
+            for number, name in enumerate(self.solutes):
+                values = [forcing_at(item.concentration.get(name, 0 * gravity), time) for item in self.sources]
+                amounts = giving * jnp.stack(values)
+                loads[number], brought[number] = loads[number] + self._spread(amounts), amounts.sum()
+        supply = Supply(table[0], table[1], table[2], source, sink, tuple(loads))
+        return Sparse(supply, rows.row_of_cell, rows.cells), brought
+
+    def _culvert_gains(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> Array:
+        _, drains, _ = self.culvert_flows(held, rate, time, gravity)
+        areas, cells = self.rows.end_areas, self.rows.cells[self.rows.of_ends]
+        (depth, u, v, _), concentrations = at_cells((held.water, held.concentrations), cells)
+        lost = jnp.where(areas > 0, drains[..., None] * depth, 0)
+
+        def delivered(taken: Array) -> Array:
+            amounts = jnp.sum(areas * taken, axis=-1, keepdims=True)[::-1]
+            return jnp.where(areas > 0, amounts / areas.sum(axis=-1, keepdims=True), 0)
+
+        solutes = [delivered(lost * c) - lost * c for c in concentrations]
+        return jnp.stack([delivered(lost) - lost, -lost * u, -lost * v, *solutes])
+
+    def _discharges(self, time: Compensated) -> Array:
+        return jnp.stack([forcing_at(source.discharge, time) for source in self.sources])
+
+    def _spread(self, amounts: Array) -> Array:
+        """From an amount by source to one per area by row."""
+        return self._on_rows(amounts[self.rows.feeding] * self.rows.spread, self.rows.of_sources)
+
+    def _on_rows(self, values: Array, rows: Array) -> Array:
+        return jnp.zeros(len(self.rows.cells), values.dtype).at[rows].add(values)
