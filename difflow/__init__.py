@@ -4,6 +4,7 @@ from difflow import shapes
 from difflow.base.errors import InputError, InputWarning, SimulationError
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
+from difflow.cases.reading import read_case
 from difflow.core.run import Run
 from difflow.core.simulate import simulate
 from difflow.core.steady import steady_state
@@ -34,6 +35,7 @@ __all__ = [
     "SimulationError",
     "TimeSeries",
     "Zoned",
+    "read_case",
     "read_gauges",
     "read_images",
     "read_lines",

@@ -1,18 +1,70 @@
 """The `difflow` command."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import typer
 
-from difflow.base.errors import InputError, SimulationError
+from difflow.cases.case import Case
+from difflow.cases.reading import is_peka2d, read_case, wants_float64
+from difflow.cli.messages import plain_messages
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="A case.toml, or a PeKa2D .DAT.", show_default=False)]
+Folder = Annotated[Path | None, typer.Option(help="The folder for results, in place of the case's own.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Start again, even if there is a restart file.")]
+Double = Annotated[bool, typer.Option("--float64", help="Compute in double precision, whatever the case says.")]
+BackEnd = Annotated[str, typer.Option(help="auto, xla, pallas or interpret.")]
 
 
 @app.callback()
 def main() -> None:
     """Differentiable flow simulation."""
+
+
+@app.command()
+def check(case: CaseFile, float64: Double = False) -> None:
+    """Read a case, and report its cells, its likely cost and any suspect input. Nothing is run or written."""
+    from difflow.cli.checking import check_case
+
+    with plain_messages() as doubts, _opened(case, None, float64) as opened:
+        print(check_case(opened))
+        print(f"\nThe case can run, with {len(doubts) or 'no'} warning{'s' * (len(doubts) != 1)}.")
+
+
+@app.command()
+def run(
+    case: CaseFile, output: Folder = None, fresh: Fresh = False, backend: BackEnd = "auto", float64: Double = False
+) -> None:
+    """Run a case and write its results. A run that was killed goes on from its last save."""
+    from difflow.cli.running import run_case
+
+    with plain_messages(), _opened(case, output, float64) as opened:
+        run_case(opened, backend=backend, fresh=fresh)
+
+
+@app.command()
+def calibrate(
+    case: CaseFile, output: Folder = None, fresh: Fresh = False, backend: BackEnd = "auto", float64: Double = False
+) -> None:
+    """Fit a case's unknowns to its measurements. A fit that was killed goes on from its last step."""
+    from difflow.cli.calibrating import calibrate_case, case_beside
+
+    with plain_messages(), _opened(case_beside(case) if is_peka2d(case) else case, output, float64) as opened:
+        calibrate_case(opened, backend=backend, fresh=fresh)
+
+
+@app.command()
+def info() -> None:
+    """Name the device, the back end and the versions in use."""
+    from difflow.cli.machine import describe_machine
+
+    with plain_messages():
+        print(describe_machine())
 
 
 @app.command()
@@ -22,9 +74,11 @@ def demo(
     """Recover a made-up river's Manning values from noisy gauges, and draw the result."""
     from difflow.cli.twin_river import run_demo
 
-    try:
-        recovered = run_demo(picture)
-    except (InputError, SimulationError) as error:
-        typer.echo(f"{type(error).__name__}: {error}", err=True)
-        raise typer.Exit(1) from None
-    raise typer.Exit(0 if recovered else 1)
+    with plain_messages():
+        raise typer.Exit(0 if run_demo(picture) else 1)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, output: Path | None, float64: bool) -> Iterator[Case]:
+    with jax.enable_x64(float64 or wants_float64(path) or jax.config.values["jax_enable_x64"]):
+        yield read_case(path, output=output)

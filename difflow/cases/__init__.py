@@ -1,0 +1,1 @@
+"""Whole shallow-water jobs in files: a case.toml, or a PeKa2D case."""

@@ -1,0 +1,110 @@
+"""The measurements of a case file, and the unknowns to fit to them."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from difflow import observe
+from difflow.base.errors import InputError, unknown_name
+from difflow.base.time_series import TimeSeries
+from difflow.base.zoned import Zoned
+from difflow.cases import places, series
+from difflow.cases.entries import Entry
+from difflow.cases.outputs import Clock
+from difflow.cases.points import Points, read_points
+from difflow.inverse import Observed, Unknown
+from difflow.inverse.unknowns import Parameters
+from difflow.shallow_water import ShallowWater
+
+_OPTIONS = {"tied": Entry.flag, "scale": Entry.positive}
+
+
+def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, gauges: Points | None) -> Observed:
+    """`gauges` are the output's, which serve if it has no points of its own."""
+    kind = ["marks", "field"] if "marks" in entry else ["series", "flow_rate"] if "flow_rate" in entry else None
+    entry.table([*(kind or ["series", "points", "field", "marks", "flow_rate"]), "sigma"])
+    sigma = entry["sigma"].numbers()
+    field = entry.get("field", "stage").choice([name for name in model.field_units if name != "velocity"])
+    with entry.blamed():
+        if "marks" in entry:
+            marks = read_points(entry["marks"], model.mesh, with_values=True)
+            return Observed(observe.Peak(field, marks.rows[:, :2]), marks.rows[:, 2], sigma, names=marks.names)
+        if "flow_rate" in entry:
+            known = [*model.boundaries, *model.structures, *model.mesh.lines]
+            place = places.name_or(lambda item: places.line(item, crs), entry["flow_rate"], known)
+            names, times, values = _during(entry["series"], clock, None)
+            if len(names) > 1:
+                raise InputError(f"the series has the columns {', '.join(names)}. Pick one with column = ...")
+            (observer := observe.FlowRate(place, times, start=clock.start)).check(model)
+            return Observed(observer, values[:, 0], sigma)
+        if "points" in entry or gauges is None:
+            gauges = read_points(entry["points"], model.mesh)
+        is_inline = "times" in entry["series"]
+        names, times, values = _during(entry["series"], clock, gauges.names if is_inline else None)
+        names = gauges.names if len(names) == len(gauges.names) == 1 else names
+        for name in (name for name in names if name not in gauges.names):
+            cure = "Name each point as its column, or pick columns with columns = [...]."
+            raise InputError(f"{unknown_name('The column', name, 'the points', gauges.names)} {cure}")
+        points = gauges.rows[[gauges.names.index(name) for name in names]]
+        return Observed(observe.Gauges(field, points, times, start=clock.start), values, sigma, names=names)
+
+
+def _during(entry: Entry, clock: Clock, names: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+    found = series.records(entry, clock.start, names=names)
+    if not (inside := (found.times >= 0) & (found.times <= clock.until)).any():
+        raise entry.error(
+            f"its times go from {found.times[0]:g} to {found.times[-1]:g} s, but the run from 0 to {clock.until:g} s. "
+            "Check start, until and the time_unit."
+        )
+    return found.names, found.times[inside], found.values[inside]
+
+
+def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[str, Unknown]:
+    """A dotted key that has no quotes is a nest of tables, which is undone here."""
+    found = {}
+    for key, item in entry.table().items():
+        path = prefix + key
+        if any(isinstance(part.value, dict) for part in item.table().values()):
+            found |= read_unknowns(item, model, f"{path}.")
+            continue
+        item.table(["bounds", *_OPTIONS])
+        options: dict[str, Any] = {name: read(item[name]) for name, read in _OPTIONS.items() if name in item}
+        if "bounds" in item:
+            ends = item["bounds"].items()
+            if len(ends) != 2:
+                raise item["bounds"].wrong("the lowest and the highest, as [0.01, 0.2] or [0.0, inf]")
+            options["bounds"] = tuple(None if end.value in (np.inf, -np.inf) else end.number() for end in ends)
+        found[path] = Unknown(functools.partial(_select, path), **options)
+        with item.blamed():
+            _select(path, model)
+            Parameters(model, {path: found[path]})
+    return found
+
+
+def _select(path: str, node: Any) -> Any:
+    """Walks by the names that a case file uses. A name may itself hold dots."""
+    left = path
+    while left:
+        parts = _parts(node)
+        fitting = [name for name in parts if f"{left}.".startswith(f"{name}.")]
+        if not fitting:
+            done = path.removesuffix(left).rstrip(".")
+            raise unknown_name("The part", left.partition(".")[0], f'"{done}"' if done else "the model", parts)
+        name = max(fitting, key=len)
+        node, left = parts[name], left[len(name) + 1 :]
+    return node.values if isinstance(node, Zoned | TimeSeries) else node
+
+
+def _parts(node: Any) -> dict[str, Any]:
+    if isinstance(node, Zoned):
+        return node.values
+    if isinstance(node, Mapping):
+        return dict(node)
+    if isinstance(node, tuple):
+        return {str(number): item for number, item in enumerate(node)}
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    names = [field.name for field in fields if not field.name.startswith("_") and not field.metadata.get("static")]
+    return {name: getattr(node, name) for name in names if getattr(node, name) is not None}

@@ -1,0 +1,64 @@
+"""What a case file asks for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from difflow.base.errors import InputError
+from difflow.base.times import Date
+from difflow.core.observer import Observer
+from difflow.inverse import Observed, Problem, Unknown
+from difflow.shallow_water import ShallowWater
+
+
+class Output(NamedTuple):
+    """What the command line writes, and from which records.
+
+    Attributes:
+        maps: records that become GeoTIFFs, with pixels of `cell_size`.
+        formats: of the snapshots.
+        gauges, flow_rates: the names of the points, and of the lines.
+    """
+
+    folder: Path
+    maps: tuple[str, ...] = ()
+    cell_size: float | None = None
+    formats: tuple[str, ...] = ()
+    gauges: tuple[str, ...] = ()
+    flow_rates: tuple[str, ...] = ()
+    restart_every: float = 300.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """The arguments of a run, as `simulate(case.model, initial=case.initial, until=case.until, record=case.record)`.
+
+    Attributes:
+        until, start: the end in seconds; and the date of t = 0, or None.
+        unknowns, data: as `inverse.Problem` takes them.
+    """
+
+    path: Path
+    model: ShallowWater
+    initial: dict[str, Any]
+    until: float
+    record: dict[str, Observer]
+    _output: Output
+    start: Date | None = None
+    unknowns: dict[str, Unknown] = field(default_factory=dict)
+    data: tuple[Observed, ...] = ()
+    _max_steps: int | None = None
+    _fitting: dict[str, Any] = field(default_factory=dict)
+
+    def problem(self, **options: Any) -> Problem:
+        """The calibration that the case describes. `options` are those of `simulate`."""
+        if not self.unknowns or not self.data:
+            raise InputError(
+                f"{self.path} has nothing to calibrate. A case.toml needs [calibration.unknowns], with a line such as "
+                '"manning" = { bounds = [0.01, 0.2] }, and one or more [[observed]].'
+            )
+        options = {"initial": self.initial, "until": self.until, "max_steps": self._max_steps} | options
+        return Problem(self.model, unknowns=self.unknowns, data=self.data, **options)
+
+    def __repr__(self) -> str:
+        return f'Case("{self.path}", {self.model.mesh}, until={self.until:g}, record={list(self.record)})'

@@ -1,0 +1,138 @@
+"""The [mesh] of a case file: where its cells come from, and the names of its parts."""
+
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import unknown_name, warn
+from difflow.cases import places
+from difflow.cases.entries import Entry
+from difflow.geometry.features import label
+from difflow.geometry.mesh import Mesh
+from difflow.geometry.polygons import face_ends
+from difflow.geometry.raster import Raster
+from difflow.io.meshes import read_mesh
+
+_SOURCES = ("file", "raster", "outline", "size")
+_PARTS = ("without", "boundaries", "regions", "lines")
+_MOST_CLASSES = 256
+# Of an edge's length. Under a half, so that a line along one side leaves out the first edge round the corner.
+_NEAR = 0.45
+
+
+def mesh_of(entry: Entry, crs: str | None, terrain: Raster | None) -> Mesh:
+    given = [source for source in _SOURCES if source in entry.table()]
+    if not given:
+        entry.table([*_SOURCES, *_PARTS, "cell_size", "cells", "holes", "breaklines", "refine", "within"])
+    if len(given) != 1:
+        raise entry.error('give one of "file" (a mesh), "raster" (terrain), "outline" (polygons) or "size".')
+    with entry.blamed():
+        mesh = _cells(entry, given[0], crs or (terrain and terrain.crs), crs)
+        if mesh.crs is None and crs not in (None, places.LOCAL):
+            mesh = mesh.replace(crs=crs)
+        crs = mesh.crs or (terrain and terrain.crs) or crs
+        if "without" in entry:
+            mesh = mesh.without(places.area(entry["without"], crs))
+    for name, item in entry.get("boundaries", {}).table().items():
+        with item.blamed():
+            rule = _along(item, mesh, crs) if "line" in item else places.area(item, crs)
+            mesh = mesh.replace(boundaries={**mesh.boundaries, name: rule})
+    if "regions" in entry:
+        with entry["regions"].blamed():
+            mesh = mesh.replace(regions={**mesh.regions, **_regions(entry["regions"], mesh, crs)})
+    if "lines" in entry:
+        mesh = mesh.replace(lines={**mesh.lines, **places.lines(entry["lines"], crs)})
+    return mesh
+
+
+def _cells(entry: Entry, source: str, crs: str | None, stated: str | None) -> Mesh:
+    """`stated` is the case's own system, and `crs` that or the terrain's."""
+    if source == "file":
+        file, options = places.file_of(entry, read_mesh, extra=_PARTS)
+        return places.read_into(stated, read_mesh, file.path(), options)
+    readers: dict[str, Any] = {"cell_size": Entry.positive, "shape": Entry.text, "crs": places.read_crs}
+    if source == "size":
+        return entry.call(Mesh.rectangle, readers, _PARTS)
+    if source == "raster":
+        ground = places.raster(entry["raster"], stated)
+        readers["within"] = lambda item: _box_or_area(item, ground.crs or crs)
+        return Mesh.from_raster(ground, **entry.options(Mesh.from_raster, readers, ["raster", *_PARTS]))
+    readers |= dict.fromkeys(("outline", "holes"), lambda item: places.area(item, crs))
+    readers["breaklines"] = lambda item: places.lines(item, crs)
+    readers["refine"] = lambda item: [_refinement(part, crs) for part in item.items()]
+    if "bed" in entry:
+        raise entry["bed"].error("the bed is for the whole case. Move it above the first [heading].")
+    return entry.call(Mesh.from_polygon, readers, _PARTS)
+
+
+def _box_or_area(entry: Entry, crs: str | None) -> Any:
+    is_box = isinstance(entry.value, list) and all(isinstance(side, int | float) for side in entry.value)
+    return tuple(entry.numbers()) if is_box else places.area(entry, crs)
+
+
+def _refinement(entry: Entry, crs: str | None) -> tuple[Any, float]:
+    entry.table(["area", "lines", "cell_size"])
+    if ("area" in entry) == ("lines" in entry):
+        raise entry.error('give one of "area" and "lines".')
+    where = places.area(entry["area"], crs) if "area" in entry else places.lines(entry["lines"], crs)
+    return where, entry["cell_size"].positive()
+
+
+def _along(entry: Entry, mesh: Mesh, crs: str | None) -> np.ndarray:
+    """The outer edges whose midpoints lie near a line."""
+    entry.table(["line", "within"])
+    points, edges = places.line(entry["line"], crs)[:, :2], face_ends(mesh._corners, mesh._outer)
+    ends = mesh.nodes[edges]
+    middles, distances = ends.mean(axis=1), np.full(len(edges), np.inf)
+    for start, span in zip(points, np.diff(points, axis=0), strict=False):
+        share = np.clip((middles - start) @ span / (span @ span or 1.0), 0, 1)
+        distances = np.minimum(distances, np.hypot(*(middles - start - np.outer(share, span)).T))
+    reach = entry["within"].positive() if "within" in entry else _NEAR * np.hypot(*(ends[:, 1] - ends[:, 0]).T)
+    if not (near := distances <= reach).any():
+        raise entry.error(
+            f'the nearest outer edge is {distances.min():.3g} m from the line. Move it, or raise "within".'
+        )
+    return edges[near]
+
+
+def _regions(entry: Entry, mesh: Mesh, crs: str | None) -> dict[str, np.ndarray]:
+    if "raster" in entry:
+        classes = _classes(entry, mesh, crs, ())
+        if len(values := np.unique(classes)) > _MOST_CLASSES:
+            raise entry.error(f"the raster has {len(values):,} values. Land cover may have {_MOST_CLASSES} classes.")
+        return {label(value): classes == value for value in values}
+    if "file" in entry:
+        groups = places.area(entry, crs, ["by", "rest"]).by(entry["by"].text())
+        masks = {name: mesh._select_cells(name, test) for name, test in groups.items()}
+    else:
+        named = {name: item for name, item in entry.table().items() if name != "rest"}
+        whole = {**mesh.regions, **{name: _region(item, mesh, crs) for name, item in named.items()}}
+        masks = {name: _less(whole[name], item.get("without", []), whole) for name, item in named.items()}
+    if "rest" in entry:
+        if (rest := entry["rest"].text()) in masks:
+            raise entry["rest"].error(f'"{rest}" is a region already. Choose another name.')
+        masks[rest] = ~np.any([np.zeros(len(mesh.areas), bool), *masks.values()], axis=0)
+    return masks
+
+
+def _region(entry: Entry, mesh: Mesh, crs: str | None) -> np.ndarray:
+    with entry.blamed():
+        if "raster" in entry:
+            mask = np.isin(_classes(entry, mesh, crs, ["classes", "without"]), entry["classes"].numbers())
+        else:
+            mask = mesh._select_cells("The region", places.area(entry, crs, ["without"]))
+        if not mask.any():
+            warn(str(entry.error("it holds no cell's centroid. Check its coordinates, or refine the mesh there.")))
+        return mask
+
+
+def _less(mask: np.ndarray, others: Entry, regions: dict[str, np.ndarray]) -> np.ndarray:
+    for other in others.items():
+        if other.label() not in regions:
+            raise other.error(str(unknown_name("Region", other.label(), "the mesh", regions)))
+        mask = mask & ~regions[other.label()]
+    return mask
+
+
+def _classes(entry: Entry, mesh: Mesh, crs: str | None, extra: Any) -> np.ndarray:
+    return places.raster(entry, crs, extra).nearest(*mesh.centroids.T)

@@ -1,0 +1,179 @@
+"""Maps the tables of a case file onto the shallow-water constructors, whose arguments are its keys."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from difflow import shallow_water as sw
+from difflow.base.errors import warn
+from difflow.base.time_series import TimeSeries
+from difflow.base.times import Date
+from difflow.base.zoned import Zoned
+from difflow.cases import places, series
+from difflow.cases.entries import Entry, Readers
+from difflow.geometry.mesh import Mesh
+from difflow.io.ratings import read_rating
+from difflow.shallow_water import reading
+from difflow.shallow_water.ground import read_manning, read_soil
+from difflow.shallow_water.places import cells_at, settled
+from difflow.shallow_water.weather import read_rain
+
+_CONDITIONS = (sw.Wall, sw.Discharge, sw.Velocity, sw.Stage, sw.Radiation, sw.NormalDepth, sw.RatingCurve, sw.Outflow)
+_STRUCTURES = (sw.Weir, sw.Culvert, sw.Buildings)
+_RASTER_ENDINGS = (".tif", ".tiff", ".asc", ".tif.gz", ".asc.gz")
+# 500 mm/h. A gauge's smallest total, 0.2 mm, is more than this if it is taken for a rate.
+_CLOUDBURST = 500 / 3.6e6
+
+
+def is_raster(entry: Entry) -> bool:
+    return "raster" in entry or (isinstance(entry.value, str) and any(map(str.isalpha, entry.value)))
+
+
+@dataclass(frozen=True)
+class Physics:
+    """Each part is checked against the mesh as it is read, so that an error has its line."""
+
+    mesh: Mesh
+    crs: str | None
+    start: Date | None
+
+    @property
+    def arguments(self) -> Readers:
+        """Of ShallowWater, but for the bed."""
+        return {
+            "manning": self._checked(self._manning, read_manning),
+            "boundaries": lambda entry: self._named(entry, _CONDITIONS, reading.read_boundaries),
+            "sources": lambda entry: [self._source(item) for item in entry.items()],
+            "rain": self._checked(self._rain, read_rain),
+            "infiltration": self._checked(lambda entry: entry.call(sw.GreenAmpt, self._readers), read_soil),
+            "structures": lambda entry: self._named(entry, _STRUCTURES, reading.read_structures),
+            "solutes": lambda entry: {name: item.call(sw.Solute, {}) for name, item in entry.table().items()},
+            "wind": lambda entry: entry.call(sw.Wind, self._readers),
+            "coriolis": self._checked(self.field, reading.read_coriolis),
+            "order": _order,
+            "gravity": Entry.positive,
+            "step_factor": Entry.positive,
+        }
+
+    def field(self, entry: Entry, units: Mapping[str, float] | None = None) -> Any:
+        """A number, a raster, or a number for each region."""
+        if is_raster(entry) and not (units and _is_rate(entry)):
+            return places.raster(entry, self.crs)
+        if not isinstance(entry.value, dict):
+            return entry.number(units)
+        if "file" in entry and "file" not in self.mesh.regions:
+            raise entry["file"].error('a field is read from a raster. Write raster = ... in place of "file".')
+        if not self.mesh.regions:
+            raise entry.error("it gives values by region, but the mesh has none. Name them in [mesh.regions].")
+        with entry.blamed():
+            zones = entry.table(self.mesh.regions)
+            return Zoned(self.mesh.regions, {name: item.number(units) for name, item in zones.items()})
+
+    def initial(self, entry: Entry, model: sw.ShallowWater) -> dict[str, Any]:
+        known = ["stage", "depth", "velocity", *model.solutes, *["infiltrated"] * (model.infiltration is not None)]
+        given = entry.table(known)
+        fields = {name: item.numbers() if name == "velocity" else self.field(item) for name, item in given.items()}
+        with entry.blamed():
+            model.read_initial(fields)
+        return fields
+
+    @functools.cached_property
+    def _readers(self) -> Readers:
+        def forcing(entry: Entry) -> Any:
+            return series.forcing(entry, self.start)
+
+        return {
+            **dict.fromkeys(("discharge", "stage", "wave", "slope", "opening"), forcing),
+            **dict.fromkeys(
+                ("velocity", "crest", "discharges"), lambda e: series.forcing(e, self.start, is_vector=True)
+            ),
+            **dict.fromkeys(("position", "footprint"), self._place),
+            **dict.fromkeys(("start", "end"), places.point),
+            **dict.fromkeys(("suction", "moisture_deficit"), self.field),
+            "conductivity": lambda entry: self.field(entry, places.RATES),
+            "concentration": lambda entry: {name: forcing(item) for name, item in entry.table().items()},
+            "line": lambda entry: places.name_or(lambda item: places.line(item, self.crs), entry, self.mesh.lines),
+            "one_way": Entry.flag,
+        }
+
+    def _checked(self, read: Callable[[Entry], Any], check: Callable[[Any, Mesh], Any]) -> Callable[[Entry], Any]:
+        def read_and_check(entry: Entry) -> Any:
+            with entry.blamed():
+                check(value := read(entry), self.mesh)
+            return value
+
+        return read_and_check
+
+    def _named(self, entry: Entry, kinds: tuple[type, ...], check: Callable[[Any, Mesh], Any]) -> dict[str, Any]:
+        found, by_type = {}, {kind.__name__: kind for kind in kinds}
+        for name, item in entry.table().items():
+            if "type" not in item.table():
+                raise item.error(f'it needs a type, such as type = "{kinds[1].__name__}": {", ".join(by_type)}.')
+            kind = by_type[item["type"].choice(by_type)]
+            with item.blamed():
+                if kind is sw.RatingCurve and "file" in item:
+                    file, options = places.file_of(item, read_rating, extra=["type"])
+                    found[name] = sw.RatingCurve(*read_rating(file.path(), **options))
+                else:
+                    found[name] = item.call(kind, self._readers, ["type"])
+                check({name: found[name]}, self.mesh)
+        return found
+
+    def _place(self, entry: Entry) -> Any:
+        if isinstance(entry.value, list) and all(isinstance(item, int | float) for item in entry.value):
+            return places.point(entry)
+        return places.name_or(lambda item: places.area(item, self.crs), entry, self.mesh.regions)
+
+    def _source(self, entry: Entry) -> sw.Source:
+        source = entry.call(sw.Source, self._readers)
+        with entry["position"].blamed():
+            cells_at(settled(source.position, self.mesh, "It"), self.mesh, "It", source.radius)
+        return source
+
+    def _manning(self, entry: Entry) -> Any:
+        if "depths" not in entry:
+            return self.field(entry)
+        return entry.call(sw.DepthManning, {"values": lambda values: [self.field(item) for item in values.items()]})
+
+    def _rain(self, entry: Entry) -> Any:
+        if "rates" in entry:
+            entry.table(["times", "rates", "unit", "time_unit"])
+            unit = entry.get("unit", "m/s")
+            scale = series.factor(unit, places.RATES)
+            rates = [
+                places.raster(item, self.crs, unit=unit.text()) if is_raster(item) else scale * item.number()
+                for item in entry["rates"].items()
+            ]
+            return sw.Rain(series.times(entry, self.start), rates, start=self.start)
+        is_path = isinstance(entry.value, str) and not _is_rate(entry)
+        is_table = is_path and not entry.value.lower().endswith(_RASTER_ENDINGS)
+        if not (is_table or any(key in entry for key in ("file", "times", "values"))):
+            return self.field(entry, places.RATES)
+        found = series.records(entry, self.start, ["totals"])
+        if entry.get("totals", False).flag():
+            if len(found.names) > 1 or len(found.times) < 2:
+                raise entry.error("totals need one column and two or more rows. Pick the column with column = ...")
+            times = np.insert(found.times, 0, 2 * found.times[0] - found.times[1])
+            if gaps := np.isnan(found.values).sum():
+                warn(str(entry.error(f"{gaps} of its totals are gaps, which count as no rain.")))
+            return sw.Rain(times, np.nan_to_num(found.values[:, 0]) / np.diff(times), start=self.start)
+        rain: TimeSeries = found.series()
+        if (most := float(np.nanmax(found.values))) > _CLOUDBURST:
+            cure = "Give its unit; or if each row is the depth that fell since the last, add totals = true."
+            warn(str(entry.error(f"it reaches {3.6e6 * most:,.0f} mm/h. {cure}")))
+        return rain
+
+
+def _is_rate(entry: Entry) -> bool:
+    """Text such as "10 mm/h", which is no path."""
+    words = entry.value.replace("/", " ").split() if isinstance(entry.value, str) else []
+    return bool(words) and words[0][0].isdigit() and "." not in words[-1]
+
+
+def _order(entry: Entry) -> int:
+    if entry.number() not in (1, 2):
+        raise entry.wrong("1 or 2")
+    return entry.count()

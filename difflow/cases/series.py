@@ -1,0 +1,80 @@
+"""The times and the series of a case file, all on one clock."""
+
+import datetime
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from difflow.base.time_series import TimeSeries
+from difflow.base.times import Date, as_rising_seconds, as_seconds
+from difflow.cases.entries import Entry
+from difflow.cases.places import file_of
+from difflow.io.gauges import GaugeRecords, read_gauges
+from difflow.io.units import DURATIONS, READINGS, plain
+
+_NO_START = "it has dates, but the case has no start. Add start = 2024-03-14T00:00:00 above the first [heading]."
+
+
+def seconds(entry: Entry, start: Date | None, unit: float = 1.0) -> float:
+    """A number of `unit` seconds, a duration such as "6 h", or a date."""
+    value = entry.value
+    if isinstance(value, datetime.time):
+        return 3600 * value.hour + 60 * value.minute + value.second + 1e-6 * value.microsecond
+    if not isinstance(value, datetime.date) and not (isinstance(value, str) and re.match(r"\d{4}-\d", value)):
+        return entry.number(DURATIONS) * (1 if isinstance(value, str) else unit)
+    if start is None:
+        raise entry.error(_NO_START)
+    with entry.blamed():
+        return float(as_seconds(entry.date(), "this date", start)[0])
+
+
+def times(entry: Entry, start: Date | None) -> np.ndarray:
+    """The `times` of a table, in its `time_unit`."""
+    unit = factor(entry.get("time_unit", "s"), DURATIONS)
+    with entry["times"].blamed():
+        return as_rising_seconds([seconds(item, start, unit) for item in entry["times"].items()], "The times")[0]
+
+
+def factor(unit: Entry, known: dict[str, float]) -> float:
+    return known.get(plain(unit.text())) or known[unit.choice(known)]
+
+
+def records(entry: Entry, start: Date | None, extra: Collection[str] = (), names: Any = None) -> GaugeRecords:
+    """A gauge file, or `times` and `values`. `names` are the columns to read if it names none."""
+    if isinstance(entry.value, dict) and "file" not in entry:
+        entry.table(["file", "times", "values", "unit", "time_unit", "datum", *extra])
+        clock, values = times(entry, start), np.atleast_1d(entry["values"].numbers())
+        if len(values) != len(clock):
+            raise entry.error(
+                f"it has {len(clock)} times but {len(values)} values. Give one for each, with a decimal point."
+            )
+        values = values.reshape(len(clock), -1) * factor(entry.get("unit", "SI"), READINGS)
+        found = GaugeRecords(tuple(names or map(str, range(values.shape[1]))), clock, values, start)
+    else:
+        file, options = file_of(entry, read_gauges, extra=["column", "datum", *extra])
+        if "start" in options:
+            raise entry["start"].error("the start is for the whole case. Move it above the first [heading].")
+        columns = [entry["column"].label()] if "column" in entry else names
+        with entry.blamed():
+            found = read_gauges(file.path(), **{"start": start, "columns": columns} | options)
+        if start is None and found.start is not None:
+            raise entry.error(_NO_START)
+    return GaugeRecords(found.names, found.times, found.values + entry.get("datum", 0).number(), start)
+
+
+def forcing(entry: Entry, start: Date | None, *, is_vector: bool = False) -> Any:
+    """A constant, or a TimeSeries that runs straight across the gaps."""
+    if not isinstance(entry.value, dict | str):
+        return entry.numbers()
+    if isinstance(entry.value, str) and re.match(r"\s*[+-]?[\d.,]+(\s|$)", entry.value):
+        raise entry.wrong("a number in SI units, without quotes; or a gauge file")
+    found = records(entry, start)
+    if len(found.names) > 1 and not is_vector:
+        raise entry.error(f"it has the columns {', '.join(found.names)}. Pick one, as {{ file = ..., column = ... }}.")
+    with entry.blamed():
+        if len(found.names) == 1:
+            return found.series()
+        is_whole = ~np.isnan(found.values).any(axis=1)
+        return TimeSeries(found.times[is_whole], found.values[is_whole], start=start)

@@ -1,0 +1,114 @@
+"""`difflow check`: what a case would cost, found without compiling its steps."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from difflow.base.arrays import float_type
+from difflow.base.errors import point_text, warn
+from difflow.base.fields import per_cell
+from difflow.base.time_series import find_time_series, forcing_values
+from difflow.cases.case import Case
+from difflow.cases.outputs import STREAMED
+from difflow.cli.writing import check_writers
+from difflow.core.outcome import begin
+from difflow.core.request import read_request
+from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.shallow_water import Discharge, Stage, Wall
+
+# In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
+_DEPTH, _SPEED = 1.0, 2.0
+# The first state, the present one, the next, and a step's fluxes and slopes; by order.
+_STATES = {1: 5, 2: 9}
+
+
+def check_case(case: Case) -> str:
+    model, mesh = case.model, case.model.mesh
+    check_writers(case)
+    memory, (cell, step, is_assumed) = _memory(case), _shortest_step(case)
+    warn_if_dry(case)
+    bed, sides = _on_cells(case, model.bed), np.sqrt(mesh.areas)
+    conditions = {name: type(model.boundaries.get(name, Wall())).__name__ for name in mesh.boundaries}
+    flood = f"if water {_DEPTH:g} m deep passes it at {_SPEED:g} m/s" if is_assumed else "at the case's own depths"
+    rows = {
+        "Cells": f"{len(sides):,}, from {sides.min():.3g} to {sides.max():.3g} m across",
+        "Extent": f"{point_text(mesh.nodes.min(axis=0))} to {point_text(mesh.nodes.max(axis=0))}",
+        "System": f"{mesh.crs or 'none'!s:.80}",
+        "Bed": f"{bed.min():.6g} to {bed.max():.6g} m",
+        "Boundaries": ", ".join(f"{name} ({kind})" for name, kind in conditions.items()) or "walls all round",
+        "Regions": ", ".join(f"{name} ({mask.sum():,} cells)" for name, mask in mesh.regions.items()),
+        "Run": f"{case.until:,.10g} s from {case.start or 't = 0'}, order {model.order}, {float_type()}",
+        "Limiting cell": mesh.describe(cell),
+        "Steps": f"about {float(f'{case.until / step:.2g}'):,.0f} of {step:.2g} s, {flood}",
+        "Memory": f"about {_size(memory)} of arrays on the device",
+        "Snapshots": _streamed(case),
+        "Observed": "; ".join(map(repr, case.data)),
+        "Unknowns": ", ".join(case.unknowns),
+        "Results": str(case._output.folder),
+    }
+    if case.unknowns:
+        case.problem()
+    return "\n".join(f"{title:15}{text}" for title, text in rows.items() if text)
+
+
+def warn_if_dry(case: Case) -> None:
+    model = case.model
+    has_inlet = any(isinstance(item, Discharge | Stage) for item in model.boundaries.values())
+    if not (has_inlet or model.sources or model.rain is not None or _first_depth(case).any()):
+        warn(f"{case.path} starts dry, and nothing lets water in. Give it an initial stage, an inflow or rain.")
+
+
+def _on_cells(case: Case, field: Any) -> np.ndarray:
+    return np.asarray(per_cell(field, case.model.mesh.areas.shape).high, np.float64)
+
+
+def _first_depth(case: Case) -> np.ndarray:
+    initial = case.model.read_initial(case.initial)
+    return np.maximum(_on_cells(case, initial.level) - initial.is_stage * _on_cells(case, case.model.bed), 0)
+
+
+def _shortest_step(case: Case) -> tuple[int, float, bool]:
+    """The limiting cell, its step, and whether the assumed flood sets it."""
+    model, mesh, depth = case.model, case.model.mesh, _first_depth(case)
+    bed, gravity = _on_cells(case, model.bed), float(model.gravity)
+    for name, condition in model.boundaries.items():
+        if isinstance(condition, Stage):
+            cells = mesh._faces[name] // mesh.cells.shape[1]
+            depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
+    speed = np.hypot(*np.asarray(model.read_initial(case.initial).velocity).T)
+    waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)
+    corners = mesh.nodes[mesh._corners]
+    perimeters = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=-1).sum(axis=1)
+    rates = np.maximum(waves, assumed) * perimeters / (2 * mesh.areas)
+    cell = int(rates.argmax())
+    return cell, float(model._courant.thaw()) / rates[cell], bool(waves[cell] < assumed)
+
+
+def _memory(case: Case) -> int:
+    """Traces the start of the run, which also raises and warns as the run would."""
+    options, inputs, start = read_request(case.model, case.initial, case.record, "xla", "reverse", None, None)
+    times = observer_times(dict(options.observers), start, case.until)
+    schedule = make_schedule(find_time_series(case.model), times, start, case.until, read_max_steps(case._max_steps))
+    course, carry, rows = jax.eval_shape(functools.partial(begin, options), inputs, schedule)
+    return (
+        _bytes((inputs, course)) + _STATES[case.model.order] * _bytes(carry.state) + 2 * _bytes((carry.memories, rows))
+    )
+
+
+def _streamed(case: Case) -> str:
+    if (snapshots := case.record.get(STREAMED)) is None:
+        return ""
+    frames, fields = len(snapshots.schedule(0, case.until)), snapshots.fields  # pyright: ignore[reportAttributeAccessIssue]
+    size = frames * (len(fields) + ("velocity" in fields)) * len(case.model.mesh.areas) * float_type().itemsize
+    return f"{frames:,} frames, {_size(size)} on disk"
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _size(count: int) -> str:
+    unit, name = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{float(f'{count / unit:.2g}'):g} {name}"

@@ -1,0 +1,34 @@
+"""`difflow info`."""
+
+import platform
+from importlib import metadata
+
+import jax
+
+from difflow.kernels.backend import _obstacle_to_pallas, choose_backend, default_device
+
+_PACKAGES = ("difflow-physics", "jax", "jaxlib", "equinox", "optax", "numpy")
+_EXTRAS = {"geo": ("rasterio", "shapely", "pyproj", "pyogrio", "netCDF4"), "mesh": ("gmsh",)}
+
+
+def describe_machine() -> str:
+    device, obstacle = default_device(), _obstacle_to_pallas()
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    rows = {
+        "Device": f"{device.device_kind} (1 of {jax.device_count()})" + (f", {limit / 1e9:.1f} GB" if limit else ""),
+        "Back end": choose_backend("auto", "reverse").name + (f", since {obstacle}" if obstacle else ""),
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "Versions": _versions(_PACKAGES),
+        **{f"Extra {extra}": _versions(names) for extra, names in _EXTRAS.items()},
+    }
+    return "\n".join(f"{title:12}{text}" for title, text in rows.items())
+
+
+def _versions(names: tuple[str, ...]) -> str:
+    def version(name: str) -> str:
+        try:
+            return f"{name} {metadata.version(name)}"
+        except metadata.PackageNotFoundError:
+            return f"{name} (not installed)"
+
+    return ", ".join(map(version, names))

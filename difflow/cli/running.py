@@ -1,0 +1,85 @@
+"""`difflow run`."""
+
+import time
+
+import numpy as np
+
+from difflow.base.arrays import float_type
+from difflow.base.errors import SimulationError
+from difflow.cases.case import Case
+from difflow.cli.checking import warn_if_dry
+from difflow.cli.resuming import resumed
+from difflow.cli.writing import check_writers, list_files, write_results, write_text
+from difflow.core.run import Run
+from difflow.core.simulate import simulate
+
+_MOST_LISTED = 30
+
+
+def run_case(case: Case, *, backend: str = "auto", fresh: bool = False) -> Run:
+    """What was recorded is written even if the run fails or is interrupted."""
+    output, restart, began = case._output, case._output.folder / "run.restart", time.perf_counter()
+    check_writers(case)
+    warn_if_dry(case)
+
+    def work() -> Run:
+        options = {"max_steps": case._max_steps, "restart": restart, "restart_every": output.restart_every}
+        return simulate(
+            case.model, initial=case.initial, until=case.until, record=case.record, backend=backend, **options
+        )
+
+    def conclude(run: Run) -> None:
+        speed = f"{time.perf_counter() - began:.0f} s on the {run.backend} back end, in {float_type()}"
+        report = "\n\n".join([f"{case.path}: {run.status}\nIt took {speed}.", *_ledgers(run), *_misfits(case, run)])
+        if run.ok:
+            print(f"\n{report}")
+        list_files(output.folder, [write_text(output.folder / "run.txt", report), *write_results(case, run)])
+
+    print(f"Running {case.path}: {len(case.model.mesh.areas):,} cells for {case.until:,.10g} s. Compiling first...")
+    try:
+        run = resumed(work, restart, fresh)
+    except (SimulationError, KeyboardInterrupt) as ending:
+        if (partial := getattr(ending, "run", None)) is not None:
+            print(f"\nThe run stopped at t = {float(partial.time):.7g} s. What it had recorded is kept.")
+            conclude(partial)
+        raise
+    conclude(run)
+    # Only now, so that a failure to write costs no second run.
+    restart.unlink(missing_ok=True)
+    return run
+
+
+def _ledgers(run: Run) -> list[str]:
+    tables = []
+    for name, ledger in sorted(run.balance.items(), key=lambda item: item[0] != "volume"):
+        rows = [
+            ("at the start", ledger.initial),
+            *((f"in through {boundary}", amount) for boundary, amount in ledger.boundaries.items()),
+            ("from sources, rain and soil" if name == "volume" else "from sources, less decay", ledger.sources),
+            ("at the end", ledger.final),
+            ("error", ledger.error),
+        ]
+        width = max(len(title) for title, _ in rows)
+        lines = [f"  {title:{width}}  {float(amount):>14,.{2 if title == 'error' else 7}g}" for title, amount in rows]
+        tables.append("\n".join([f"Ledger of {name} ({'m³' if name == 'volume' else 'kg'})", *lines]))
+    return tables
+
+
+def _misfits(case: Case, run: Run) -> list[str]:
+    tables = []
+    for number, data in enumerate(case.data):
+        simulated = np.asarray(run.records[f"observed_{number}"], np.float64)
+        errors, unit = simulated - data.values, data.observer.unit(case.model)
+        if not (known := errors[np.isfinite(errors)]).size:
+            continue
+        mean, root = np.abs(known).mean(), np.sqrt(np.mean(known**2))
+        lines = [f"{data}: mean absolute error {mean:.3g} {unit}, RMSE {root:.3g} {unit}"]
+        if data.times is None and len(errors) <= _MOST_LISTED:
+            width, dry = max(map(len, data.names)), np.asarray(run.dry[f"observed_{number}"])
+            lines += [
+                f"  {name:{width}}  measured {data.values[n]:.3f}, simulated {simulated[n]:.3f} ({errors[n]:+.3f})"
+                + ", dry" * bool(dry[n])
+                for n, name in enumerate(data.names)
+            ]
+        tables.append("\n".join(lines))
+    return tables
