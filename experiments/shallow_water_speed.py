@@ -24,10 +24,11 @@ from difflow import shallow_water as sw
 LONG, SHORT = 80.0, 8.0
 
 
-def basin(mesh, precision):
+def basin(mesh, precision, order=1):
     """All wet, with walls, a rough bed, a Manning value for each cell and the adaptive step."""
     cells, random = len(mesh.areas), np.random.default_rng(0)
-    model = sw.ShallowWater(mesh, bed=0.1 * random.random(cells), manning=0.03 + 0.01 * random.random(cells))
+    bed, manning = 0.1 * random.random(cells), 0.03 + 0.01 * random.random(cells)
+    model, precision = sw.ShallowWater(mesh, bed=bed, manning=manning, order=order), f"{precision}, order {order}"
     depth = jnp.asarray(1 + 0.1 * random.random(cells))
     for backend, until in (("pallas", LONG), ("pallas", SHORT), ("xla", LONG)):
         run, seconds = timed(
@@ -92,3 +93,4 @@ if __name__ == "__main__":
         with jax.enable_x64(name == "float64"):
             basin(square, name)
         geoswe(len(square.areas), name)
+    basin(square, "float32", order=2)

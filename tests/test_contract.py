@@ -60,6 +60,36 @@ def build_reach(values, steady=False):
     return model, {"stage": level - 0.0017 * X + 0.0003 * Y, "velocity": (0.3, 0.02)}
 
 
+def build_town(values, steady=False):
+    """Second order, with everything that shallow water can have."""
+    n, bump, inflow, stage, rain, soil, suction, crest, size, roof, mixing, decay, dose, gale, spin, pump, level = (
+        values
+    )
+    model = sw.ShallowWater(
+        REACH,
+        order=2,
+        bed=-0.002 * X + bump * np.exp(-((X - 50) ** 2 + (Y - 10) ** 2) / 400),
+        manning=sw.DepthManning((0.0, 2.0), (n * (1 + Y / 70), 0.02)),
+        boundaries={
+            "left": sw.Discharge(rising([0, 2.1, 40], inflow, steady), concentration={"dye": dose}),
+            "right": sw.Radiation(stage),
+        },
+        sources=[sw.Source((31, 20), 1.0, radius=12, concentration={"dye": 2.0}), sw.Source((85, 8), -pump)],
+        rain=5e-4 * rain if steady else sw.Rain([0.7, 4.2, 9], 5e-4 * rain * np.array([1, 0.5])),
+        infiltration=sw.GreenAmpt(1e-3 * soil, suction, 0 if steady else 0.3),
+        structures={
+            "weir": sw.Weir([(52, -1), (58, 36)], crest * np.array([1.0, 1.2])),
+            "pipe": sw.Culvert((38, 28), (73, 27), diameter=size),
+            "shed": sw.Buildings(np.hypot(X - 20, Y - 10) < 7, roof),
+        },
+        solutes={"dye": sw.Solute(mixing * np.array([2.0, 0.5]), shear_dispersion=1.0, decay=decay)},
+        wind=sw.Wind(gale * np.array([1.0, -2.0])),
+        coriolis=spin,
+    )
+    stage, dye = level - 0.003 * X + 0.0003 * Y + 0.01 * np.sin(X / 9 + Y / 7), 0.5 + 0.3 * np.sin(X / 17 + Y / 13)
+    return model, {"stage": stage, "velocity": np.stack([0.3 + Y / 300, 0.02 + X / 1000], axis=-1), "dye": dye}
+
+
 def build_tanks(values, steady=False):
     leak, inflow, depth = values
     series = rising([0, 0.3, 2], inflow, steady)
@@ -122,6 +152,12 @@ CASES = {
     "shallow_water": Case(
         build_reach, (0.03, 0.2, 25.0, 0.05, 0.8, 1.0, 9.81, 1.0), 30.0, np.array([(21, 11), (71, 22)])
     ),
+    "second_order": Case(
+        build_town,
+        (0.03, 0.2, 25.0, 0.7, 1.0, 1.0, 0.1, 0.4, 1.0, 0.1, 1.0, 0.01, 1.5, 10.0, 0.01, 0.5, 1.0),
+        8.0,
+        np.array([(21, 11), (71, 22)]),
+    ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }
 # These compile a whole program each, to test code that all models share. The cheapest models stand for the rest.
@@ -133,6 +169,8 @@ SLOW = {
 
 def pytest_generate_tests(metafunc):
     slow = SLOW.get(metafunc.function.__name__, ())
+    # Its gradient takes minutes to compile on a CPU. tests/shallow_water has smaller cases.
+    slow += () if metafunc.function is test_kernels_lower_for_cuda else ("second_order",)
     marks = {name: [pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name in slow)] for name in CASES}
     metafunc.parametrize("name", [pytest.param(name, marks=marks[name]) for name in CASES])
 

@@ -28,6 +28,7 @@ class Layout:
 
     Attributes:
         order: the user's number of each private cell. `rank` is its inverse.
+        first_faces: which of each cell's faces in the mesh comes first here.
         centroids: relative to the middle of the mesh.
         neighbour, far_side: the cell across each face and that face's place in it. An outer face
             points to itself.
@@ -48,7 +49,7 @@ class Layout:
         self.neighbour, self.far_side = (np.empty((width, count), np.int64) for _ in range(2))
 
         blocks = [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
-        first = np.concatenate([self._fill(mesh, block) for block in blocks])
+        self.first_faces = first = np.concatenate([self._fill(mesh, block) for block in blocks])
         for block in blocks:
             self.far_side[:, block] = (self.far_side[:, block] - first[self.neighbour[:, block]]) % width
 

@@ -105,7 +105,7 @@ def pack_links(neighbour: np.ndarray, far_side: np.ndarray) -> np.ndarray:
     return ((neighbour << _SIDE_BITS) | far_side).astype(np.int32)
 
 
-def linked_cell(link: Array) -> Array:
+def linked_cell(link: Any) -> Array:
     return link >> _SIDE_BITS
 
 

@@ -16,7 +16,7 @@ from difflow.core.model import Domain
 from difflow.geometry.layout import Layout
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
-from difflow.kernels.inputs import MOST_CELLS, pack_links
+from difflow.kernels.inputs import MOST_CELLS, linked_cell, pack_links
 from difflow.shallow_water.places import faces_along
 
 _SLIVER_COST = 10
@@ -95,6 +95,7 @@ class HostTables(NamedTuple):
 
     origin: np.ndarray
     rank: np.ndarray
+    first_faces: np.ndarray
     arrays: dict[str, Any]
     cut_faces: dict[str, np.ndarray]
     skews: list[Any]
@@ -147,7 +148,15 @@ def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
         "rims": {name: _rim(mesh, layout, faces) for name, faces in mesh._faces.items()},
     }
     arrays["rims"] |= {name: _rim(mesh, layout, cut_faces[name])._replace(span=span) for name, span in spans.items()}
-    return HostTables(layout.origin, layout.rank, arrays, cut_faces, [], _sliver_warning(mesh, crowding[layout.rank]))
+    return HostTables(
+        layout.origin,
+        layout.rank,
+        layout.first_faces,
+        arrays,
+        cut_faces,
+        [],
+        _sliver_warning(mesh, crowding[layout.rank]),
+    )
 
 
 def _cut(mesh: Mesh, cuts: Cuts) -> tuple[Mesh, dict[str, np.ndarray], dict[str, Any]]:
@@ -170,18 +179,14 @@ def _cut(mesh: Mesh, cuts: Cuts) -> tuple[Mesh, dict[str, np.ndarray], dict[str,
 
 def _skews(mesh: Mesh, tables: HostTables) -> list[tuple[Frozen, Frozen]]:
     order, width = np.asarray(tables.arrays["order"]), mesh._corners.shape[1]
-    corners = mesh._corners[order].T
-    x, y = mesh.nodes[:, 0][corners], mesh.nodes[:, 1][corners]
-    dx, dy = np.roll(x, -1, axis=0) - x, np.roll(y, -1, axis=0) - y
-    first = np.argmax(np.sqrt(dx * dx + dy * dy), axis=0) + 1
     found = []
     for slot, link in enumerate(tables.arrays["links"]):
-        middle = mesh.nodes[face_ends(mesh._corners, order.astype(np.int64) * width + (slot + first) % width)].mean(
-            axis=1
-        )
-        between = (mesh.centroids[order] + mesh.centroids[order[np.asarray(link) >> 2]]) / 2
+        middle = mesh.nodes[
+            face_ends(mesh._corners, order.astype(np.int64) * width + (slot + tables.first_faces) % width)
+        ].mean(axis=1)
+        between = (mesh.centroids[order] + mesh.centroids[order[linked_cell(np.asarray(link))]]) / 2
         # A triangle's fourth face is no place.
-        is_real = mesh.cells[order, (slot + first) % width] >= 0
+        is_real = mesh.cells[order, (slot + tables.first_faces) % width] >= 0
         found.append(_freeze_pair(np.where(is_real, (middle - between).T, 0)))
     return found
 

@@ -10,10 +10,11 @@ from jax import Array
 
 from difflow.base.arrays import concrete, is_traced, require
 from difflow.base.errors import InputError
-from difflow.base.fields import Field, as_field
+from difflow.base.fields import Field
 from difflow.base.maths import reciprocal, safe_sqrt
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
+from difflow.shallow_water.places import field_on
 
 ROUGHEST = 10.0
 MANNING_CURE = (
@@ -105,7 +106,7 @@ def read_soil(soil: Any, mesh: Mesh) -> GreenAmpt | None:
 
 
 def read_field(value: Any, name: str, mesh: Mesh, is_good: Callable[[np.ndarray], Any], cure: str) -> Field:
-    field, _ = as_field(value, name, mesh.centroids)
+    field, _ = field_on(mesh, value, name)
     zones = field.values if isinstance(field, Zoned) else {}
     for label, leaf in ({f'{name} in zone "{zone}"': item for zone, item in zones.items()} or {name: field}).items():
         if not is_traced(leaf):

@@ -11,7 +11,7 @@ from jax import Array
 from difflow.base.arrays import Frozen, read_fixed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, quoted, unknown_name, warn
-from difflow.base.fields import Field, as_field
+from difflow.base.fields import Field
 from difflow.core.model import Balance, Integral, Model
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
@@ -31,7 +31,7 @@ from difflow.shallow_water.weather import Wind, read_rain
 
 _SLOW_FROUDE = 0.5
 # By order: the share that is taken of the longest step that keeps first-order depths positive.
-_COURANT = {1: 0.95, 2: 0.9}
+_COURANT = {1: 0.95, 2: 0.75}
 
 
 class ShallowWater(Model):
@@ -106,11 +106,9 @@ class ShallowWater(Model):
             raise InputError(f"step_factor is {step_factor}, but a step above 1 of the stable one is not stable.")
         if wind is not None and not isinstance(wind, Wind):
             raise InputError(f"wind must be a shallow_water.Wind, as Wind((10.0, 0.0)), not {wind!r:.80}.")
-        if bed is None:
-            bed = 0.0 if mesh.bed is None else mesh.bed
         self.mesh, self.order, self._courant = mesh, int(order), Frozen.of(np.array(factor * _COURANT[order]))
         self.gravity = reading.read_gravity(gravity)
-        self.bed, self._bed_remainder = as_field(bed, "bed", mesh.centroids)
+        self.bed, self._bed_remainder = reading.read_bed(bed, mesh)
         self.manning, self.infiltration = read_manning(manning, mesh), read_soil(infiltration, mesh)
         self.rain, self.wind, self.coriolis = read_rain(rain, mesh), wind, reading.read_coriolis(coriolis, mesh)
         self.boundaries = reading.read_boundaries(boundaries, mesh)

@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import Hashed, concrete, is_traced
+from difflow.base.arrays import Frozen, Hashed, concrete, is_traced
 from difflow.base.errors import InputError, point_text, unknown_name
+from difflow.base.fields import Field, as_field
 from difflow.geometry.crossings import Crossings, crossings
 from difflow.geometry.locate import as_line
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.reference import seen_from
+
+
+def field_on(mesh: Mesh, value: Any, name: str, components: int = 0) -> tuple[Field, Frozen]:
+    """As `as_field`; a raster or polygons in another coordinate system are moved into the mesh's."""
+    return as_field(seen_from(mesh.crs, value), name, mesh.centroids, components)
 
 
 def read_place(place: Any, name: str) -> Any:

@@ -10,13 +10,13 @@ from jax import Array
 
 from difflow.base.arrays import as_leaf, holds, is_traced, require
 from difflow.base.errors import InputError, unknown_name
-from difflow.base.fields import as_field
 from difflow.base.names import by_name
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.nodata import is_nodata
 from difflow.shallow_water.boundaries import OpenBoundary, Wall
 from difflow.shallow_water.ground import read_field
-from difflow.shallow_water.places import line_points, settled
+from difflow.shallow_water.places import field_on, line_points, settled
 from difflow.shallow_water.preparation import Initial
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
@@ -34,6 +34,19 @@ def read_gravity(value: Any) -> Array:
     if gravity.ndim or (not is_traced(value) and float(value) <= 0):
         raise InputError(f"gravity is {value}, but must be one positive number, such as 9.81.")
     return gravity
+
+
+def read_bed(value: Any, mesh: Mesh) -> Any:
+    if value is None or value is mesh.bed:
+        return field_on(mesh, 0.0 if mesh.bed is None else mesh.bed, "bed")
+    bed, remainder = field_on(mesh, value, "bed")
+    if isinstance(bed, Array) and bed.ndim and not is_traced(bed) and (gaps := is_nodata(np.asarray(bed))).any():
+        cell = int(np.argmax(gaps))
+        raise InputError(
+            f"bed is {np.asarray(bed)[cell]:g} in {mesh.describe(cell)}, which is a code for no data; {gaps.sum():,} "
+            "cells have one. Fill the gaps, or cut those cells out with mesh.without."
+        )
+    return bed, remainder
 
 
 def read_coriolis(value: Any, mesh: Mesh) -> Any:
@@ -102,19 +115,19 @@ def read_solutes(given: Any, carriers: list[Any]) -> dict[str, Solute]:
 
 
 def read_initial(model: "ShallowWater", initial: Any) -> Initial:
-    given, centres = by_name(initial, "initial field"), model.mesh.centroids
+    given, mesh = by_name(initial, "initial field"), model.mesh
     others = [*model.solutes, *["infiltrated"] * (model.infiltration is not None)]
     for name in given.keys() - (known := {"stage", "depth", "velocity", *others}):
         raise unknown_name("Field", name, "what initial takes", sorted(known))
     if "stage" in given and "depth" in given:
         raise InputError('initial has both "stage" and "depth". Give one; the bed supplies the other.')
     name = "stage" if "stage" in given else "depth"
-    level, remainder = as_field(given.get(name, 0.0), f"The initial {name}", centres)
+    level, remainder = field_on(mesh, given.get(name, 0.0), f"The initial {name}")
     if name == "depth":
         _check_amount(level, "depth", 'It cannot be negative: for a level, use "stage".')
-    velocity, _ = as_field(given.get("velocity", (0.0, 0.0)), "The initial velocity", centres, 2)
+    velocity, _ = field_on(mesh, given.get("velocity", (0.0, 0.0)), "The initial velocity", 2)
     assert not isinstance(velocity, Zoned)
-    fields = {other: as_field(given[other], f'The initial "{other}"', centres)[0] for other in others if other in given}
+    fields = {other: field_on(mesh, given[other], f'The initial "{other}"')[0] for other in others if other in given}
     for other, values in fields.items():
         _check_amount(values, f'"{other}"', "It cannot be negative.")
     return Initial(level, remainder, velocity, fields, is_stage=name == "stage")

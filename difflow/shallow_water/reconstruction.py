@@ -19,15 +19,15 @@ from difflow.shallow_water.physics import DAMP, Water, celerity
 
 # A face may pass its neighbours' range by this share of their least depth, wave speed or concentration. So small
 # waves are not limited, and have derivatives.
-_LEEWAY = 1e-3
+_LEEWAY = 1e-4
 _TINY = 1e-12
 # The most by which a face's surface may differ from its cell's, over the least depth around. With more, a face could
 # dam water that a slope then speeds up without end.
-_STEEPEST = 0.5
+_STEEPEST = 1.0
 # Half the width of the limiter's corner.
 _ROUNDING = 0.2
-# Neighbours count as lying in a row if their spread across it is under this share.
-_IN_A_ROW = 0.02
+# Neighbours count as lying in a row if the square of their spread across it is under this share.
+_IN_A_ROW = 1e-5
 # A solute has a slope where no neighbour is shallower than this share of the deepest.
 _EVEN_DEPTH = 0.25
 
@@ -124,12 +124,10 @@ def _rounded(ratio: Array) -> Array:
 
 def _least_squares(spokes: Sequence[Pair]) -> Callable[[Sequence[Array]], Any]:
     """From differences along the spokes to a gradient. A spoke of no length has no say."""
-    weights = [reciprocal(dot(spoke, spoke) + _TINY**2) for spoke in spokes]
-    pulls = [(weight * x, weight * y) for weight, (x, y) in zip(weights, spokes, strict=True)]
-    xx, xy, yy = (total(p[i] * s[j] for p, s in zip(pulls, spokes, strict=True)) for i, j in ((0, 0), (0, 1), (1, 1)))
+    xx, xy, yy = (total(spoke[i] * spoke[j] for spoke in spokes) for i, j in ((0, 0), (0, 1), (1, 1)))
     trace, determinant = xx + yy, xx * yy - xy * xy
     spans = determinant > _IN_A_ROW * trace * trace
-    scale = reciprocal(jnp.where(spans, determinant, trace * trace + _TINY))
+    scale = reciprocal(jnp.where(spans, determinant, trace * trace + _TINY**2))
     a, b, c = (scale * jnp.where(spans, *pair) for pair in ((yy, xx), (-xy, xy), (xx, yy)))
-    rows = [[a * x + b * y for x, y in pulls], [b * x + c * y for x, y in pulls]]
+    rows = [[a * x + b * y for x, y in spokes], [b * x + c * y for x, y in spokes]]
     return lambda differences: tuple(total(map(jnp.multiply, row, differences)) for row in rows)

@@ -77,6 +77,8 @@ def update_cell(
     for c, gain, rules in zip(held.concentrations, solute_gains, mixing, strict=True):
         gain = gain if weather.rain is None else gain - weather.rain * c
         c = c + dt * gain * reciprocal(at_least(wet, _TRACE))
+        # Rounding can leave a trace below zero, which no later run could start from.
+        c = jnp.where(c < 0, 0, c)
         decayed = c * rules.decayed(dt)
         concentrations.append(c - decayed)
         within.append(-(taken * c + depth * decayed))

@@ -11,14 +11,17 @@ from jax import Array
 from difflow.base.arrays import as_leaf, is_traced, read_number, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
-from difflow.base.fields import as_field, per_cell
+from difflow.base.fields import per_cell
 from difflow.base.maths import minimum, safe_sqrt
 from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at, forcing_values, map_forcing
 from difflow.base.times import as_rising_seconds
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.raster import Raster
+from difflow.geometry.reference import seen_from
 from difflow.shallow_water.cells import Pair, Weather
 from difflow.shallow_water.physics import Water
+from difflow.shallow_water.places import field_on
 
 # 3,600 mm/h, more than has ever fallen in a minute.
 _HEAVIEST = 1e-3
@@ -95,7 +98,7 @@ def read_rain(rain: Any, mesh: Mesh) -> Any:
     if isinstance(rain, Rain):
         rain = _on_mesh(rain, mesh)
     elif not isinstance(rain, TimeSeries):
-        rain = as_field(rain, "rain", mesh.centroids)[0]
+        rain = field_on(mesh, rain, "rain")[0]
     series = rain.rates if isinstance(rain, Rain) else rain
     values = jnp.stack(list(series.values.values())) if isinstance(series, Zoned) else forcing_values(series)
     is_by_pixel = isinstance(rain, Rain) and rain._columns is not None
@@ -145,10 +148,10 @@ def _on_mesh(rain: Rain, mesh: Mesh) -> Rain:
     rows, columns, (x, y) = [], None, mesh.centroids.T
     for number, item in enumerate(rain._maps):
         try:
-            if hasattr(item, "_pixels"):
-                rows.append(item.values.ravel()[item._pixels(x, y)])
+            if isinstance(item, Raster):
+                rows.append(item.values.ravel()[seen_from(mesh.crs, item._pixels)(x, y)])
             else:
-                rows.append(np.broadcast_to(as_field(item, "it", mesh.centroids)[0], x.shape))
+                rows.append(np.broadcast_to(field_on(mesh, item, "it")[0], x.shape))
         except InputError as error:
             raise InputError(f"Rain's spell {number}, from t = {rain.rates.times[number + 1]:g} s: {error}") from None
         # Cells that have been alike in every spell so far share a column.

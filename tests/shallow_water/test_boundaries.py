@@ -145,3 +145,24 @@ def test_a_rating_curve_and_a_normal_slope_follow_their_time_series():
     assert_allclose(run.fields["stage"][-1], 2, rtol=1e-3)
     outlet = sw.NormalDepth(dfl.TimeSeries([0, 1000, 5000], [1e-4, 1e-3, 1e-3]))
     assert_allclose(dfl.simulate(channel(sw.Discharge(10.0), outlet), until=5000).fields["depth"], DEPTH, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_wave_comes_in_at_its_height_and_its_echo_leaves():
+    flume, times = dfl.Mesh.rectangle(size=(200, 1), cells=(400, 1)), np.linspace(0, 250, 501)
+    pulse = dfl.TimeSeries(times, 0.01 * np.exp(-(((times - 20) / 6) ** 2)))
+    model = sw.ShallowWater(flume, bed=-1.0, boundaries={"left": sw.Radiation(0.0, pulse)}, order=2)
+    record = {"gauge": observe.Gauges("stage", [(20.2, 0.5)], times)}
+    levels = dfl.simulate(model, initial={"stage": 0.0}, until=250, record=record).records["gauge"][:, 0]
+    assert_allclose([levels[times < 60].max(), levels[times > 60].max()], 0.01, rtol=0.03)
+    assert np.abs(levels[times > 180]).max() < 1e-4
+
+
+@pytest.mark.slow
+def test_a_torrent_enters_at_its_stage_and_a_brink_holds_its_froude_number():
+    flume = dfl.Mesh.rectangle(size=(20, 1), cells=(40, 1))
+    torrent = sw.ShallowWater(flume, boundaries={"left": sw.Discharge(1.0, stage=0.2), "right": sw.Outflow()})
+    assert_allclose(dfl.simulate(torrent, until=30).fields["depth"], 0.2, rtol=1e-3)
+    river = sw.ShallowWater(flume, boundaries={"left": sw.Discharge(1.0), "right": sw.Outflow(froude=0.4)})
+    depth = dfl.simulate(river, initial={"depth": 0.8}, until=400).fields["depth"]
+    assert_allclose(depth, (1 / (0.4**2 * 9.81)) ** (1 / 3), rtol=1e-3)

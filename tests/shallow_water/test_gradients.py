@@ -83,3 +83,17 @@ def test_a_rating_curve_and_a_free_outflow_are_differentiable(float64):
     values, both = np.array([0.1, 8.0]), jax.jit(lambda values, change: jax.jvp(loss, (values,), (change,)))
     differences = central_differences(lambda values: both(values, values)[0], values, 1e-6 * values)
     assert_allclose([both(values, change)[1] for change in np.eye(2)], differences, rtol=1e-6)
+
+
+def test_second_order_gradients_match_differences_through_wetting(float64):
+    mesh = jittered((60, 20), (7, 3), "triangle")
+    x, y = mesh.centroids.T
+
+    def loss(values):
+        manning, bump, rain = values
+        model = sw.ShallowWater(mesh, bed=bump * np.sin(x / 9 + y / 7), manning=manning, rain=rain, order=2)
+        return (dfl.simulate(model, initial={"depth": (1 + y / 50) * (x < 25)}, until=8).fields["depth"] ** 2).mean()
+
+    function, point = jax.jit(jax.value_and_grad(loss)), np.array([0.03, 0.1, 2e-4])
+    differences = central_differences(lambda values: function(values)[0], point, 1e-6 * point)
+    assert_allclose(function(point)[1], differences, rtol=1e-5)

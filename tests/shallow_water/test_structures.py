@@ -1,0 +1,99 @@
+"""Weirs, culverts, buildings, areas of inflow, and the discharge through lines."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from meshes import jittered
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import difflow as dfl
+from difflow import observe
+from difflow import shallow_water as sw
+from difflow.geometry.crossings import crossings
+from experiments import shallow_water_validation as cases
+
+PLAIN = jittered((200, 120), (10, 6), "mixed")
+X, Y = PLAIN.centroids.T
+slow = pytest.mark.slow
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_any_line_across_a_mesh_parts_its_two_sides(seed, through_centroids):
+    random = np.random.default_rng(seed)
+    bends = PLAIN.centroids[(X > 50) & (X < 150)] if through_centroids else random.uniform((50, 0), (150, 120), (20, 2))
+    line = np.vstack([(100, -5), random.permutation(bends)[: random.integers(9)], (100, 125)])
+    faces, twin = crossings(PLAIN, line).faces, PLAIN._twin.copy()
+    twin[twin[faces]], twin[faces] = twin[faces], faces
+    graph = sparse.coo_array((np.ones(twin.size), (np.arange(twin.size) // 4, twin // 4)))
+    parts = sparse.csgraph.connected_components(graph)[1]
+    assert not set(parts[X < 20]) & set(parts[X > 180])
+
+
+def test_a_levee_holds_until_it_is_breached_and_then_passes_water_and_salt(float64):
+    """S13: 2 m high, in cells of 20 m."""
+    crest = dfl.TimeSeries([0, 600, 660, 1e4], [[2, 2, 2], [2, 2, 2], [2, 0, 2], [2, 0, 2]])
+    levee = {"levee": sw.Weir([(100, 125), (100, 60), (100, -5)], crest), "hall": sw.Buildings(lambda x, y: x > 180, 3)}
+    model = sw.ShallowWater(PLAIN, manning=0.03, structures=levee, solutes={"salt": sw.Solute()})
+    times = np.linspace(600, 3000, 1201)
+    record = {"breach": observe.FlowRate("levee", times), "line": observe.FlowRate([(100, 125), (100, -5)], times)}
+    record |= {"maps": observe.Snapshots("depth", times=[600])}
+    run = dfl.simulate(model, initial={"depth": 1.5 * (X < 100), "salt": 2.0 * (X < 100)}, until=3000, record=record)
+    assert not run.records["maps"]["depth"][0, X > 100].any()
+
+    volume, is_open = 1.5 * PLAIN.areas[X < 100].sum(), X < 180
+    assert_allclose(run.fields["depth"], volume / PLAIN.areas[is_open].sum() * is_open, atol=0.01)
+    assert_allclose(run.fields["salt"][is_open], 2, rtol=1e-6)
+    assert_allclose(run.fields["bed"], 3 * ~is_open)
+    passed = np.trapezoid(run.records["breach"], times)
+    assert_allclose(passed, run.fields["depth"][X > 100] @ PLAIN.areas[X > 100], rtol=0.01)
+    assert_allclose(run.records["line"], run.records["breach"], atol=1e-9)
+    assert all(abs(ledger.error) < 1e-9 * ledger.final and not ledger.boundaries for ledger in run.balance.values())
+
+
+@pytest.mark.parametrize("tail", [0.5, 1.45], ids=["free", "drowned"])
+@pytest.mark.parametrize(
+    "options", [(), pytest.param((2, "triangle", ((18.5, -1), (21.5, 5))), marks=slow)], ids=["square", "slanting"]
+)
+def test_a_weir_follows_villemontes_formula(tail, options):
+    assert_allclose(cases.weir(tail, *options), 0, atol=0.03 if options else 0.005)
+
+
+@pytest.mark.xdist_group("culvert")
+@pytest.mark.parametrize("levels", [(0.5, -1), (2, -1), (2, 1.6), (1.5, 1.8)], ids=["free", "orifice", "full", "back"])
+def test_a_culvert_follows_hendersons_formulas(levels):
+    assert abs(cases.culvert(*levels)) < 0.01
+
+
+@slow
+def test_a_flap_drains_one_way_and_the_culvert_keeps_water_and_salt(float64):
+    structures = {
+        "bank": sw.Weir([(100, -5), (100, 125)], 5.0),
+        "flap": sw.Culvert((90, 50), (110, 50), diameter=2.0, one_way=True),
+    }
+    model = sw.ShallowWater(PLAIN, manning=0.03, structures=structures, solutes={"salt": sw.Solute()})
+    for is_full in (X < 100, X > 100):
+        run = dfl.simulate(model, initial={"depth": 2.0 * is_full, "salt": 1 + Y / 120}, until=20_000)
+        level = 2 * PLAIN.areas[is_full].sum() / PLAIN.areas.sum()
+        assert_allclose(run.fields["depth"], level if is_full[X.argmin()] else 2.0 * is_full, atol=0.01)
+        assert all(abs(ledger.final / ledger.initial - 1) < 1e-9 for ledger in run.balance.values())
+
+
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
+def test_every_section_of_a_steady_river_carries_what_an_area_upstream_gives(order):
+    mesh = PLAIN.replace(regions={"spring": X < 40}, lines={"bridge": [(150, 125), (120, 60), (160, -5)]})
+    model = sw.ShallowWater(
+        mesh,
+        bed=-0.002 * X + 0.05 * np.sin(Y / 15),
+        manning=0.04,
+        sources=[sw.Source("spring", 30.0, concentration={"dye": 2.0}), sw.Source((90, 60), -5.0, radius=25)],
+        boundaries={"right": sw.NormalDepth(0.002)},
+        solutes={"dye": sw.Solute()},
+        order=order,
+    )
+    places = {"above": [(55, 125), (55, -5)], "bridge": "bridge", "back": [(150, -5), (150, 125)], "out": "right"}
+    run = dfl.simulate(model, until=6000, record={name: observe.FlowRate(place) for name, place in places.items()})
+    assert_allclose([run.records[name] for name in places], [30, 25, -25, -25], rtol=1e-3)
+    assert_allclose(run.fields["dye"], 2, rtol=1e-4)
+    assert all(abs(ledger.error) < 1e-4 * ledger.final for ledger in run.balance.values())
