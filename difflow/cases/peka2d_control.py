@@ -42,9 +42,9 @@ def read_control(path: Path) -> Control:
         words.check_release()
         rows = {n: [as_number(line, word, "a number") for word in row] for n, (line, row) in enumerate(words.rows, 1)}
         lines = {n: line for n, (line, _) in enumerate(words.rows, 1)}
+        if len(rows) < len(_COUNTS):
+            raise InputError(f"it has {len(rows)} of {len(_COUNTS)} lines. It is cut short: copy it again.")
         for n, count in enumerate(_COUNTS, 1):
-            if n not in rows:
-                raise InputError(f"it has {len(rows)} of {len(_COUNTS)} lines. It is cut short: copy it again.")
             if len(rows[n]) != count:
                 raise InputError(f"line {lines[n]} has {len(rows[n])} numbers, but must have {count}.")
         for n, place in ((n, place) for n, row in rows.items() for place, value in enumerate(row, 1) if value):

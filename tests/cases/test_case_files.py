@@ -1,0 +1,236 @@
+import datetime
+import json
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import difflow as dfl
+from difflow import shallow_water as sw
+from difflow.cases.syntax import read_toml
+
+ROOT = Path(__file__).parents[2]
+KEPT = (ROOT / "tests/kept/case_1.toml").read_text()
+FLUME = "[mesh]\nsize = [100, 10]\ncells = [20, 2]\n"
+GRID = "ncols 4\nnrows 2\nxllcorner 0\nyllcorner 0\ncellsize 25\nNODATA_value -9999\n{0}\n{0}\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, **files):
+        for name, content in files.items():
+            (tmp_path / name.replace("_", ".")).write_text(content)
+        (tmp_path / "case.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return dfl.read_case(tmp_path / "case.toml")
+
+    return read_text
+
+
+def case(top="", rest="", mesh=FLUME):
+    defaults = [line for line in ("until = 60", "bed = 0", "manning = 0.03") if not re.search(f"(?m)^{line[:4]}", top)]
+    return "\n".join(["version = 1", *defaults, top, mesh, rest])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        KEPT.encode(),
+        KEPT.encode("utf-8-sig"),
+        KEPT.replace("\n", "\r\n").encode("utf-16"),
+        KEPT.replace("\n", "\r").replace("flume", "flûme").encode("cp1252"),
+        KEPT.replace(" = ", "\xa0=\t").encode(),
+    ],
+    ids=["plain", "bom", "utf-16 crlf", "cp1252 cr", "odd spaces"],
+)
+def test_version_1_reads_alike_however_it_was_saved(read, saved, tmp_path):
+    found = read(saved)
+    assert (found.until, found.start, found.initial) == (60, datetime.datetime(2024, 3, 14, 6), {"stage": 2.5})
+    assert found.model.manning.values == pytest.approx({"smooth": 0.02, "rough": 0.05})
+    assert_array_equal(found.model.mesh.regions["rough"], found.model.mesh.centroids[:, 0] > 50)
+    assert_array_equal(found.model.boundaries["left"].discharge.values, [1, 3])
+    assert_array_equal(found.record["gauges_stage"].times, [0, 20, 40, 60])
+    assert found.unknowns["manning.smooth"].select(found.model) == pytest.approx(0.02)
+    assert list(tmp_path.iterdir()) == [tmp_path / "case.toml"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("manning =", "maning =", 'line 6, maning: .*Did you mean "manning"'),
+        ("bed =", "terrain =", 'line 5, terrain: .*Did you mean "bed"'),
+        ("discharge =", "dischrage =", 'line 21, boundaries.left.dischrage: .*Did you mean "discharge"'),
+        ("rough = 0.05", "rouhg = 0.05", 'line 6, manning.rouhg: .*Did you mean "rough"'),
+        ("[boundaries.left]", "[boundaries.lefft]", 'line 19, .*Did you mean "left"'),
+        ('"Discharge"', '"Dischage"', 'line 20, .*Did you mean "Discharge"'),
+        ('"manning.smooth"', '"manning.smoth"', 'line 39, .*Did you mean "smooth"'),
+        ("stage = 2.5", "stage = 2.5\norder = 2", "line 18, initial.order: .*above the first"),
+        ("every = 30\nthrough", "every = true\nthrough", "line 28, output.flow_rates.every: it is true"),
+        ("sigma = 0.05", 'sigma = "0.05"', r"line 36, observed\[0\].sigma: .*without quotes"),
+        ("sigma = 0.05", "", 'line 34, .*"sigma" is missing'),
+        ("stage = 2.5", "stage = 2,5", "line 17, .*decimal point"),
+        ("smooth = 0.02", "smooth = 0,02", "line 6, .*decimal point"),
+        ("[1.0, 3.0]", "[1,5, 3,5]", "line 21, .*decimal point"),
+        ("stage = 2.5", "stage = .5", "line 17, .*both sides"),
+        ("stage = 2.5", "stage = nan", "line 17, .*must be a number"),
+        ('"Discharge"', "“Discharge”", "line 20, .*curly quotes"),
+        ('"Discharge"', "Discharge", "line 20, .*in quotes"),
+        ('"1 min"', "6*3600", "line 4, .*Nothing is calculated"),
+        ('"1 min"', "\"__import__('os')\"", "line 4, .*must be a number"),
+        ("bed = 2.0", r'bed = "C:\Users\dem.tif"', "line 5, .*backslash"),
+        ("bed = 2.0", r'bed = "data\terrain.tif"', "line 5, .*backslash"),
+        ("bed = 2.0", 'bed = "cas.toml"', 'line 5, .*does not exist. Did you mean "case.toml"'),
+        ("bed = 2.0", "bed = 2.0\nbed = 3.0", "line 6, .*twice"),
+        ("rough = 0.05", "rough = 30", "line 6, .*Strickler"),
+        ("[62.5, 7.5]", "[625, 7.5]", "line 25, output.gauges.points"),
+        ("[0.01, 0.1]", "[0.03, 0.1]", "line 39, .*outside its bounds"),
+        ("version = 1", "version = 2\nnew = 1", "Upgrade difflow"),
+        ("version = 1", "", "version = 1"),
+        ("bed = 2.0", 'bed = 2.0\nprecision = "float64"', "line 6, .*enable_x64"),
+    ],
+)
+def test_a_slip_is_named_with_its_line_and_its_cure(read, old, new, message):
+    with pytest.raises(dfl.InputError, match=f"(?s)case.toml.*{message}"):
+        read(KEPT.replace(old, new))
+
+
+def test_an_oversized_case_is_refused(read):
+    with pytest.raises(dfl.InputError, match="over the limit"):
+        read(KEPT + "#" * 2**22)
+
+
+@given(st.integers(0, len(KEPT)), st.integers(0, 9), st.text('[]{}"=,.\\\n 0a', max_size=3))
+def test_a_damaged_case_reads_or_gets_an_input_error(tmp_path_factory, place, cut, put):
+    path = tmp_path_factory.getbasetemp() / "damaged.toml"
+    path.write_text(KEPT[:place] + put + KEPT[place + cut :])
+    try:
+        assert dfl.read_case(path).until > 0
+    except (dfl.InputError, dfl.InputWarning) as error:
+        assert "damaged.toml" in str(error)
+
+
+def test_series_come_from_gauge_files_on_the_clock_of_the_case(read):
+    table = "time;Weir;Bridge\n2024-07-01 01:00;100;1\n2024-07-01 02:00;150,5;2\n"
+    stage = '{ file = "a.csv", column = "Weir", unit = "cm", time_zone = "Europe/London", datum = 10 }'
+    rest = f'[boundaries]\nright = {{ type = "stage", stage = {stage} }}'
+    found = read(case("start = 2024-07-01T00:00:00Z\nuntil = 2024-07-01T01:00:00Z", rest), a_csv=table)
+    assert found.until == 3600
+    assert_array_equal(found.model.boundaries["right"].stage.times, [0, 3600])
+    assert_allclose(found.model.boundaries["right"].stage.values, [11, 11.505])
+    with pytest.raises(dfl.InputError, match="has no start"):
+        read(case(rest=rest))
+
+
+def test_rain_takes_units_spells_rasters_and_totals(read):
+    assert_allclose(read(case('rain = "36 mm/h"')).model.rain, 1e-5)
+    spells = 'rain = { times = [0, "1 min", "3 min"], rates = [36, "a.asc"], unit = "mm/h" }'
+    rain = read(case(spells), a_asc=GRID.format("72 72 72 72")).model.rain
+    assert_allclose(rain.rates.values[1:3].ravel(), [1e-5, 2e-5], rtol=1e-6)
+    table = "time (min),rain (mm)\n15,0.9\n30,1.8\n"
+    totals = read(case('rain = { file = "a.csv", totals = true }'), a_csv=table).model.rain.rates
+    assert_array_equal(totals.times[1:-1], [0, 900, 1800])
+    assert_allclose(totals.values[1:3], [1e-6, 2e-6], rtol=1e-6)
+    with pytest.warns(dfl.InputWarning, match="totals = true"):
+        read(case('rain = "a.csv"'), a_csv="time (min),rain (mm)\n15,0.2\n30,0\n")
+
+
+def test_terrain_land_cover_and_boundaries_by_line_and_polygon(read):
+    mesh = """[mesh]
+raster = '.\\dem.asc'
+regions = { raster = "cover.asc" }
+[mesh.boundaries]
+inlet = { line = [[0, 0], [0, 25]] }
+outlet = [[99, -1], [101, -1], [101, 51], [99, 51]]
+"""
+    top = 'crs = 32756\nbed = "dem.asc"\nmanning = { depths = [0.1, 0.5], values = [0.1, { 10 = 0.02, 20 = 0.04 }] }'
+    model = read(case(top, mesh=mesh), dem_asc=GRID.format("4 3 2 1"), cover_asc=GRID.format("10 10 10 20")).model
+    x = model.mesh.centroids[:, 0]
+    assert "32756" in model.mesh.crs
+    assert_allclose(model.bed, 4.5 - x / 25)
+    assert_array_equal(model.mesh.regions["20"], x > 75)
+    assert model.manning.values[1].values == pytest.approx({"10": 0.02, "20": 0.04})
+    assert_array_equal(model.mesh.nodes[model.mesh.boundaries["inlet"]].mean(axis=1), [[0, 12.5]])
+    assert_array_equal(model.mesh.boundaries["outlet"], model.mesh.boundaries["right"])
+
+
+def test_a_polygon_is_meshed_round_holes_and_along_breaklines(read):
+    pytest.importorskip("gmsh")
+    ring = [[0, 0], [50, 0], [50, 40], [0, 40], [0, 0]]
+    feature = {"type": "Feature", "properties": {"use": "park"}, "geometry": {"type": "Polygon", "coordinates": [ring]}}
+    mesh = """[mesh]
+outline = [[0, 0], [100, 0], [100, 40], [0, 40]]
+cell_size = 10
+holes = [[[10, 10], [20, 10], [20, 20], [10, 20]]]
+breaklines = "lines.csv"
+refine = [{ lines = "lines.csv", cell_size = 5 }]
+regions = { file = "use.geojson", by = "use", rest = "town" }
+"""
+    files = {"lines_csv": "name,x,y,z\nlevee,50,0,2\nlevee,50,40,3\n", "use_geojson": json.dumps(feature)}
+    model = read(case('crs = "local"', '[structures]\nlevee = { type = "Weir", line = "levee" }', mesh), **files).model
+    assert_allclose(model.mesh.areas @ np.transpose([model.mesh.regions[n] for n in ("park", "town")]), [1900, 2000])
+    assert_allclose(np.sort(model.structures["levee"].crest)[[0, -1]], [2, 3])
+
+
+def test_the_keys_are_the_arguments_of_the_constructors(read):
+    top = """order = 2
+coriolis = 1e-4
+wind = { velocity = { times = [0, 1], time_unit = "h", values = [[1, 2], [3, 4]] } }
+infiltration = { conductivity = "3.6 mm/h", suction = 0.1, moisture_deficit = 0.3 }
+solutes = { dye = { dispersion = [2.0, 0.2] } }
+initial = { depth = 1, dye = 0.5, velocity = [0.1, 0] }"""
+    rest = """[mesh.regions]
+a = [[0, 0], [50, 0], [50, 10], [0, 10]]
+b = { corners = [[0, 0], [70, 0], [70, 10], [0, 10]], without = ["a"] }
+[boundaries]
+right = { type = "RatingCurve", file = "rating.csv", datum = 1 }
+[structures]
+pipe = { type = "Culvert", start = [12, 2], end = [82, 2], diameter = 0.9, one_way = true }
+[[sources]]
+position = "b"
+discharge = 2
+concentration = { dye = 1 }
+[[observed]]
+series = "levels.csv"
+points = "gauges.csv"
+sigma = 0.1
+[[observed]]
+marks = "marks.csv"
+sigma = 0.2
+[calibration.unknowns]
+sources.0.discharge = { bounds = [0, inf] }
+"wind.velocity" = {}
+"""
+    files = {
+        "rating_csv": "stage,discharge\n0,0\n1,5\n",
+        "levels_csv": "time,B,A\n30,1.5,\n60,1.6,1.1\n90,1.7,1.2\n",
+        "gauges_csv": "name,x,y\nA,1,2\nB,3,4\n",
+        "marks_csv": "Survey\nID;Easting;Northing;level (cm)\nm1;5,5;2;120\n",
+    }
+    found = read(case(top, rest), **files)
+    model, (levels, marks) = found.model, found.data
+    assert model.order == 2 and model.structures["pipe"].one_way and model.mesh.regions["b"].sum() == 8
+    assert isinstance(model.boundaries["right"], sw.RatingCurve)
+    assert_allclose(model.boundaries["right"].stages, [1, 2])
+    assert_allclose([model.infiltration.conductivity, model.wind.velocity.times[1]], [1e-6, 3600], rtol=1e-6)
+    assert_array_equal(levels.points, [[3, 4], [1, 2]])
+    assert_array_equal(levels.values, [[1.5, np.nan], [1.6, 1.1]])
+    assert_allclose([*marks.points[0], *marks.values], [5.5, 2, 1.2])
+    assert found.unknowns["sources.0.discharge"].bounds == (0, None)
+    assert_array_equal(found.unknowns["wind.velocity"].select(model), [[1, 2], [3, 4]])
+
+
+def test_a_double_precision_case_reads_under_x64(read):
+    with jax.enable_x64():
+        assert read(case('precision = "float64"')).model.manning.dtype == np.float64
+
+
+def test_the_examples_in_the_manual_are_toml(tmp_path):
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/cases.md").read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        (tmp_path / "block.toml").write_text(block)
+        assert read_toml(tmp_path / "block.toml")[0]

@@ -1,0 +1,99 @@
+import json
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import difflow as dfl
+from difflow.cli import app
+
+KEPT = Path(__file__).parents[1] / "kept"
+CASE = (KEPT / "case_1.toml").read_text()
+
+
+@pytest.fixture
+def command(tmp_path):
+    def invoke(name, text=CASE, *options):
+        (tmp_path / "flume.toml").write_text(text)
+        result = CliRunner().invoke(app, [name, str(tmp_path / "flume.toml"), *options], catch_exceptions=False)
+        return result.exit_code, result.output
+
+    return invoke
+
+
+def test_info_names_the_device_and_the_back_end():
+    output = CliRunner().invoke(app, ["info"]).output
+    assert jax.devices()[0].device_kind in output and f"jax {jax.__version__}" in output
+    assert re.search("Back end +(xla|pallas)", output)
+
+
+def test_check_reports_the_cost_and_the_doubts_and_writes_nothing(command, tmp_path):
+    code, output = command("check", CASE.replace('"1 min"', '"1 h"').replace("stage = 2.5", "stage = 12.0"))
+    # Waves in 10 m of water cross half of a 5 m cell in 0.252 s.
+    assert code == 0 and "about 15,000 of 0.24 s" in output
+    assert re.search("Cells +40,", output) and "Limiting cell" in output and "Memory" in output
+    assert "Warning: The time series" in output and "with 1 warning." in output
+    assert not (tmp_path / "flume_results").exists()
+
+
+@pytest.mark.parametrize("name", ["check", "run", "calibrate"])
+def test_an_error_is_one_message_and_a_failing_exit(command, name):
+    code, output = command(name, CASE.replace("until", "untill"))
+    assert code == 1 and output.startswith("Error: ") and output.count("\n") == 1 and '"until"' in output
+
+
+def test_a_bare_peka2d_case_says_how_to_calibrate_it(tmp_path):
+    result = CliRunner().invoke(app, ["calibrate", str(tmp_path / "reach.DAT")])
+    assert result.exit_code == 1 and 'peka2d = "reach.DAT"' in result.output
+
+
+@pytest.mark.slow
+def test_a_failed_run_keeps_its_records_then_resumes_and_a_changed_one_starts_afresh(command, tmp_path):
+    import rasterio
+
+    folder, stopped = tmp_path / "flume_results", CASE.replace("bed =", "max_steps = 40\nbed =")
+    code, output = command("run", stopped)
+    assert code == 1 and "Error: the run used up max_steps" in output
+    levels = dfl.read_gauges(folder / "gauges_stage.csv")
+    assert levels.names == ("Bridge", "Old Mill") and np.isnan(levels.values[-1]).all()
+    assert_allclose(levels.values[0], 2.5)
+
+    code, output = command("run")
+    assert code == 0 and "Going on" in output and "afresh" not in output
+    assert re.search(r"in through left +120\b", output) and re.search(r"at the end +(620|619\.99)", output)
+    assert_allclose(dfl.read_gauges(folder / "flow_rates.csv").values[:, 0], [1, 2, 3], rtol=1e-2)
+    with rasterio.open(folder / "peak_depth.tif") as raster:
+        assert 0.5 <= raster.read().min() < raster.read().max() < 0.8
+    assert len(dfl.read_mesh(folder / "snapshots.nc").areas) == 40
+    assert not (folder / "run.restart").exists()
+
+    command("run", stopped)
+    code, output = command("run", CASE.replace("rough = 0.05", "rough = 0.06"))
+    assert code == 0 and "was 0.05, and is now 0.06" in output and "Starting afresh" in output
+
+
+@pytest.mark.slow
+def test_double_precision_vtk_and_a_film(command, tmp_path):
+    text = CASE.replace("bed =", 'precision = "float64"\nbed =').replace("shots]", 'shots]\nformats = ["vtk", "gif"]')
+    code, output = command("run", text, "--output", str(tmp_path / "out"))
+    assert code == 0 and "in float64" in output
+    assert len(list((tmp_path / "out/snapshots_frames").iterdir())) == 3
+    assert (tmp_path / "out/snapshots.gif").read_bytes().startswith(b"GIF")
+
+
+@pytest.mark.slow
+def test_calibrate_resumes_and_recovers_the_value_behind_a_run(command, tmp_path):
+    command("run", CASE.replace("smooth = 0.02", "smooth = 0.04"), "--output", str(tmp_path / "twin"))
+    text = re.sub("marks = .*\nsigma = 0.05", 'series = "twin/gauges_stage.csv"\nsigma = 0.001', CASE)
+    code, output = command("calibrate", text + "[calibration]\nsteps = 1\n")
+    assert code == 0 and "has not settled" in output
+    code, output = command("calibrate", text)
+    assert code == 0 and "Going on" in output and "afresh" not in output
+    folder = tmp_path / "flume_results"
+    saved, kept = (json.loads(path.read_text()) for path in (folder / "fit.json", KEPT / "fit_1.json"))
+    assert saved.keys() == kept.keys() and saved["values"] == pytest.approx({"manning.smooth": 0.04}, rel=0.01)
+    assert (folder / "fit.png").stat().st_size > 10_000 and (folder / "fit.txt").read_text() in output
