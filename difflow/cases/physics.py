@@ -159,7 +159,7 @@ class Physics:
             times = np.insert(found.times, 0, 2 * found.times[0] - found.times[1])
             if gaps := np.isnan(found.values).sum():
                 warn(str(entry.error(f"{gaps} of its totals are gaps, which count as no rain.")))
-            return sw.Rain(times, np.nan_to_num(found.values[:, 0]) / np.diff(times), start=self.start)
+            return sw.Rain(times, (np.nan_to_num(found.values[:, 0]) / np.diff(times)).tolist(), start=self.start)
         rain: TimeSeries = found.series()
         if (most := float(np.nanmax(found.values))) > _CLOUDBURST:
             cure = "Give its unit; or if each row is the depth that fell since the last, add totals = true."

@@ -68,6 +68,7 @@ def _read_table(path: Path, with_values: bool, options: dict[str, str]) -> Point
         columns = [find(_X) or 0, find(_Y) or 0]
         if with_values:
             others = [n for n, title in enumerate(titles) if n not in (*columns, name) and title]
+            others = [n for n in others if any(numbers.is_number(row.cells[n]) for row in rows)] or others
             if "column" not in options and len(others) != 1:
                 left = quoted(titles[n] for n in others)
                 raise InputError(f"say which column was measured, as {{ file = ..., column = ... }}. It has: {left}.")

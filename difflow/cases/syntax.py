@@ -19,6 +19,7 @@ _STATEMENT = re.compile(r"""\s*(\[[^,]*\]\s*(#.*)?$|[\w"'-][^=#]*=)""")
 _CURES = (
     ("[“”„‘’«»]", 'It has curly quotes. Type straight ones ("), in a plain text editor.'),
     (r'"[^"]*\\', BACKSLASH_CURE),
+    ("^```", "Remove the lines of backticks that came with the pasted text."),
     ("[–—]", "It has a dash. Type a minus sign (-)."),
     (r"=\s*[+-]?\d+,\d|[=\[,]\s*[+-]?\d+,0\d|\{.*=\s*[+-]?\d+,\d", "Write numbers with a decimal point, as 0.03."),
     (r"[=\[,]\s*[+-]?\.\d|\d\.(?![\w\"'])", "A number needs a digit on both sides of its point, as 0.5 or 2.0."),

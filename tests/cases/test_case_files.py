@@ -157,6 +157,15 @@ outlet = [[99, -1], [101, -1], [101, 51], [99, 51]]
     assert_array_equal(model.mesh.boundaries["outlet"], model.mesh.boundaries["right"])
 
 
+def test_a_mesh_file_brings_its_bed_regions_and_boundaries(read):
+    nodes = "ND 1 0 0 1\nND 2 100 0 1\nND 3 100 100 4\nND 4 0 100 4\n"
+    mesh = f"MESH2D\nE3T 1 1 2 3 1\nE3T 2 1 3 4 2\n{nodes}NS 1 -2 inlet\n"
+    text = 'version = 1\ncrs = "EPSG:32756"\nuntil = 9\nmanning = { 1 = 0.02, 2 = 0.04 }\nmesh = { file = "a.2dm" }\n'
+    model = read(text + 'boundaries.inlet = { type = "Stage", stage = 3 }', a_2dm=mesh).model
+    assert_allclose([model.bed, model.mesh.areas], [[2, 3], [5000, 5000]])
+    assert "32756" in model.mesh.crs and model.boundaries["inlet"].stage == 3
+
+
 def test_a_polygon_is_meshed_round_holes_and_along_breaklines(read):
     pytest.importorskip("gmsh")
     ring = [[0, 0], [50, 0], [50, 40], [0, 40], [0, 0]]
@@ -208,7 +217,7 @@ sources.0.discharge = { bounds = [0, inf] }
         "rating_csv": "stage,discharge\n0,0\n1,5\n",
         "levels_csv": "time,B,A\n30,1.5,\n60,1.6,1.1\n90,1.7,1.2\n",
         "gauges_csv": "name,x,y\nA,1,2\nB,3,4\n",
-        "marks_csv": "Survey\nID;Easting;Northing;level (cm)\nm1;5,5;2;120\n",
+        "marks_csv": "Survey\nID;Easting;Northing;level (cm);note\nm1;5,5;2;120;mud\n",
     }
     found = read(case(top, rest), **files)
     model, (levels, marks) = found.model, found.data

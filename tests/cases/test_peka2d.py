@@ -1,11 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
 
 import difflow as dfl
 from difflow import shallow_water as sw
+from difflow.cli import app
 
 # Three quads of 10 m in a row. Nodes 1 and 5 are on the left, and 4 and 8 on the right.
 NODES = "".join(f"{1 + i + 4 * j} {10.0 * i} {10.0 * j} 0.0 0.0 -9999 0 0\n" for j in range(2) for i in range(4))
@@ -125,6 +129,17 @@ def test_a_case_file_adds_measurements_to_it(tmp_path):
     (tmp_path / "reach.toml").write_text(f'version = 1\npeka2d = "reach.DAT"\n{added}')
     case = dfl.read_case(tmp_path / "reach.toml")
     assert case.until == 1800 and case.unknowns["manning.zone_2"].select(case.problem().model) == pytest.approx(0.06)
+
+
+@pytest.mark.slow
+def test_the_commands_check_and_run_it(tmp_path):
+    files = {"DAT": control(line6="10 0.8 0.005 0.005 0.01", line14="1"), "SOLUTES": SOLUTES}
+    path = write(tmp_path, 1, "2\n0 2 35 0\n1 2 35 0\n", **files)
+    checked, ran = (CliRunner().invoke(app, [command, str(path)]) for command in ("check", "run"))
+    assert checked.exit_code == ran.exit_code == 0, checked.output + ran.output
+    volume, dye, salt = (float(n.replace(",", "")) for n in re.findall(r"in through side +(\S+)", ran.output))
+    assert_allclose([volume, dye, salt], [2 * 36, 0, 35 * 2 * 36], rtol=1e-5)
+    assert_array_equal(dfl.read_gauges(tmp_path / "reach_results/flow_rates.csv").times, [0, 18, 36])
 
 
 def test_the_real_case_runs_a_minute_from_the_mesh_levels_between_walls(real_formats, tmp_path):
