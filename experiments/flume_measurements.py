@@ -13,7 +13,7 @@ from difflow import shallow_water as sw
 def monai(cell_size=0.028, order=2):
     """The case, the times of its first 25 s, and the measured and the simulated levels."""
     case = datasets.monai(cell_size=cell_size)
-    # The record of the wave ends before the run does. Its last level is held, and what comes back leaves.
+    # The record of the wave ends before the run does. Its last level is held.
     wave = dfl.TimeSeries(np.append(case.wave.times, 25), np.append(case.wave.values, case.wave.values[-1]))
     model = sw.ShallowWater(case.mesh, manning=case.manning, boundaries={"left": sw.Stage(wave)}, order=order)
     return case, *gauged(model, case, "stage", case.levels, 25)

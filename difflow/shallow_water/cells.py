@@ -20,7 +20,7 @@ class Held(NamedTuple):
 
 
 class Slopes(NamedTuple):
-    """Limited gradients. `share` is how much of the surface's the limiter has left."""
+    """Limited gradients. `share` falls to zero where they fade."""
 
     depth: Pair
     surface: Pair

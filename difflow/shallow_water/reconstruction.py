@@ -1,7 +1,7 @@
 """Second order: limited slopes in each cell.
 
 Depth, surface and velocity have slopes, and the bed within a cell is what lies between the first two (Audusse and
-others, 2004). Where the limiter takes the surface's slope away, the first-order treatment of the bed returns.
+others, 2004). Where the slopes fade, in sheets and at shores, the first-order treatment of the bed returns.
 """
 
 import functools
@@ -21,9 +21,10 @@ from difflow.shallow_water.physics import DAMP, Water, celerity
 # waves are not limited, and have derivatives.
 _LEEWAY = 1e-4
 _TINY = 1e-12
-# The most by which a face's surface may differ from its cell's, over the least depth around. With more, a face could
-# dam water that a slope then speeds up without end.
-_STEEPEST = 1.0
+# Slopes fade where the least depth around is under the surface's change to a face, or a face could dam water that a
+# slope then speeds up without end. This share of the greatest depth is added, or on a still shore the fade would be a
+# ratio of two tiny numbers, and gradients would overflow.
+_SHORE = 0.05
 # Half the width of the limiter's corner.
 _ROUNDING = 0.2
 # Neighbours count as lying in a row if the square of their spread across it is under this share.
@@ -64,17 +65,18 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
     least, deepening = functools.reduce(minimum, depths), differences(lambda seen: seen.water.depth)
     rises = [jnp.where(is_wall, 0, rise) for is_wall, rise in zip(cells.is_outer, shape.rises, strict=True)]
     surface = limited(list(map(jnp.add, deepening, rises)), _LEEWAY * least)
-    common = _rounded(_STEEPEST * least * reciprocal(at_least(surface[1] * surface[2], _TINY)))
+    deepest = functools.reduce(maximum, depths)
+    common = _rounded(least * reciprocal(surface[1] * surface[2] + _SHORE * deepest + DAMP))
     common = common if is_inside is None else common * is_inside
     speeds = (limited(parts, _LEEWAY * celerity(least, gravity)) for parts in (u_changes, v_changes))
     found = [limited(deepening, _LEEWAY * least), surface, *speeds]
-    slopes = Slopes(*((common * kept * x, common * kept * y) for (x, y), kept, _ in found), common * surface[1])
+    slopes = Slopes(*((common * kept * x, common * kept * y) for (x, y), kept, _ in found), common)
 
     tracers = []
     for tracer, parts in zip(own.tracers, changes, strict=True):
         lowest = tracer.value + functools.reduce(minimum, parts, jnp.zeros_like(least))
         gradient, kept, _ = limited(parts, _LEEWAY * at_least(lowest, 0.0))
-        evenness = least * reciprocal(_EVEN_DEPTH * functools.reduce(maximum, depths) + DAMP)
+        evenness = least * reciprocal(_EVEN_DEPTH * deepest + DAMP)
         tracers.append((gradient, common * kept * _rounded(evenness)))
     return (slopes, tracers), None, None
 
@@ -107,7 +109,8 @@ def at_face(seen: Seen, reach: Pair) -> tuple[Water, Array, Array]:
 @jax.jit
 def limiter(changes: Sequence[Array], differences: Sequence[Array], leeway: Array) -> tuple[Array, Array]:
     """The share of the `changes` to the faces that stays within the `differences` to the neighbours, after Barth and
-    Jespersen; and the greatest change."""
+    Jespersen; and the greatest change.
+    """
     mosts, rooms = [], []
     for sign in (1, -1):
         most, allowed = (functools.reduce(maximum, [sign * x for x in xs]) for xs in (changes, differences))

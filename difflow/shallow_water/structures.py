@@ -69,7 +69,7 @@ class Weir(OpenBoundary):
         ease = self.coefficient * slant * safe_power(fall + _WEIR_CREEP, 0.385 - 1, _WEIR_CREEP)
         # A drowned weir is stiff. So it answers the levels that its own flow leaves at the faces, which a steady
         # flow does not change.
-        stiffness = 1.5 * ease * safe_power(higher, 1 / 3, 1e-12) * (1 - fall) * (head > 0) * (opposite(head) > 0)
+        stiffness = 1.5 * ease * safe_power(higher, 1 / 3, 1e-12) * minimum(power, opposite(power)) * reciprocal(higher)
         give, arriving = stiffness * reciprocal(wave_speed), depth * inside.normal
         outward = ease * excess + (give * arriving - opposite(give * arriving))
         outward = outward * reciprocal(1 + (give + opposite(give)))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from meshes import central_differences
+from meshes import central_differences, jittered
 from numpy.testing import assert_allclose
 
 import difflow as dfl
@@ -85,6 +85,7 @@ def test_a_rating_curve_and_a_free_outflow_are_differentiable(float64):
     assert_allclose([both(values, change)[1] for change in np.eye(2)], differences, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_second_order_gradients_match_differences_through_wetting(float64):
     mesh = jittered((60, 20), (7, 3), "triangle")
     x, y = mesh.centroids.T

@@ -1,7 +1,9 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
 
 import difflow as dfl
 from difflow import datasets, observe
@@ -30,3 +32,24 @@ def test_the_police_marks_are_within_four_metres(real_data):
     marks = {"marks": observe.Peak("stage", case.points[:17])}
     run = dfl.simulate(sw.ShallowWater(case.mesh, manning=0.033), initial=case.initial, until=2400, record=marks)
     assert np.sqrt(np.mean((run.records["marks"] - case.levels[:17]) ** 2)) < 4.0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No edge is left")
+def test_a_second_order_floods_derivative_stays_as_tame_as_the_first_orders(real_data):
+    """On triangles of 100 m, whose bed is rough."""
+    case = datasets.malpasset()
+    mesh = dfl.Mesh.rectangle(
+        size=(12e3, 7e3), cells=(120, 70), origin=case.mesh.nodes.min(axis=0) + np.array([0, 2e3]), shape="triangle"
+    )
+    tree = KDTree(case.mesh.centroids)
+    mesh = mesh.without(tree.query(mesh.centroids)[0] > 60)
+    nearest = tree.query(mesh.centroids)[1]
+    initial = {name: values[nearest] for name, values in case.initial.items()}
+
+    def depths(manning, order):
+        model = sw.ShallowWater(mesh, bed=case.mesh.bed[nearest], manning=manning, order=order)
+        return dfl.simulate(model, initial=initial, until=1200, derivative="forward").fields["depth"]
+
+    first, second = (np.abs(jax.jacfwd(depths)(0.033, order)).max() for order in (1, 2))
+    assert 0 < second < 10 * first
