@@ -64,7 +64,7 @@ class FlowRate(_OverBoundary):
     field: ClassVar[str] = "flow rate"
 
     def __init__(self, boundary: Any, times: Any = None, *, start: Any = None) -> None:
-        super().__init__(boundary if isinstance(boundary, str | int) else "", times, start=start)
+        super().__init__(str(boundary), times, start=start)
         if not isinstance(boundary, str | int):
             self.boundary = tuple(map(tuple, as_line(boundary, "The line of a FlowRate").tolist()))
 

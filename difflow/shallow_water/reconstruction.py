@@ -21,10 +21,10 @@ from difflow.shallow_water.physics import DAMP, Water, celerity
 # waves are not limited, and have derivatives.
 _LEEWAY = 1e-4
 _TINY = 1e-12
-# Slopes fade where the least depth around is under the surface's change to a face, or a face could dam water that a
-# slope then speeds up without end. This share of the greatest depth is added, or on a still shore the fade would be a
-# ratio of two tiny numbers, and gradients would overflow.
-_SHORE = 0.05
+# Slopes fade where the least depth around is under half the surface's change to a face, or a face could dam water
+# that a slope then speeds up without end. This share of the greatest depth is added, or on a still shore the fade would
+# be a ratio of two tiny numbers, and gradients would overflow.
+_SHORE = 0.025
 # Half the width of the limiter's corner.
 _ROUNDING = 0.2
 # Neighbours count as lying in a row if the square of their spread across it is under this share.
@@ -66,11 +66,12 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
     rises = [jnp.where(is_wall, 0, rise) for is_wall, rise in zip(cells.is_outer, shape.rises, strict=True)]
     surface = limited(list(map(jnp.add, deepening, rises)), _LEEWAY * least)
     deepest = functools.reduce(maximum, depths)
-    common = _rounded(least * reciprocal(surface[1] * surface[2] + _SHORE * deepest + DAMP))
+    common = _rounded(least * reciprocal(0.5 * surface[1] * surface[2] + _SHORE * deepest + DAMP))
     common = common if is_inside is None else common * is_inside
     speeds = (limited(parts, _LEEWAY * celerity(least, gravity)) for parts in (u_changes, v_changes))
     found = [limited(deepening, _LEEWAY * least), surface, *speeds]
-    slopes = Slopes(*((common * kept * x, common * kept * y) for (x, y), kept, _ in found), common)
+    depth, tilt, u, v = ((common * kept * x, common * kept * y) for (x, y), kept, _ in found)
+    slopes = Slopes(depth, tilt, u, v, common)
 
     tracers = []
     for tracer, parts in zip(own.tracers, changes, strict=True):

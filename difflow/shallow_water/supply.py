@@ -51,7 +51,7 @@ def supply_rows(
     most = max((len(cells) for pair in mouths for cells in pair), default=0)
     ends, end_areas = np.zeros((2, len(mouths), most), int), np.zeros((2, len(mouths), most))
     for number, (name, pair) in enumerate(zip(culverts, mouths, strict=True)):
-        if (shared := np.intersect1d(*pair)).size:
+        if (shared := np.intersect1d(pair[0], pair[1])).size:
             raise InputError(
                 f'Both ends of the Culvert "{name}" draw on {mesh.describe(shared[0])}. Move them apart, give it a '
                 "smaller radius, or refine the mesh."

@@ -1,6 +1,5 @@
 """What acts on the water from above: rain, wind, and the Earth's turning."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -43,7 +42,7 @@ class Rain(eqx.Module):
     # Which column of `rates` each cell reads, if they are a raster's pixels.
     _columns: Array | None = eqx.field(repr=False)
 
-    def __init__(self, times: Any, rates: Sequence[Any], *, start: Any = None) -> None:
+    def __init__(self, times: Any, rates: Any, *, start: Any = None) -> None:
         seconds, origin = as_rising_seconds(times, "Rain's times", start)
         if not hasattr(rates, "__len__") or len(rates) != len(seconds) - 1:
             raise InputError(
@@ -142,23 +141,24 @@ def _between_dry_spells(rates: Any) -> Array:
 
 
 def _on_mesh(rain: Rain, mesh: Mesh) -> Rain:
-    """Rasters on one grid keep their pixels, which are far fewer than the cells."""
+    """Cells that are alike in every spell share a column, since a radar has far fewer pixels than a mesh has cells."""
     if rain._maps is None:
         return rain
-    rows, columns, (x, y) = [], None, mesh.centroids.T
+    rows, (x, y) = [], mesh.centroids.T
+    first, columns = np.zeros(1, int), np.zeros(len(x), int)
     for number, item in enumerate(rain._maps):
         try:
             if isinstance(item, Raster):
-                rows.append(item.values.ravel()[seen_from(mesh.crs, item._pixels)(x, y)])
+                rates = item.values.ravel()[seen_from(mesh.crs, item._pixels)(x, y)]
             else:
-                rows.append(np.broadcast_to(field_on(mesh, item, "it")[0], x.shape))
+                rates = np.asarray(per_cell(field_on(mesh, item, "it")[0], x.shape).high)
         except InputError as error:
             raise InputError(f"Rain's spell {number}, from t = {rain.rates.times[number + 1]:g} s: {error}") from None
-        # Cells that have been alike in every spell so far share a column.
-        alike = np.unique(rows[-1], return_inverse=True)[1] + (0 if columns is None else len(x) * columns)
-        _, first, refined = np.unique(alike, return_index=True, return_inverse=True)
-        rows = [row[columns[first]] for row in rows[:-1] if columns is not None] + [rows[-1][first]]
-        columns = refined
+        if (rates != rates[first][columns]).any():
+            kinds = np.unique(rates, return_inverse=True)[1] + len(x) * columns
+            _, first, finer = np.unique(kinds, return_index=True, return_inverse=True)
+            rows, columns = [row[columns[first]] for row in rows], finer
+        rows.append(rates[first])
     times, start = rain.rates.times[1:-1], rain.rates.start
     bound = Rain(times, np.array(rows), start=start)
     return eqx.tree_at(lambda old: old._columns, bound, jnp.asarray(columns, jnp.int32), is_leaf=lambda x: x is None)

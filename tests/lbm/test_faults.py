@@ -18,6 +18,7 @@ def cavity(speed):
     return lbm.LatticeBoltzmann(grid, viscosity=0.02, max_speed=1, boundaries={"top": lbm.Wall((speed, 0, 0))})
 
 
+@pytest.mark.slow
 def test_the_gradient_reaches_the_lid(kernel_backend):
     """L1."""
     built = cavity(0.8)

@@ -131,6 +131,7 @@ def test_an_oscillating_wall_and_force_give_stokes_layers():
     assert np.abs(run.records["mean"][:, :5]).max() < 5e-5
 
 
+@pytest.mark.slow
 def test_smagorinsky_adds_its_viscosity_to_a_shear():
     grid = dfl.Grid(size=(0.2, 0.8), cells=(2, 8), periodic="x")
     model = lbm.LatticeBoltzmann(
@@ -170,6 +171,7 @@ def test_still_water_buoys_a_body_and_presses_on_its_tank():
     assert run.dry["p"].tolist() == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_spinning_rod_feeds_no_checkerboard():
     grid, spin = (
         dfl.Grid(size=(0.1, 0.1), cells=(16, 16)),
@@ -182,6 +184,7 @@ def test_a_spinning_rod_feeds_no_checkerboard():
     assert_allclose(torque.records["t"], torque.records["t"][0], rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_an_inlet_with_no_way_out_warns_and_keeps_the_density():
     model = lbm.LatticeBoltzmann(CHANNEL, viscosity=0.1, time_step=1, boundaries={"left": lbm.Velocity(0.01)})
     with pytest.warns(dfl.InputWarning, match='"left" let in a net 0.5 times the fluid .* Outflow'):
@@ -190,6 +193,7 @@ def test_an_inlet_with_no_way_out_warns_and_keeps_the_density():
     assert abs(run.balance["mass"].error) < 1e-5 * run.balance["mass"].final
 
 
+@pytest.mark.slow
 def test_what_a_sliding_wall_drags_through_an_open_side_counts_as_that_sides():
     sides = {("left", "right"): lbm.Pressure(), "top": lbm.Wall((0.01, 0))}
     model = lbm.LatticeBoltzmann(dfl.Grid(size=(5, 4), cells=(5, 4)), viscosity=0.1, time_step=1.0, boundaries=sides)

@@ -139,6 +139,7 @@ def test_slow_water_at_a_free_outflow_is_reported():
     assert "'left': 1000" in repr(run.balance["volume"])
 
 
+@pytest.mark.slow
 def test_a_rating_curve_and_a_normal_slope_follow_their_time_series():
     gate = sw.RatingCurve([0, 2], dfl.TimeSeries([0, 1000, 9000], [[0, 20], [0, 10], [0, 10]]))
     run = dfl.simulate(channel(sw.Discharge(10.0), gate, slope=0), initial={"stage": 1.0}, until=9000)
