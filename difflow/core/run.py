@@ -70,6 +70,15 @@ class Run(eqx.Module):
         """The mesh or grid."""
         return self.status._geometry
 
+    def __repr__(self) -> str:
+        def shapes(arrays: dict[str, Any]) -> str:
+            texts = (f"{{{shapes(x)}}}" if isinstance(x, dict) else str(np.shape(x)) for x in arrays.values())
+            return ", ".join(f"{name} {text}" for name, text in zip(arrays, texts, strict=True))
+
+        lines = [f"Run on {self.backend}: {self.status}", f"  fields: {shapes(self.fields)}"]
+        lines += [f"  records: {shapes(self.records)}"] * bool(self.records)
+        return "\n".join([*lines, *(f"  {name}: {ledger}" for name, ledger in self.balance.items())])
+
     def to_xarray(self, record: str | None = None) -> Any:
         """The fields as a labelled `xarray.Dataset`; or, given its name, a record of Snapshots."""
         from difflow.io.labelled import to_xarray

@@ -27,16 +27,13 @@ class Crossings(NamedTuple):
 
 
 def crossings(mesh: Mesh, line: np.ndarray) -> Crossings:
-    width, points = mesh._corners.shape[1], line[:, :2] + _NUDGE * np.sqrt(mesh.areas.min())
+    width, points = mesh._corners.shape[1], _nudged(mesh, line)
     faces = np.flatnonzero(mesh._twin > np.arange(mesh._twin.size))
     starts, ends = mesh.centroids[faces // width], mesh.centroids[mesh._twin[faces] // width]
     found = []
     for segment, near in _near(points, 0, np.minimum(starts, ends), np.maximum(starts, ends), np.arange(len(faces))):
-        (first, last), start, end = points[segment : segment + 2], starts[near], ends[near]
-        before, after = _cross(end - start, first - start), _cross(end - start, last - start)
-        turn = (_cross(last - first, end - first) > 0).astype(int) - (_cross(last - first, start - first) > 0)
-        meets = (turn != 0) & ((before > 0) != (after > 0))
-        found.append((faces[near[meets]], turn[meets], segment + before[meets] / (before - after)[meets]))
+        turn, share = _meet(points[segment], points[segment + 1], starts[near], ends[near])
+        found.append((faces[near[turn != 0]], turn[turn != 0], segment + share[turn != 0]))
     met, turns, places = map(np.concatenate, zip(*found, strict=True))
     # A line that crosses a link and comes back parts nothing.
     met, first, number = np.unique(met, return_index=True, return_inverse=True)
@@ -47,6 +44,24 @@ def crossings(mesh: Mesh, line: np.ndarray) -> Crossings:
     edges, along = corners[:, 1] - corners[:, 0], np.diff(points, axis=0)[np.minimum(places.astype(int), len(line) - 2)]
     slant = np.abs(np.sum(edges * along, axis=1)) / (np.hypot(*edges.T) * np.hypot(*along.T))
     return Crossings(met, places, slant)
+
+
+def passages(mesh: Mesh, line: np.ndarray, start: int, ends: np.ndarray) -> np.ndarray:
+    """For the straight way from one cell to each of others: how often it crosses to the line's left, less back."""
+    points = _nudged(mesh, line)[:, None]
+    return _meet(points[:-1], points[1:], mesh.centroids[start], mesh.centroids[ends])[0].sum(axis=0)
+
+
+def _nudged(mesh: Mesh, line: np.ndarray) -> np.ndarray:
+    return line[:, :2] + _NUDGE * np.sqrt(mesh.areas.min())
+
+
+def _meet(first: np.ndarray, last: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether a way crosses a segment to its left (1) or its right (-1), and how far along the segment."""
+    before, after = _cross(end - start, first - start), _cross(end - start, last - start)
+    turn = (_cross(last - first, end - first) > 0).astype(int) - (_cross(last - first, start - first) > 0)
+    meets = (before > 0) != (after > 0)
+    return turn * meets, before / np.where(meets, before - after, 1)
 
 
 def _near(

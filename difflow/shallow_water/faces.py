@@ -8,9 +8,22 @@ from jax import Array, lax
 
 from difflow.base.maths import dot, minimum, positive_part
 from difflow.shallow_water.cells import Pair, Seen, Tracer
-from difflow.shallow_water.physics import Flux, Side, face_flux, flowing_depth, rotate, sloping_rise, wall_push
+from difflow.shallow_water.physics import (
+    Flux,
+    Side,
+    celerity,
+    face_flux,
+    flowing_depth,
+    rotate,
+    sloping_rise,
+    wall_push,
+)
 from difflow.shallow_water.reconstruction import at_face, face_reaches, spoke
 from difflow.shallow_water.solutes import Mixing, dispersion
+
+# At second order, the share of the wave speed at which a jump in the velocity along a face is evened out. HLLC leaves
+# it alone in still water, where slopes on an uneven mesh would then grow eddies the size of a cell.
+_RUBBING = 0.1
 
 
 class Face(NamedTuple):
@@ -54,6 +67,10 @@ def cross_face(
     surface_rise = (there.depth - here.depth) + bed_rise
     slope_rise = sloping_rise(own.water, far.water, way, surface_rise, bed_rise, flat_way)
     flux = face_flux(left, right, bed_rise, slope_rise, gravity)
+    if own.slopes is not None and far.slopes is not None:
+        shared = minimum(here.depth, there.depth)
+        grip = _RUBBING * own.slopes.share * far.slopes.share * shared * celerity(shared, gravity)
+        flux = flux._replace(tangent=flux.tangent + jnp.where(is_wall, 0, grip * (left.tangent - right.tangent)))
     push = jnp.where(is_wall, wall_push(here.drag, left.tangent, offset, gravity), 0)
     flux = Flux(
         jnp.where(is_wall, 0, flux.mass), flux.normal + (push if weight is None else push + weight), flux.tangent

@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, read_fixed
+from difflow.base.arrays import Frozen, is_traced, read_fixed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, quoted, unknown_name, warn
 from difflow.base.fields import Field
 from difflow.core.model import Balance, Integral, Model
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
-from difflow.shallow_water import reading
+from difflow.shallow_water import doubts, reading
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary, Outflow
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
 from difflow.shallow_water.ground import GreenAmpt, read_manning, read_soil
@@ -26,7 +27,7 @@ from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
 from difflow.shallow_water.stepper import WET_DEPTH
 from difflow.shallow_water.structures import Buildings, Culvert, Weir
-from difflow.shallow_water.supply import Rows, supply_rows
+from difflow.shallow_water.supply import Rows, mouths, supply_rows
 from difflow.shallow_water.weather import Wind, read_rain
 
 _SLOW_FROUDE = 0.5
@@ -125,7 +126,12 @@ class ShallowWater(Model):
         self._domain, tables = make_domain(mesh, cuts, self.order), host_tables(mesh, cuts)
         faces = mesh._faces | tables.cut_faces
         cells = [faces[name] // mesh.cells.shape[1] for name in self._places[0]]
-        self._rows = supply_rows(mesh, tables.rank, cells, self.sources, of_kind(Culvert, self.structures))
+        lines = [line.array for _, line in cuts]
+        ends = [mouths(mesh, name, culvert, lines) for name, culvert in of_kind(Culvert, self.structures).items()]
+        self._rows = supply_rows(mesh, tables.rank, cells, self.sources, ends)
+        if not is_traced((self.bed, self.boundaries, self.structures)):
+            for doubt in self.doubts():
+                warn(doubt)
 
     @property
     def geometry(self) -> Mesh:
@@ -163,6 +169,10 @@ class ShallowWater(Model):
         openings = of_kind(OpenBoundary, self.boundaries | self.structures).values()
         inverts = [culvert.inverts for culvert in of_kind(Culvert, self.structures).values()]
         return self.bed, [item.elevations() for item in openings], inverts
+
+    def doubts(self) -> list[str]:
+        with jax.ensure_compile_time_eval():
+            return list(doubts.of_model(self))
 
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         volume = balance["volume"]

@@ -8,6 +8,7 @@ from difflow.base.arrays import Frozen, Hashed, concrete, is_traced
 from difflow.base.errors import InputError, point_text, unknown_name
 from difflow.base.fields import Field, as_field
 from difflow.geometry.crossings import Crossings, crossings
+from difflow.geometry.features import as_polygons
 from difflow.geometry.locate import as_line
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.reference import seen_from
@@ -24,10 +25,16 @@ def read_place(place: Any, name: str) -> Any:
         return place
     if not is_traced(place) and getattr(place, "dtype", None) == np.dtype(bool):
         return Hashed(np.asarray(place))
+    if hasattr(place, "geom_type") or (isinstance(place, list | tuple | np.ndarray) and _is_nested(place)):
+        return as_polygons(place, name)
     point = concrete(place, name)
     if point.shape != (2,):
-        raise InputError(f"{name} must be (x, y), a region's name, a function or a mask of cells, not {place!r:.80}.")
+        raise InputError(f"{name} must be (x, y), a region's name, polygons, a function or a mask, not {place!r:.80}.")
     return float(point[0]), float(point[1])
+
+
+def _is_nested(items: Any) -> bool:
+    return any(isinstance(item, list | tuple | np.ndarray) and np.ndim(item) for item in items[:1])
 
 
 def settled(place: Any, mesh: Mesh, name: str) -> Any:
@@ -39,7 +46,10 @@ def cells_at(place: Any, mesh: Mesh, name: str, radius: float | None = None) -> 
     """The user's numbers of one or more cells."""
     if isinstance(place, tuple):
         near = [] if radius is None else np.flatnonzero(np.hypot(*(mesh.centroids - place).T) <= radius)
-        return np.union1d(mesh.locate([place]), near).astype(int)
+        try:
+            return np.union1d(mesh.locate([place]), near).astype(int)
+        except InputError as error:
+            raise InputError(str(error).replace("Point 0", name, 1)) from None
     if isinstance(place, str) and place not in mesh.regions:
         raise unknown_name("Region", place, "the mesh", mesh.regions)
     cells = np.flatnonzero(mesh.regions[place] if isinstance(place, str) else mesh._select_cells(name, place.array))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Surroundings, linked_cell
@@ -24,15 +25,12 @@ if TYPE_CHECKING:
 
 @functools.lru_cache(maxsize=64)
 def section_faces(mesh: Mesh, line: Any) -> np.ndarray:
-    points = mesh.lines[line] if isinstance(line, str) else np.array(line)
-    return faces_along(points, mesh, "The line of a FlowRate").faces
+    return faces_along(_points(mesh, line), mesh, "The line of a FlowRate").faces
 
 
 def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
     if place in stepper.culverts:
-        assert stepper.supplier is not None
-        flows = stepper.supplier.culvert_flows(state.held, state.rate, state.time, stepper.gravity)[0]
-        return flows[stepper.culverts.index(place)]
+        return _culvert_flows(stepper, state)[stepper.culverts.index(place)]
     if place in stepper.openings:
         inflows = _inflows(stepper, state, place)
         return inflows[len(inflows) // 2 if isinstance(stepper.openings[place].condition, Weir) else 0 :].sum()
@@ -53,7 +51,19 @@ def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
     for name, cut in tables.cut_faces.items():
         if (crossed := np.isin(cut, faces)).any():
             found -= _inflows(stepper, state, name)[np.flatnonzero(crossed)].sum()
+    ends = [mesh.locate([item.start, item.end]) for item in (stepper.supplier.culverts if stepper.supplier else ())]
+    if any(turns := [passages(mesh, _points(mesh, place), pair[0], pair[1:])[0] for pair in ends]):
+        found += jnp.sum(jnp.asarray(turns, found.dtype) * _culvert_flows(stepper, state))
     return found
+
+
+def _points(mesh: Mesh, line: Any) -> np.ndarray:
+    return mesh.lines[line] if isinstance(line, str) else np.array(line)
+
+
+def _culvert_flows(stepper: "WaterStepper", state: "Flow") -> Array:
+    assert stepper.supplier is not None
+    return stepper.supplier.culvert_flows(state.held, state.rate, state.time, stepper.gravity)[0]
 
 
 def _inflows(stepper: "WaterStepper", state: "Flow", name: str) -> Array:

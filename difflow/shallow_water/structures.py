@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Hashed, as_leaf, read_fixed, read_number
+from difflow.base.arrays import Hashed, as_leaf, is_traced, read_fixed, read_number, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.maths import maximum, minimum, positive_part, reciprocal, safe_power, safe_sqrt
 from difflow.base.time_series import Forcing, TimeSeries, forcing_at
+from difflow.geometry.nodata import is_nodata
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.open_faces import Faces, overfall
 from difflow.shallow_water.physics import Side, Water, celerity, flowing_depth, rotate
@@ -88,7 +89,7 @@ class Culvert(eqx.Module):
     """A pipe or a box between two points, which passes the lesser of what its inlet and its barrel allow, either way.
 
     Args:
-        start, end: (x, y). Each draws on the cells within `radius` metres, and at least on its own.
+        start, end: (x, y). Each draws on its own cell, and on those within `radius` metres on its side of any weir.
         diameter: of a pipe; or `width` and `height`, of a box.
         inverts: the level of its floor at each end. By default the lowest bed there.
         manning: the barrel's.
@@ -177,7 +178,7 @@ def culvert_flow(heads: Array, drop: Array, barrels: tuple[Array, ...], gravity:
 class Buildings(eqx.Module):
     """Raises the bed by `height` metres, so that roofs shed their rain and a deep flood passes over them.
 
-    `footprint` is a region's name, a test f(x, y) such as polygons, or a mask of cells.
+    `footprint` is a region's name, polygons or their corners, a test f(x, y), or a mask of cells.
     """
 
     footprint: Any = eqx.field(static=True)
@@ -193,7 +194,11 @@ def with_crest(weir: Weir, points: np.ndarray, name: str) -> Weir:
     if weir.crest is None and points.shape[1] < 3:
         raise InputError(f'The Weir "{name}" has no crest, and its line has no third column. Give it a crest.')
     weir = Weir(Hashed(points), points[:, 2] if weir.crest is None else weir.crest, coefficient=weir.coefficient)
-    shape = weir.crest.values.shape[1:] if isinstance(weir.crest, TimeSeries) else weir.crest.shape
+    levels = weir.crest.values if isinstance(weir.crest, TimeSeries) else weir.crest
+    if not is_traced(levels):
+        flat = np.ravel(levels)
+        require(~is_nodata(flat), flat, f'The crest of "{name}"', "That is a code for no data. Fill it in.")
+    shape = levels.shape[1:] if isinstance(weir.crest, TimeSeries) else levels.shape
     if shape not in ((), (len(points),)):
         raise InputError(
             f'The crest of "{name}" has shape {shape}. Give one level, or {len(points)}: one for each point.'

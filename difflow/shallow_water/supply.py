@@ -13,6 +13,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.maths import maximum, minimum, positive_part, reciprocal
 from difflow.base.time_series import forcing_at
+from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.inputs import Sparse
 from difflow.kernels.soft_maximum import soft_maximum
@@ -41,21 +42,32 @@ class Rows(NamedTuple):
     end_areas: Any
 
 
+def mouths(mesh: Mesh, name: str, culvert: Culvert, weirs: list[np.ndarray]) -> list[np.ndarray]:
+    """The cells that each end draws on, its own first: none that is nearer the other end, or behind a weir's line."""
+    found, ends = [], {"start": culvert.start, "end": culvert.end}
+    for (which, end), other in zip(ends.items(), reversed(ends.values()), strict=True):
+        label = f'The {which} of the Culvert "{name}"'
+        own, near = cells_at(end, mesh, label)[0], cells_at(end, mesh, label, culvert.radius)
+        keep = (near != own) & (np.hypot(*(mesh.centroids[near] - end).T) < np.hypot(*(mesh.centroids[near] - other).T))
+        for line in weirs:
+            keep &= passages(mesh, line, own, near) == 0
+        found.append(np.append(own, near[keep]))
+    if found[0][0] == found[1][0]:
+        cell = mesh.describe(found[0][0])
+        raise InputError(f'Both ends of the Culvert "{name}" lie in {cell}. Move them apart, or refine the mesh.')
+    return [cells[cells != other[0]] for cells, other in zip(found, found[::-1], strict=True)]
+
+
 def supply_rows(
-    mesh: Mesh, rank: np.ndarray, face_cells: list[np.ndarray], sources: Sequence[Source], culverts: dict[str, Culvert]
+    mesh: Mesh, rank: np.ndarray, face_cells: list[np.ndarray], sources: Sequence[Source], culverts: list[Any]
 ) -> Rows | None:
+    """`culverts` are their `mouths`."""
     if not (face_cells or sources or culverts):
         return None
     fed = [cells_at(item.position, mesh, f"Source {n}", item.radius) for n, item in enumerate(sources)]
-    mouths = [[cells_at(end, mesh, n, c.radius) for end in (c.start, c.end)] for n, c in culverts.items()]
-    most = max((len(cells) for pair in mouths for cells in pair), default=0)
-    ends, end_areas = np.zeros((2, len(mouths), most), int), np.zeros((2, len(mouths), most))
-    for number, (name, pair) in enumerate(zip(culverts, mouths, strict=True)):
-        if (shared := np.intersect1d(pair[0], pair[1])).size:
-            raise InputError(
-                f'Both ends of the Culvert "{name}" draw on {mesh.describe(shared[0])}. Move them apart, give it a '
-                "smaller radius, or refine the mesh."
-            )
+    most = max((len(cells) for pair in culverts for cells in pair), default=0)
+    ends, end_areas = np.zeros((2, len(culverts), most), int), np.zeros((2, len(culverts), most))
+    for number, pair in enumerate(culverts):
         for side, cells in enumerate(pair):
             ends[side, number], end_areas[side, number, : len(cells)] = np.resize(cells, most), mesh.areas[cells]
 

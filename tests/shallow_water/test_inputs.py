@@ -45,7 +45,9 @@ OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda 
         ({"structures": {"dam": sw.Weir([(500, 0), (500, 9)], 1)}}, '"dam", from .500, 0., passes between no two'),
         ({"structures": {"dam": sw.Weir([(20, -1), (20, 11)])}}, "has no crest"),
         ({"structures": {"dam": sw.Weir([(20, -1), (20, 11)], [1, 2, 3])}}, "Give one level, or 2"),
+        ({"structures": {"dam": sw.Weir([(20, -1), (20, 11)], [1, -9999])}}, "code for no data"),
         ({"structures": {"pipe": sw.Culvert((2, 5), (4, 5), diameter=1)}}, "Both ends.*cell 0"),
+        ({"structures": {"pipe": sw.Culvert((2, 5), (4, 50), diameter=1)}}, 'The end of the Culvert "pipe" at .4, 50'),
     ],
 )
 def test_bad_models_are_named(options, message):

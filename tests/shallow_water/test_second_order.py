@@ -30,7 +30,7 @@ def test_a_lake_with_an_island_stays_at_rest_and_its_ripples_do_not_grow():
     depth = np.maximum(1 - ISLAND, 0)
     assert simulate(ISLAND, 0.0, 100, depth=depth).fields["speed"].max() < 1e-12
     ripples = 1e-8 * np.sin(X) * (depth > 0)
-    assert simulate(ISLAND, 0.0, 2000, depth=depth + ripples).fields["speed"].max() < 1e-7
+    assert simulate(ISLAND, 0.0, 2000, depth=depth + ripples).fields["speed"].max() < 1e-10
 
 
 @settings(max_examples=20)

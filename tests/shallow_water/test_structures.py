@@ -97,3 +97,36 @@ def test_every_section_of_a_steady_river_carries_what_an_area_upstream_gives(ord
     assert_allclose([run.records[name] for name in places], [30, 25, -25, -25], rtol=1e-3)
     assert_allclose(run.fields["dye"], 2, rtol=1e-4)
     assert all(abs(ledger.error) < 1e-4 * ledger.final for ledger in run.balance.values())
+
+
+def test_a_short_culvert_through_a_wall_counts_in_a_section_across_it():
+    wall = [(100, 125), (100, -5)]
+    structures = {"wall": sw.Weir(wall, 5.0), "pipe": sw.Culvert((92, 50), (108, 50), diameter=2.0, radius=45)}
+    record = {"pipe": observe.FlowRate("pipe"), "line": observe.FlowRate(wall), "back": observe.FlowRate(wall[::-1])}
+    model = sw.ShallowWater(PLAIN, manning=0.03, structures=structures)
+    records = dfl.simulate(model, initial={"depth": 1.0 * (X < 100)}, until=60, record=record).records
+    # Critical flow under a head of 1 m, in a box of the pipe's area.
+    assert_allclose(records["pipe"], np.pi / 2 * 9.81**0.5 * (2 / 3) ** 1.5, rtol=0.05)
+    assert records["line"] == records["pipe"] == -records["back"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"structures": {"a": sw.Weir([(100, 125, 0), (100, -5, 0)])}}, "crest.*at most 0 m, under a bed of 50"),
+        ({"boundaries": {"left": sw.Radiation(2.0)}}, "open water.*under a bed of 50"),
+        ({"structures": {"a": sw.Culvert((50, 50), (90, 50), diameter=1, inverts=(0, 0))}}, "50 m under the bed"),
+        ({"structures": {"a": sw.Culvert((50, 50), (90, 50), diameter=1, opening=50)}}, "It is a share"),
+        ({"structures": {"a": sw.Culvert((50, 50), (90, 50), width=50, height=1)}}, "cannot feed it"),
+    ],
+)
+def test_a_level_from_the_wrong_datum_or_a_size_in_the_wrong_unit_warns(options, message):
+    with pytest.warns(dfl.InputWarning, match=message):
+        sw.ShallowWater(PLAIN, bed=50.0, **options)
+
+
+def test_footprints_may_be_corners():
+    hall, shed = [(0, 0), (60, 0), (60, 120), (0, 120)], np.array([(160, 0), (200, 0), (200, 120), (160, 120)])
+    for footprint, is_built in ((hall, X < 60), (shed, X > 160), ([hall, shed], (X < 60) | (X > 160))):
+        model = sw.ShallowWater(PLAIN, structures={"a": sw.Buildings(footprint)})
+        assert np.array_equal(model.structures["a"].footprint.array, is_built)

@@ -1,0 +1,59 @@
+"""Levels that a model may have, but that look like slips of a datum or a unit."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from difflow.base.fields import per_cell
+from difflow.base.time_series import TimeSeries
+from difflow.shallow_water.boundaries import Radiation
+from difflow.shallow_water.domain import host_tables
+from difflow.shallow_water.preparation import of_kind
+from difflow.shallow_water.structures import Culvert, Weir
+from difflow.shallow_water.supply import mouths
+
+if TYPE_CHECKING:
+    from difflow.shallow_water.model import ShallowWater
+
+# Metres. A coarse cell may well miss the ditch in which a culvert lies.
+_BURIED = 3.0
+_MOST_BARRELS = 10
+_DATUM = "Levels count from the bed's own datum, and are not heights above the ground."
+
+
+def of_model(model: "ShallowWater") -> Iterator[str]:
+    weirs, culverts = of_kind(Weir, model.structures), of_kind(Culvert, model.structures)
+    seas = of_kind(Radiation, model.boundaries)
+    if not (weirs or culverts or seas):
+        return
+    mesh, width = model.mesh, model.mesh.cells.shape[1]
+    bed = np.asarray(per_cell(model.bed, mesh.areas.shape).high)
+    for name, weir in weirs.items():
+        sill = bed[host_tables(mesh, model._domain.cuts).cut_faces[name] // width].min()
+        if (crest := _highest(weir.crest)) < sill:
+            yield f'The crest of "{name}" is at most {crest:g} m, under a bed of {sill:g} m or more. {_DATUM}'
+    for name, sea in seas.items():
+        floor = bed[mesh._faces[name] // width].min()
+        if (level := _highest(sea.stage) + _highest(sea.wave)) < floor:
+            yield f'The open water at "{name}" is at most {level:g} m, under a bed of {floor:g} m or more. {_DATUM}'
+    for name, culvert in culverts.items():
+        ends = mouths(mesh, name, culvert, [weir.line.array for weir in weirs.values()])
+        yield from _of_culvert(name, culvert, [bed[cells].min() for cells in ends], [mesh.areas[c].sum() for c in ends])
+
+
+def _of_culvert(name: str, culvert: Culvert, floors: list[Any], areas: list[Any]) -> Iterator[str]:
+    if culvert.inverts is not None and (cover := np.subtract(floors, culvert.inverts).max()) > _BURIED:
+        yield f'An invert of "{name}" lies {cover:.3g} m under the bed. {_DATUM}'
+    if (opening := _highest(culvert.opening)) > _MOST_BARRELS:
+        yield f'The opening of "{name}" is {opening:g}, which counts as so many barrels. It is a share, as 0.5.'
+    width = opening * _highest(culvert.diameter if culvert.width is None else culvert.width)
+    if opening <= _MOST_BARRELS and width > 2 * (span := np.sqrt(min(areas))):
+        yield (
+            f'"{name}" is {width:g} m wide, but an end draws on cells only {span:.2g} m across, which cannot feed it. '
+            "Give it a larger radius."
+        )
+
+
+def _highest(forcing: Any) -> float:
+    return float(np.max(np.asarray(forcing.values if isinstance(forcing, TimeSeries) else forcing)))
