@@ -1,7 +1,6 @@
 """Runs merewether.toml as `difflow run` does, and prints the errors at the five surveyed marks.
 
-On 2 m cells the mean absolute error is 0.135 m, in 40 s on two CPU cores; with --order 2 it is 0.143 m.
-Nothing is calibrated. Cells of 1 m are about eight times the work.
+Cells of 2 m take 40 s on two CPU cores, and cells of 1 m about eight times as long.
 """
 
 import argparse

@@ -1,20 +1,4 @@
-"""Processor seconds to read and prepare a mesh: python experiments/mesh_speed.py [millions of cells]
-
-On a shared AMD EPYC, for 1 and for 10 million cells:
-
-    triangles in random order
-      read_mesh of Gmsh 4.1 text, with its Mesh     6.5    88
-      read_mesh of 2DM text, with its Mesh          5.1    99
-      Mesh(nodes, cells)                            1.0    14
-      Layout alone                                  0.6     9.3
-      ShallowWater(mesh), with its Layout           0.9    14
-    quads on the pixels of a GeoTIFF
-      read_raster                                   0.1     0.4
-      Mesh.from_raster                              0.8    15
-      Layout alone                                  0.4     7.0
-      ShallowWater(mesh), with its Layout           0.8    11
-    Most memory held, in GiB                        0.8     5.0
-"""
+"""Processor seconds to read and prepare a mesh: python experiments/mesh_speed.py [millions of cells]"""
 
 import contextlib
 import resource

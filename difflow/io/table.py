@@ -21,7 +21,17 @@ _DELIMITERS = ("\t", ";", ",", "|", " ")
 _COMMENT = re.compile(r'[ \t"]*(#(?!N/A|NAME\?|[A-Z/0]+!)|%|//|!)')
 _SAMPLE_LINES = 200
 _HEADER_LINES = 20
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a")) | {ord("−"): "-"}
+# Odd spaces, minus signs and full-width forms hide numbers. Every other character of a name stays as typed.
+_PLAIN_FORMS = (
+    dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a\0"))
+    | dict.fromkeys((0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000), " ")
+    | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+    | {ord("−"): "-"}
+)
+# A spreadsheet quotes a cell whose text was wrapped by hand.
+_OPENS_CELL = re.compile(r'(^|[\t;,|])"(?![\t;,|])[^"]*$')
+_CLOSES_CELL = re.compile(r'[^"]*"([\t;,|]|$)')
+_MOST_WRAPS = 5
 
 
 class Row(NamedTuple):
@@ -95,10 +105,25 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row,
 
 
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n"), 1):
+    lines = re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n")
+    for place, line in enumerate(lines):
+        if '"' in line:
+            line = _unwrapped(lines, place)
         if line.strip():
-            is_plain = line.isascii() and "\x1a" not in line
-            yield number, line if is_plain else unicodedata.normalize("NFKC", line).translate(_INVISIBLE)
+            is_plain = line.isascii() and "\x1a" not in line and "\0" not in line
+            yield place + 1, line if is_plain else unicodedata.normalize("NFC", line).translate(_PLAIN_FORMS)
+
+
+def _unwrapped(lines: list[str], place: int) -> str:
+    """A line, with the rest of its wrapped cells moved up from the lines below."""
+    line, below = lines[place], place + 1
+    while line.count('"') % 2 and _OPENS_CELL.search(line):
+        end = next((n for n in range(below, min(below + _MOST_WRAPS, len(lines))) if '"' in lines[n]), None)
+        if end is None or not _CLOSES_CELL.match(lines[end]):
+            break
+        line = " ".join([line, *lines[below : end + 1]])
+        lines[below : end + 1], below = [""] * (end + 1 - below), end + 1
+    return line
 
 
 def trimmed(cells: list[str]) -> list[str]:

@@ -45,7 +45,7 @@ READINGS = {
 
 
 def plain(unit: str) -> str:
-    return _with_slash(unicodedata.normalize("NFKC", unit).strip().lower().replace("^", ""))
+    return _with_slash(_in_ascii(unit).strip().lower().replace("^", ""))
 
 
 def _with_slash(text: str) -> str:
@@ -54,10 +54,14 @@ def _with_slash(text: str) -> str:
     return re.sub(r" ?/ ?| per ", "/", text)
 
 
+def _in_ascii(unit: str) -> str:
+    return unicodedata.normalize("NFKC", unit).replace("−", "-")
+
+
 def split_unit(header: str, known: dict[str, float]) -> tuple[str, str | None]:
     """A column's name and its unit, from "level (cm)", "level [cm]" or "level_cm". An unknown one stays in the name."""
     # Else "rain (mm per hour)" would be a length in millimetres.
-    spelt = re.sub(r"[(\[][^()\[\]]*[)\]]$", lambda match: _with_slash(match[0]), header)
+    spelt = re.sub(r"[(\[][^()\[\]]*[)\]]$", lambda match: _with_slash(_in_ascii(match[0])), header)
     spelt = re.sub(r"_(mm|cm|m|m3|ft|ft3|mg)_(?:per_)?([a-z]+)$", r"_\1/\2", spelt, flags=re.IGNORECASE)
     match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", spelt)
     name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")

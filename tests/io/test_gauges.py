@@ -62,6 +62,12 @@ def test_a_table_reads_the_same_however_it_was_saved(name, read):
     assert_allclose(gauges.values, VALUES)
 
 
+def test_names_stay_as_typed_and_wrapped_cells_are_one(read):
+    table = read('time,"Old\r\nMill","№ 5, ½ km\n(cm)",6" pipe\0\n0,1,\uff12,3\n60,4,5,6\n')
+    assert table.names == ("Old Mill", "№ 5, ½ km", '6" pipe')
+    assert_allclose(table.values, [[1, 0.02, 3], [4, 0.05, 6]])
+
+
 def test_options_settle_what_a_file_leaves_open(read):
     text = "date,a,b\n01/02/2024 06:00,1,2\n02/02/2024 06:00,3,4\n"
     gauges = read(text, day_first=True, start="2024-02-01", columns=["b"], unit="ft")
