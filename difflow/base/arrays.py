@@ -23,6 +23,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def maths_of(array: Any) -> Any:
+    """For a formula that runs both in NumPy's float64 and under JAX."""
+    return jnp if isinstance(array, Array) else np
+
+
 def is_float(leaf: Any) -> bool:
     return bool(jnp.issubdtype(jnp.result_type(leaf), jnp.floating))
 

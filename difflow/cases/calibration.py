@@ -16,7 +16,7 @@ from difflow.cases.entries import Entry
 from difflow.cases.outputs import Clock
 from difflow.cases.points import Points, read_points
 from difflow.inverse import Observed, Unknown
-from difflow.inverse.unknowns import Parameters
+from difflow.inverse.unknowns import Selection
 from difflow.shallow_water import ShallowWater
 
 _OPTIONS = {"tied": Entry.flag, "scale": Entry.positive}
@@ -80,7 +80,7 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
         found[path] = Unknown(functools.partial(_select, path), **options)
         with item.blamed():
             _select(path, model)
-            Parameters(model, {path: found[path]})
+            Selection((model, model.read_initial(None)), {path: found[path]})
     return found
 
 

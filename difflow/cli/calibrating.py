@@ -13,7 +13,7 @@ from difflow.cases.case import Case
 from difflow.cases.entries import Entry
 from difflow.cli.resuming import resumed
 from difflow.cli.writing import list_files, write_text
-from difflow.inverse.result import MOST_WITH_ERRORS
+from difflow.inverse.result import RANK
 
 FORMAT_VERSION = 1
 
@@ -48,7 +48,7 @@ def calibrate_case(case: Case, *, backend: str = "auto", fresh: bool = False) ->
 def values_text(fit: Any) -> str:
     content = {"difflow_format": FORMAT_VERSION, "converged": bool(fit.converged), "loss": float(fit.loss)}
     content["values"] = _by_path(fit.values)
-    if sum(map(np.size, jax.tree.leaves(fit.values))) <= MOST_WITH_ERRORS:
+    if sum(map(np.size, jax.tree.leaves(fit.values))) <= RANK:
         content["stderr"] = _by_path(fit.stderr)
     return json.dumps(content, indent=2, ensure_ascii=False)
 

@@ -15,16 +15,20 @@ from difflow.base.files import atomic_path
 from difflow.core.identity import Description, first_difference
 
 FORMAT_VERSION = 1
+SAVED_FIT = "saved fit"
 _CURE = "To start afresh, delete it or give another path."
+_SAVED_CURE = "Give the file that fit.save wrote, and the problem that was fitted."
 
 
 class Archive:
-    """The restart file of one `request`. Its `kind` is "run" or "fit"."""
+    """The restart file of one `request`. Its `kind` is "run" or "fit"; or it holds a "saved fit"."""
 
     def __init__(self, path: Any, kind: str, request: Description) -> None:
+        argument, example = ("path", "fit.npz") if kind == SAVED_FIT else ("restart", f"{kind}.restart")
         if not isinstance(path, str | os.PathLike) or not Path(path).name:
-            raise InputError(f'restart is {path!r:.60}, but must be the path of a file, such as "{kind}.restart".')
+            raise InputError(f'{argument} is {path!r:.60}, but must be the path of a file, such as "{example}".')
         self.path, self._kind, self._request = Path(path), kind, request
+        self._what, self._cure = (kind, _SAVED_CURE) if kind == SAVED_FIT else ("restart file", _CURE)
 
     def save(self, arrays: Mapping[str, np.ndarray]) -> None:
         header = {"difflow_format": FORMAT_VERSION, "kind": self._kind, "request": self._request}
@@ -48,17 +52,22 @@ class Archive:
             raise InputError(f"{self.path} cannot be read: {error.strerror}. Check the path.") from None
         # What a damaged archive raises depends on where the damage lies.
         except Exception as error:
-            raise InputError(f"{self.path} is not a restart file, or is damaged ({error!s:.80}). {_CURE}") from None
+            raise InputError(
+                f"{self.path} is not a {self._what}, or is damaged ({error!s:.80}). {self._cure}"
+            ) from None
 
     def _check(self, header: dict[str, Any]) -> None:
         if (version := header["difflow_format"]) > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format {version}, but this release reads up to {FORMAT_VERSION}. Upgrade difflow."
             )
-        if header["kind"] != self._kind:
-            raise InputError(f"{self.path} is the restart file of a {header['kind']}, not of a {self._kind}. {_CURE}")
+        if (kind := header["kind"]) != self._kind:
+            if kind == SAVED_FIT:
+                raise InputError(f"{self.path} is a saved fit, not a restart file. Read it with inverse.load.")
+            wanted = f"a {SAVED_FIT}" if self._kind == SAVED_FIT else f"of a {self._kind}"
+            raise InputError(f"{self.path} is the restart file of a {kind}, not {wanted}. {self._cure}")
         if difference := first_difference(header["request"], self._request):
-            raise InputError(f"{self.path} belongs to another {self._kind}: {difference}. {_CURE}")
+            raise InputError(f"{self.path} belongs to another {self._kind}: {difference}. {self._cure}")
 
 
 class Saved:

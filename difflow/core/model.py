@@ -160,6 +160,9 @@ class Stepper(eqx.Module):
 class Model(eqx.Module):
     """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
 
+    # Fields that give the height of a free surface.
+    levels: ClassVar[tuple[str, ...]] = ()
+
     @property
     @abc.abstractmethod
     def geometry(self) -> Any:
@@ -185,6 +188,10 @@ class Model(eqx.Module):
     def integral_unit(self, integral: Integral) -> str:
         """Raises an InputError for an integral that the model cannot give."""
         raise InputError(f"{type(self).__name__} gives no {integral.kind}. For volumes, see run.balance.")
+
+    def initial_fields(self, initial: Any) -> dict[str, Any]:
+        """The leaves of what `read_initial` returned that a fit may change, by the names that users give them."""
+        return dict(initial) if isinstance(initial, Mapping) else {}
 
     def elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""

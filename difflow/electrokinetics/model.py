@@ -194,6 +194,9 @@ class Electrokinetics(Model):
         doubts.check_neutrality(self, start)
         return start
 
+    def initial_fields(self, initial: Start) -> dict[str, Any]:
+        return initial.concentrations | ({} if initial.velocity is None else {"velocity": initial.velocity})
+
     def begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         return preparation.begin(self, initial, time, backend, key)
 

@@ -1,9 +1,25 @@
-"""Which parameters make a simulation match what was measured."""
+"""Which parameters make a simulation match what was measured, and how sure they are."""
 
-from difflow.inverse.data import Observed
+from difflow.inverse.data import Extent, Observed
 from difflow.inverse.fitting import fit
+from difflow.inverse.priors import Prior, Smooth, TotalVariation
 from difflow.inverse.problem import Problem
-from difflow.inverse.result import Fit
+from difflow.inverse.result import Fit, load
+from difflow.inverse.tuning import tune
 from difflow.inverse.unknowns import Unknown
+from difflow.inverse.validation import cross_validate
 
-__all__ = ["Fit", "Observed", "Problem", "Unknown", "fit"]
+__all__ = [
+    "Extent",
+    "Fit",
+    "Observed",
+    "Prior",
+    "Problem",
+    "Smooth",
+    "TotalVariation",
+    "Unknown",
+    "cross_validate",
+    "fit",
+    "load",
+    "tune",
+]

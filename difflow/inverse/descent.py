@@ -21,11 +21,16 @@ _TRIALS_PER_STEP = 6
 _NEGLIGIBLE_LOSS = 0.05
 _ROUGH_SHARE = 0.01
 _PINNED_SHARE = 0.05
+_FIRST_DAMPING = 1e-3
+_NO_WAY_DOWN = "every step downhill failed or raised the loss; see problem.check_gradient()"
 _LBFGS = optax.scale_by_lbfgs(memory_size=20)
 
 
 class Point(NamedTuple):
-    """A trial as the optimiser sees it. `pinned` numbers press against a bound; their gradient is zeroed."""
+    """A trial as the optimiser sees it, with the priors' cost. `free` is the position.
+
+    `pinned` numbers press against a bound; their gradient is zeroed.
+    """
 
     free: np.ndarray
     loss: float
@@ -43,23 +48,28 @@ Memory = dict[str, Any]
 Descent = Generator[Point, None, tuple[bool, str]]
 
 
-def first_memory(optimiser: optax.GradientTransformation | None, point: Point) -> Memory:
+def first_memory(optimiser: optax.GradientTransformation | str | None, point: Point, stretch: np.ndarray) -> Memory:
+    if isinstance(optimiser, str):
+        return {"damping": _FIRST_DAMPING, "small_gains": 0}
     if optimiser is not None:
         return {"optax": optimiser.init(_device(point.free))}
     # Scaled by the first gradient, so that products of gradients stay within float32.
-    scale = np.abs(point.gradient).max()
+    scale = np.abs(point.gradient * stretch).max()
     return {"lbfgs": _LBFGS.init(_device(point.free)), "is_fresh": True, "small_gains": 0, "scale": scale}
 
 
-def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float, memory: Memory) -> Descent:
-    """L-BFGS directions from optax, with a weak Wolfe line search, which tolerates kinks."""
+def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float, memory: Memory, stretch: np.ndarray) -> Descent:
+    """L-BFGS directions from optax, with a weak Wolfe line search, which tolerates kinks.
+
+    Its first guess of the inverse curvature is `stretch` squared.
+    """
     update = jax.jit(_LBFGS.update)
     state, is_fresh, small_gains, scale = (memory[name] for name in ("lbfgs", "is_fresh", "small_gains", "scale"))
     while small_gains < 3:
         if not point.gradient.any():
             return _at_dead_end(point)
-        uphill, state = update(_device(point.gradient / scale), state, _device(point.free))
-        direction = np.where(point.pinned, 0, -np.asarray(uphill, np.float64))
+        uphill, state = update(_device(point.gradient * stretch / scale), state, _device(point.free / stretch))
+        direction = np.where(point.pinned, 0, -stretch * np.asarray(uphill, np.float64))
         longest = np.abs(direction).max() or 1.0
         direction *= _FIRST_MOVE / longest if is_fresh else min(1, _LONGEST_MOVE / longest)
         promised = -0.5 * point.gradient @ direction
@@ -82,6 +92,46 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float, memory: Mem
     return True, "the loss has stopped falling"
 
 
+def marquardt(
+    evaluate: Evaluate, curvature: Callable[[Point], np.ndarray], point: Point, tolerance: float, memory: Memory
+) -> Descent:
+    """Gauss-Newton steps, damped as Nielsen (1999) advises wherever they gain less than they promise."""
+    while memory["small_gains"] < 3:
+        moving = ~point.pinned
+        gradient, matrix = point.gradient[moving], curvature(point)[np.ix_(moving, moving)]
+        if not gradient.any():
+            return _at_dead_end(point)
+        # The floor keeps a number that the data hardly see from taking the whole step.
+        damper = np.diag(np.maximum(np.diag(matrix), 1e-6 * np.diag(matrix).max()))
+        in_sight = 0.5 * gradient @ np.linalg.solve(matrix + 1e-9 * damper, gradient)
+        if in_sight < tolerance * np.clip(point.loss, _NEGLIGIBLE_LOSS, 1):
+            return True, "no further gain is in sight"
+        damping, step, found = memory["damping"], np.zeros_like(point.free), point
+        for attempt in range(_TRIALS_PER_STEP):
+            while np.abs(move := -np.linalg.solve(matrix + damping * damper, gradient)).max() > _LONGEST_MOVE:
+                damping *= 2
+            step[moving] = move
+            found = evaluate(point.free + step)
+            if found.is_usable and found.loss < point.loss:
+                break
+            if -gradient @ move < _NEGLIGIBLE_LOSS and found.is_usable:
+                return True, "what is left to gain is below the roughness of the loss"
+            damping = max(damping, _FIRST_DAMPING) * 4 ** (attempt + 1)
+        else:
+            if in_sight < _ROUGH_SHARE * point.loss:
+                return True, "what is left to gain is below the roughness of the loss"
+            return False, _NO_WAY_DOWN
+        gain, move = point.loss - found.loss, (found.free - point.free)[moving]
+        share = min(1, gain / max(-gradient @ move - 0.5 * move @ matrix @ move, 1e-300))
+        is_small = gain < min(tolerance * point.loss, _NEGLIGIBLE_LOSS)
+        memory.update(
+            damping=max(1e-9, damping * max(0.1, 1 - (2 * share - 1) ** 3)),
+            small_gains=memory["small_gains"] + 1 if is_small else 0,
+        )
+        yield (point := found)
+    return True, "the loss has stopped falling"
+
+
 def _at_dead_end(point: Point) -> tuple[bool, str]:
     """Nothing lower lies along the gradient itself."""
     if point.pinned.any() and not point.gradient.any():
@@ -91,7 +141,7 @@ def _at_dead_end(point: Point) -> tuple[bool, str]:
     nearest = _FIRST_MOVE * 0.3**_TRIALS_PER_STEP
     if min(point.loss, nearest * np.abs(point.gradient).sum()) < _NEGLIGIBLE_LOSS:
         return True, "no lower loss lies downhill"
-    return False, "every step downhill failed or raised the loss; see problem.check_gradient()"
+    return False, _NO_WAY_DOWN
 
 
 def _search_line(evaluate: Evaluate, start: Point, direction: np.ndarray) -> Point | None:

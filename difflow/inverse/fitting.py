@@ -6,59 +6,65 @@ import numpy as np
 import optax
 from tqdm import tqdm
 
+from difflow.base.arrays import read_number
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.core.progress import wants_bar
 from difflow.core.schedule import read_count
-from difflow.inverse.descent import Point, first_memory, quasi_newton, with_optax
+from difflow.inverse import descent
+from difflow.inverse.descent import Point
 from difflow.inverse.problem import Problem
 from difflow.inverse.restart import FitRestart, Progress
 from difflow.inverse.result import Fit
+from difflow.inverse.storing import Summary
+
+_MARQUARDT = "levenberg-marquardt"
+_MOST_FOR_MARQUARDT = 500
 
 
 def fit(
     problem: Problem,
-    optimiser: optax.GradientTransformation | None = None,
+    optimiser: optax.GradientTransformation | str | None = None,
     *,
     steps: int = 100,
     tolerance: float = 1e-3,
+    start: Fit | None = None,
     progress: bool | None = None,
     restart: PathLike | None = None,
 ) -> Fit:
     """Minimise the problem's loss from the model's own values, and return the best values found.
 
     Args:
-        optimiser: any from optax; by default L-BFGS. It moves a rescaled vector, in which 0.05 is a
-            change of about 5 %. Each step is cut back to the bounds.
+        optimiser: by default L-BFGS; "levenberg-marquardt" for few unknowns; or any from optax. That moves a
+            rescaled vector, in which 0.05 is a change of about 5 %. Each step is cut back to the bounds.
         steps: the most steps to take.
         tolerance: stop when steps lower the loss by less than this share of it.
+        start: an earlier fit to go on from, perhaps on a coarser mesh. Unknowns are matched by name.
         progress: show the loss as it falls. By default, in a terminal or a notebook.
         restart: a file to save the fit in after each step. If it exists, go on from it; its steps count too.
 
     A trial whose simulation fails is rejected. On Ctrl-C the KeyboardInterrupt has the best so far as `.fit`.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
-    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
-        raise InputError(f"The optimiser is {optimiser!r:.80}. Give one from optax, such as optax.adam(0.05).")
-    steps, parameters, began = read_count(steps, "steps", 10**9), problem._parameters, time.perf_counter()
+    _check(problem, optimiser, start)
+    steps, began = read_count(steps, "steps", 10**9), time.perf_counter()
+    tolerance = float(read_number(tolerance, "tolerance", "a share of the loss, as 1e-3", 0, 1))
+    if start is not None:
+        problem = problem._with_factors(start.problem._factors | problem._factors)
+    coordinates = problem._coordinates
+    origin = coordinates.start if start is None else start._position_in(problem)
     losses: list[float] = []
-    low, high = parameters.box
     bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
 
-    def evaluate(free: np.ndarray) -> Point:
-        free = np.clip(free, low, high)
-        trial = problem._try(parameters.from_free(free))
-        losses.append(trial.loss)
-        bar.set_description_str(f"loss {trial.loss:.6g}", refresh=False)
+    def evaluate(position: np.ndarray) -> Point:
+        point = _evaluate(problem, position, optimiser == _MARQUARDT)
+        losses.append(point.loss)
+        bar.set_description_str(f"loss {point.loss:.6g}", refresh=False)
         bar.update()
-        gradient = parameters.pull_back(trial.values, trial.gradient)
-        pinned = ((free <= low) & (gradient > 0)) | ((free >= high) & (gradient < 0))
-        return Point(free, trial.loss, np.where(pinned, 0, gradient), pinned, trial)
+        return point
 
     def result(converged: bool, reason: str) -> Fit:
-        seconds = time.perf_counter() - began
-        return Fit(problem, so_far.first.trial, so_far.best.trial, so_far.history, losses, converged, reason, seconds)
+        seconds, history = time.perf_counter() - began, np.array(so_far.history)
+        return Fit(problem, Summary(so_far.first, so_far.best, history, np.array(losses), converged, reason, seconds))
 
     def save() -> None:
         if file:
@@ -70,22 +76,59 @@ def fit(
             so_far, losses, spent = saved
             began -= spent
         else:
-            first = evaluate(parameters.to_free(parameters.start))
-            so_far = Progress(first, first, first, [first.trial.checked().loss], first_memory(optimiser, first))
+            first = evaluate(origin)
+            first.trial.checked()
+            memory = descent.first_memory(optimiser, first, coordinates.stretch)
+            so_far = Progress(first, first, first, [first.loss], memory)
             save()
-        point, memory = so_far.point, so_far.memory
-        descent = (
-            quasi_newton(evaluate, point, tolerance, memory)
-            if optimiser is None
-            else with_optax(optimiser, evaluate, problem._traced_loss, point, tolerance, memory, so_far.history)
-        )
+        state = so_far.point, tolerance, so_far.memory
+        if optimiser is None:
+            points = descent.quasi_newton(evaluate, *state, coordinates.stretch)
+        elif isinstance(optimiser, str):
+            points = descent.marquardt(evaluate, lambda point: _curvature(problem, point), *state)
+        else:
+            points = descent.with_optax(optimiser, evaluate, problem._traced_loss, *state, so_far.history)
         try:
             while len(so_far.history) <= steps:
-                so_far.accept(next(descent))
+                so_far.accept(next(points))
                 save()
         except StopIteration as ending:
             return result(*ending.value)
         except KeyboardInterrupt as interruption:
             interruption.fit = result(False, "it was interrupted")  # pyright: ignore[reportAttributeAccessIssue]
             raise
-    return result(False, f"it used all {steps} steps; raise steps, or fit again from fit.model")
+    return result(False, f"it used all {steps} steps; raise steps, or go on with start=fit")
+
+
+def _check(problem: Problem, optimiser: object, start: object) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
+    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser != _MARQUARDT:
+        raise InputError(
+            f'The optimiser is {optimiser!r:.80}. Give "{_MARQUARDT}", or one from optax, such as optax.adam(0.05).'
+        )
+    if optimiser == _MARQUARDT and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
+        raise InputError(
+            f"Levenberg-Marquardt takes a run for each number, and is for up to {_MOST_FOR_MARQUARDT}. "
+            f"This problem has {count:,}: leave the optimiser out."
+        )
+    if not isinstance(start, Fit | None):
+        raise InputError(f"start is {start!r:.60}, but must be an earlier Fit. Other values go into the model itself.")
+
+
+def _evaluate(problem: Problem, position: np.ndarray, with_jacobian: bool) -> Point:
+    coordinates, (low, high) = problem._coordinates, problem._coordinates.box
+    values = coordinates.values(position := np.clip(position, low, high))
+    trial = problem._linearise(values) if with_jacobian else problem._try(values)
+    by_values = trial.gradient * coordinates.responds(position, trial.gradient)
+    gradient = coordinates.pull(values, by_values[:, None])[:, 0] + coordinates.cost_slope(position)
+    pinned = ((position <= low) & (gradient > 0)) | ((position >= high) & (gradient < 0))
+    return Point(position, trial.loss + float(coordinates.cost(position)), np.where(pinned, 0, gradient), pinned, trial)
+
+
+def _curvature(problem: Problem, point: Point) -> np.ndarray:
+    coordinates, trial = problem._coordinates, point.trial
+    jacobian = coordinates.pull(
+        trial.values, trial.jacobian * coordinates.responds(point.free, trial.gradient)[:, None]
+    )
+    return jacobian @ jacobian.T + coordinates.stiffness(point.free, np.eye(len(point.free)))

@@ -1,41 +1,45 @@
-"""A model, its unknowns and the data, joined into one loss."""
+"""Models, their unknowns and the data, joined into one loss."""
 
-import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import float_type
-from difflow.base.errors import InputError, SimulationError, unknown_name
+from difflow.base.errors import InputError, SimulationError, quoted, unknown_name
+from difflow.base.names import by_name
 from difflow.core.model import Model
 from difflow.core.observer import Observer
-from difflow.core.request import as_arrays, read_start
-from difflow.core.run import Run, State
-from difflow.core.simulate import simulate
 from difflow.core.status import Status
-from difflow.core.steady import steady_state
+from difflow.inverse.coordinates import Coordinates
 from difflow.inverse.data import Observed
+from difflow.inverse.event import Event, Outcome
 from difflow.inverse.gradient_check import GradientCheck, check_gradient
-from difflow.inverse.unknowns import Parameters, Unknown, substitute
-
-_NOT_OPTIONS = {"model", "until", "initial", "record", "restart", "restart_every"}
+from difflow.inverse.parameters import Parameters
+from difflow.inverse.sampling import LogDensity
+from difflow.inverse.sensitivity import sensitivity
+from difflow.inverse.unknowns import Part, Unknown
 
 
 class Trial(NamedTuple):
-    """One simulation of a problem. The loss is NaN if it failed. Lists have an entry for each Observed."""
+    """One simulation of each event. Lists have an entry for each Observed.
+
+    The loss, which is NaN if a run failed, is that of the data alone. Derivatives are by the values.
+    """
 
     values: np.ndarray
     loss: float
     gradient: np.ndarray
     predicted: list[np.ndarray]
     dry: list[np.ndarray]
-    # None if it was read from a restart file, which holds no failed trial.
+    # None if it was read from a file, which holds no failed trial.
     status: Status | None
+    # Of the residuals, with a row for each value, if forward mode gave it.
+    jacobian: np.ndarray | None = None
 
     def checked(self) -> "Trial":
         if self.status is not None and self.status.code:
@@ -48,25 +52,8 @@ class Trial(NamedTuple):
         return self
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    """All that the compiled loss depends on, so that problems which differ only in data share it."""
-
-    places: tuple[tuple[int, ...], ...]
-    observers: tuple[Observer, ...]
-    options: tuple[tuple[str, Any], ...]
-
-    @property
-    def is_steady(self) -> bool:
-        return "until" not in dict(self.options)
-
-    def run(self, model: Model, initial: Any, key: Any, record: Mapping[str, Observer]) -> Run:
-        solver = steady_state if self.is_steady else simulate
-        return solver(model, initial=initial, key=key, record=record, **dict(self.options))
-
-
 class Problem:
-    """Find the `unknowns` that minimise ½ Σ ((simulated - measured) / sigma)² over the `data`.
+    """Find the `unknowns` that minimise ½ Σ ((simulated - measured) / sigma)² over the `data`, plus any priors.
 
     `until`, `initial` and any other options are those of `simulate`. With `until=None` the flow is steady,
     and the options are those of `steady_state`.
@@ -82,86 +69,172 @@ class Problem:
         initial: Any = None,
         **options: Any,
     ) -> None:
-        solver = steady_state if until is None else simulate
-        known = sorted(inspect.signature(solver).parameters.keys() - _NOT_OPTIONS)
-        for name in options.keys() - set(known):
-            raise unknown_name("Option", name, f"what Problem takes with until={until}", known)
-        if not isinstance(model, Model):
-            raise InputError(f"Problem needs a model, such as shallow_water.ShallowWater, not {model!r:.80}.")
-        if not isinstance(data, list | tuple) or not data or not all(isinstance(d, Observed) for d in data):
-            raise InputError(f"data must be a list of one or more Observed, not {data!r:.80}.")
-        for item in data:
-            item.observer.check(model)
-        self.model, self.data = as_arrays(model), tuple(data)
-        self._parameters = Parameters(self.model, unknowns)
-        self._initial = initial if isinstance(initial, State) else read_start(model, initial)[0]
-        self._key = options.pop("key", None)
-        if until is not None:
-            options["until"] = until.item() if isinstance(until, jax.Array | np.ndarray) else until
-        self._recipe = _Recipe(self._parameters.places, tuple(d.observer for d in data), tuple(sorted(options.items())))
-        self._measured = [
-            tuple(jnp.asarray(np.nan_to_num(array), float_type()) for array in (d.values, _weights(d))) for d in data
-        ]
+        # Each method chooses its own.
+        options.pop("derivative", None)
+        self._set_up({"": Event(model, until, unknowns, data, initial, options)})
+
+    @classmethod
+    def joint(cls, events: Mapping[str, "Problem"]) -> Self:
+        """One problem from several events, by name. Unknowns of the same name are shared; others are an event's own."""
+        given = by_name(events, "event")
+        if not given or not all(isinstance(item, Problem) and "" in item._events for item in given.values()):
+            raise InputError(f'joint needs a Problem for each event, as {{"2007": first, ...}}, not {events!r:.80}.')
+        (joined := cls.__new__(cls))._set_up({name: item._events[""] for name, item in given.items()})
+        return joined
+
+    @property
+    def model(self) -> Model:
+        """The first event's."""
+        return self._event(None).model
+
+    @property
+    def data(self) -> tuple[Observed, ...]:
+        """Of all events, in order."""
+        return tuple(item for event in self._events.values() for item in event.data)
 
     def check_gradient(self, tolerance: float | None = None) -> GradientCheck:
-        """Set the gradient at the model's own values beside central differences. Warns if they differ.
+        """Set the gradient at the model's own values beside central differences. Warns of any trouble, with its cure.
 
         The default tolerance is 1e-5 in float64 and 2e-2 in float32.
         """
         start = self._try(self._parameters.start).checked()
-        return check_gradient(self._parameters, start.gradient, self._loss, tolerance)
+        return check_gradient(self._parameters, start, self._try, self._loss, tolerance)
+
+    def sensitivity(self, observer: Observer, *, event: str | None = None) -> dict[str, Any]:
+        """The derivative of a record by each unknown, at the model's own values. The record's axes come first."""
+        return sensitivity(self._event(event), self._parameters.split(self._parameters.start), observer)
+
+    def log_density(self) -> LogDensity:
+        """The posterior as a function of one unbounded vector, for a sampler."""
+        return self._log_density(self._coordinates.start)
+
+    def _log_density(self, start: np.ndarray) -> LogDensity:
+        return LogDensity(self._coordinates, self._traced_loss, self._shaped, start)
+
+    def _set_up(self, events: dict[str, Event]) -> None:
+        self._events = events
+        self._parameters = Parameters(_shared_parts(events))
+        # On the priors' sigmas, by unknown.
+        self._factors: dict[str, float] = {}
+
+    @functools.cached_property
+    def _coordinates(self) -> Coordinates:
+        return Coordinates(self._parameters, self._factors)
+
+    def _with_factors(self, factors: Mapping[str, float]) -> Self:
+        other = copy.copy(self)
+        other._factors = dict(factors)
+        vars(other).pop("_coordinates", None)
+        return other
+
+    def _with_data(self, data: Sequence[Observed]) -> Self:
+        other = copy.copy(self)
+        other._events = {name: event.with_data(own) for name, event, own in self._by_event(data)}
+        return other
+
+    def _event(self, name: str | None) -> Event:
+        if name is not None and str(name) not in self._events:
+            raise unknown_name("Event", name, "this problem", filter(None, self._events))
+        return next(iter(self._events.values())) if name is None else self._events[str(name)]
+
+    def _by_event(self, items: Iterable[Any]) -> list[tuple[str, Event, list[Any]]]:
+        """Deals out one item for each Observed."""
+        rest = iter(items)
+        return [(name, event, list(itertools.islice(rest, len(event.data)))) for name, event in self._events.items()]
+
+    def _shaped(self, values: Any) -> dict[str, Any]:
+        """By unknown, in the shape of what it selects."""
+        arrays = self._parameters.split(values)
+        found = [event.shaped(arrays) for event in self._events.values()]
+        return {name: tree for trees in reversed(found) for name, tree in trees.items()}
 
     def _try(self, values: np.ndarray) -> Trial:
-        (_, outcome), gradient = _loss_and_gradient(self._parameters.arrays(values), *self._arguments())
-        flat = np.concatenate([np.ravel(np.asarray(part, np.float64)) for part in gradient])
-        return self._trial(values, flat, *outcome)
+        return self._trial(values, *self._gradient(values, [None] * len(self._events)))
 
     def _loss(self, values: np.ndarray) -> float:
-        _, outcome = _loss_alone(self._parameters.arrays(values), *self._arguments())
-        return self._trial(values, np.empty(0), *outcome).loss
+        outcomes = [event.records(self._parameters.split(values)) for event in self._events.values()]
+        return self._trial(values, np.empty(0), outcomes).loss
 
-    def _traced_loss(self, free: Array) -> Array:
-        return _loss_alone(self._parameters.arrays(self._parameters.from_free(free)), *self._arguments())[0]
+    def _linearise(self, values: np.ndarray) -> Trial:
+        """Like `_try`, but by forward mode and with the Jacobian."""
+        trial, changes = self._tangents(values, np.diag(steps := self._parameters.typical_change(values)))
+        residuals, slopes = self._least_squares(trial)
+        jacobian = changes * slopes / steps[:, None]
+        return trial._replace(gradient=jacobian @ residuals, jacobian=jacobian)
 
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._recipe, self.model, self._initial, self._key, self._measured
+    def _traced_loss(self, position: Array) -> Array:
+        arrays = self._parameters.split(self._coordinates.values(position))
+        return sum((event.traced_cost(arrays) for event in self._events.values()), self._coordinates.cost(position))
 
-    def _trial(self, values: np.ndarray, gradient: np.ndarray, predicted: Any, dry: Any, status: Status) -> Trial:
-        predicted = [np.asarray(part, np.float64) for part in predicted]
+    def _pull(self, values: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        """The gradient of the predicted values' sum, weighted by `seed`, which has a number for each measurement."""
+        ends = np.cumsum([item._is_measured.sum() for item in self.data])
+        seeds = [np.zeros(item.values.shape) for item in self.data]
+        for full, item, numbers in zip(seeds, self.data, np.split(seed, ends[:-1]), strict=True):
+            full[item._is_measured] = numbers
+        return self._gradient(values, [own for *_, own in self._by_event(seeds)])[0]
+
+    def _tangents(self, values: np.ndarray, rows: np.ndarray) -> tuple[Trial, np.ndarray]:
+        """For each row of changes to the values, a row of changes to the predicted measurements."""
+        arrays, changes = self._parameters.split(values), self._parameters.split(rows)
+        outcomes, found = zip(*(event.tangents(arrays, changes) for event in self._events.values()), strict=True)
+        return self._trial(values, np.empty(0), outcomes), self._measured(itertools.chain(*found))
+
+    def _least_squares(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+        """For each measurement, a residual and its slope by the predicted value."""
+        residuals, slopes = zip(*self._each(trial, lambda misfit: misfit.least_squares), strict=True)
+        return self._measured(residuals), self._measured(slopes)
+
+    def _errors(self, trial: Trial) -> np.ndarray:
+        """For each measurement, in sigmas."""
+        return self._measured(self._each(trial, lambda misfit: misfit.errors))
+
+    def _measured(self, records: Iterable[np.ndarray]) -> np.ndarray:
+        """End to end, without the gaps. Leading axes are kept."""
+        pairs = zip(records, self.data, strict=True)
+        return np.concatenate([np.asarray(record)[..., item._is_measured] for record, item in pairs], axis=-1)
+
+    def _each(self, trial: Trial, method: Callable[[Any], Any]) -> list[Any]:
+        return [
+            method(item._misfit)(*found) for item, *found in zip(self.data, trial.predicted, trial.dry, strict=True)
+        ]
+
+    def _gradient(self, values: np.ndarray, seeds: list[Any]) -> tuple[np.ndarray, Sequence[Outcome]]:
+        arrays = self._parameters.split(values)
+        found = [event.gradient(arrays, own) for event, own in zip(self._events.values(), seeds, strict=True)]
+        return np.sum([self._parameters.join(jax.device_get(by)) for _, by in found], axis=0), [f[0] for f in found]
+
+    def _trial(self, values: np.ndarray, gradient: np.ndarray, outcomes: Sequence[Outcome]) -> Trial:
+        predicted = [np.asarray(part, np.float64) for outcome in outcomes for part in outcome.predicted]
+        dry = [np.asarray(part) for outcome in outcomes for part in outcome.dry]
+        status = max((outcome.status for outcome in outcomes), key=lambda status: bool(status.code))
+        trial = Trial(values, np.nan, gradient, predicted, dry, status)
         # Summed again in float64, since a line search needs the small changes that float32 would lose.
-        loss = np.nan if status.code else 0.5 * float(np.sum(self._scaled_errors(predicted) ** 2))
-        return Trial(values, loss, gradient, predicted, [np.asarray(part) for part in dry], status)
-
-    def _scaled_errors(self, predicted: list[np.ndarray]) -> np.ndarray:
-        pairs = zip(predicted, self.data, strict=True)
-        return np.concatenate([((guess - d.values) * _weights(d))[~np.isnan(d.values)] for guess, d in pairs])
-
-    def _simulate(self, model: Model, record: Mapping[str, Observer]) -> Any:
-        return self._recipe.run(model, self._initial, self._key, record)
+        return trial if status.code else trial._replace(loss=float(sum(self._each(trial, lambda misfit: misfit.cost))))
 
 
-def _weights(data: Observed) -> np.ndarray:
-    return np.divide(1, data.sigma, out=np.zeros(data.values.shape), where=~np.isnan(data.values))
-
-
-def _misfit(
-    arrays: list[Array], recipe: _Recipe, model: Model, initial: Any, key: Any, measured: list[Any]
-) -> tuple[Array, Any]:
-    leaves, structure = jax.tree.flatten(model)
-    record = {f"data[{number}]": observer for number, observer in enumerate(recipe.observers)}
-    model = structure.unflatten(substitute(leaves, recipe.places, arrays))
-    run = recipe.run(model, initial, key, record)
-    loss, predicted = jnp.zeros((), float_type()), []
-    for name, (values, weights) in zip(record, measured, strict=True):
-        guess = run.records[name]
-        if guess.shape != values.shape:
-            raise InputError(f"{name} has values of shape {values.shape}, but its observer records {guess.shape}.")
-        # A wave that never arrives counts as arriving when the run ends.
-        predicted.append(jnp.where(jnp.isnan(guess) & run.ok, run.time, guess))
-        loss += 0.5 * jnp.sum(((predicted[-1] - values) * weights) ** 2)
-    dry = [run.dry.get(name, jnp.zeros(guess.shape, bool)) for name, guess in zip(record, predicted, strict=True)]
-    return loss, (predicted, dry, run.status)
-
-
-_loss_alone = jax.jit(_misfit, static_argnums=1)
-_loss_and_gradient = jax.jit(jax.value_and_grad(_misfit, has_aux=True), static_argnums=1)
+def _shared_parts(events: dict[str, Event]) -> list[Part]:
+    """A shared part starts from the first event's values."""
+    parts: dict[str, tuple[str, Part]] = {}
+    labels: dict[str, tuple[str, set[str]]] = {}
+    for event_name, event in events.items():
+        for name, group in itertools.groupby(event.selection.parts, lambda part: part.name):
+            own = {part.label for part in group}
+            if (seen := labels.setdefault(name, (event_name, own)))[1].isdisjoint(own):
+                raise InputError(
+                    f'The unknown "{name}" selects {quoted(sorted(seen[1]))} in event "{seen[0]}", but '
+                    f'{quoted(sorted(own))} in "{event_name}". Select alike to share it, or give each its own name.'
+                )
+        for part in event.selection.parts:
+            first_name, first = parts.setdefault(part.label, (event_name, part))
+            for what, one, other in (
+                ("shape", first.start.shape, part.start.shape),
+                ("bounds", first.bounds, part.bounds),
+                ("prior", first.prior, part.prior),
+            ):
+                if one != other:
+                    raise InputError(
+                        f'{part.label} has the {what} {one} in event "{first_name}", but {other} in "{event_name}". '
+                        "Make them alike to share it, or give each its own name."
+                    )
+    return [part for _, part in parts.values()]

@@ -1,16 +1,13 @@
 """A fit in words and tables."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from difflow.base.errors import quoted
+from difflow.inverse.data import Extent, root_mean_square
 from difflow.inverse.tables import table
-
-_MOST_LISTED = 12
-_POOR_FIT = 2.0
+from difflow.inverse.uncertainty import FEW
 
 
 def report(fit: Any) -> str:
@@ -19,29 +16,38 @@ def report(fit: Any) -> str:
         f"The fit {verdict}: {fit.reason}.\nLoss {fit.history[0]:.5g} -> {fit.loss:.5g} in "
         f"{len(fit.history) - 1} steps, {fit.simulations} simulations and {fit.seconds:.1f} s."
     )
-    notes = "\n".join(f"Note: {note}" for note in _notes(fit))
+    for name in fit.problem._factors.keys() & fit.prior_sigma.keys():
+        head += f"\nThe sigma of the prior on {name} was tuned to {fit.prior_sigma[name]:.3g}."
+    notes = "\n".join(f"Note: {note}" for note in fit.notes)
     return "\n\n".join(filter(None, (head, _unknowns(fit), _data(fit), notes)))
+
+
+def data_labels(problem: Any) -> list[str]:
+    return [f"{name}: {item!r}" if name else repr(item) for name, e in problem._events.items() for item in e.data]
+
+
+def data_units(problem: Any) -> list[str]:
+    return [item.observer.unit(event.model) for event in problem._events.values() for item in event.data]
 
 
 def _unknowns(fit: Any) -> str:
     parameters, start, best = fit.problem._parameters, fit._first.values, fit._best.values
-    if len(best) <= _MOST_LISTED:
-        columns = zip(parameters.labels, start, best, fit._standard_errors, strict=True)
-        rows = [(label, f"{a:.4g}", f"{b:.4g}", f"{error:.2g}") for label, a, b, error in columns]
-        return table(("unknown", "start", "fitted", "std. error"), rows)
-    parts = sorted(parameters.parts, key=lambda part: _in_counting_order(part.label))
-    if len(parts) == len(best):
-        rows = [(part.label, *(f"{values[part.span].item():.4g}" for values in (start, best))) for part in parts]
-        return table(("unknown", "start", "fitted"), rows)
-    rows = [
-        (
-            part.label,
-            f"{best[part.span].size:,}",
-            *(f"{f(best[part.span]):.4g}" for f in (np.min, np.mean, np.max)),
-        )
-        for part in parts
-    ]
-    return table(("unknown", "numbers", "least", "mean", "most"), rows)
+    uncertainty = fit._cheap_uncertainty
+    if len(best) <= FEW or len(parameters.parts) == len(best):
+        header = ("unknown", "start", "fitted")
+        spans = [slice(number, number + 1) for number in range(len(best))]
+        rows = [[label, f"{a:.4g}", f"{b:.4g}"] for label, a, b in zip(parameters.labels, start, best, strict=True)]
+    else:
+        header, spans = ("unknown", "numbers", "least", "mean", "most"), parameters.spans
+        rows = [
+            [part.label, f"{part.start.size:,}", *(f"{f(best[span]):.4g}" for f in (np.min, np.mean, np.max))]
+            for part, span in parameters
+        ]
+    if uncertainty is not None:
+        header += ("std. error" if len(rows) == len(best) else "median std. error",)
+        for row, span in zip(rows, spans, strict=True):
+            row.append(f"{np.median(uncertainty.stderr[span]):.2g}")
+    return table(header, sorted(rows, key=lambda row: _in_counting_order(row[0])))
 
 
 def _in_counting_order(label: str) -> str:
@@ -49,41 +55,15 @@ def _in_counting_order(label: str) -> str:
 
 
 def _data(fit: Any) -> str:
-    rows = []
-    for data, before, after in zip(fit.problem.data, fit._rmse(fit.predicted_before), fit.rmse, strict=True):
-        gaps, unit = int(np.isnan(data.values).sum()), data.observer.unit(fit.model)
-        rows.append(
-            (
-                repr(data),
-                f"{data.values.size - gaps:,}",
-                f"{gaps:,}",
-                f"{before:.3g} {unit}",
-                f"{after:.3g} {unit}",
-            )
-        )
-    return table(("data", "values", "gaps", "RMSE at start", "RMSE fitted"), rows)
-
-
-def _notes(fit: Any) -> Iterator[str]:
-    parameters, best = fit.problem._parameters, fit._best.values
-    for data, dry in zip(fit.problem.data, fit.dry, strict=True):
-        measured = ~np.isnan(data.values)
-        missed = dry & measured.reshape(*dry.shape, -1).any(axis=-1)
-        if missed.any():
-            names = np.array(data.names)[missed.reshape(-1, missed.shape[-1]).any(axis=0)]
-            yield f"{data!r}: the model is dry at {quoted(names)}. {data.observer.dry_meaning}"
-    yield from fit.model.doubts()
-    on_bound = parameters.on_bound(best)
-    for part in parameters.parts:
-        if count := int(on_bound[part.span].sum()):
-            which = f"{count} of {part.label} are" if part.shape else f"{part.label} is"
-            yield f"{which} on a bound. Widen it, or look for another cause of the misfit."
-    if len(best) <= _MOST_LISTED and (loose := fit._standard_errors > np.abs(parameters.typical_change(best))).any():
-        yield f"the data do not determine {', '.join(np.array(parameters.labels)[loose])}."
-    if len(best) <= _MOST_LISTED and np.isnan(fit._standard_errors).any():
-        yield "there are no standard errors, since a simulation close to the fitted values failed."
-    scatter = np.sqrt(np.mean(fit.problem._scaled_errors(fit.predicted) ** 2))
-    if scatter > _POOR_FIT:
-        yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."
-    if fit._failures:
-        yield f"{fit._failures} trial simulations failed and were rejected."
+    problem, trials, rows, extents = fit.problem, (fit._first, fit._best), [], []
+    errors = [fit._errors(trial) for trial in trials]
+    for number, (data, label, unit) in enumerate(
+        zip(problem.data, data_labels(problem), data_units(problem), strict=True)
+    ):
+        count = int(data._is_measured.sum())
+        rmse = [f"{root_mean_square(found[number]):.3g} {unit}" for found in errors]
+        rows.append((label, f"{count:,}", f"{data.values.size - count:,}", *rmse))
+        if isinstance(data, Extent):
+            before, after = (data._success(trial.predicted[number], trial.dry[number]) for trial in trials)
+            extents.append(f"{label}: critical success index {before:.3f} -> {after:.3f}.")
+    return "\n".join([table(("data", "values", "gaps", "RMSE at start", "RMSE fitted"), rows), *extents])

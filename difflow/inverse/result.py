@@ -1,65 +1,145 @@
 """What `fit` returns."""
 
-import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import float_type
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, unknown_name
 from difflow.base.files import PathLike
+from difflow.core.model import Model
+from difflow.core.observer import Observer
+from difflow.core.run import Run
+from difflow.core.schedule import read_count
+from difflow.inverse import prediction
+from difflow.inverse.data import root_mean_square
+from difflow.inverse.notes import notes
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.report import report
+from difflow.inverse.sampling import LogDensity
+from difflow.inverse.sensitivity import sensitivity
+from difflow.inverse.storing import Summary, load_fit, save_fit
+from difflow.inverse.uncertainty import FEW, Linearisation, Uncertainty, linearise
 
-MOST_WITH_ERRORS = 100
+RANK = 100
+_MOST_CORRELATED = 500
 
 
 class Fit:
-    """The best values that a fit found. Print it for a report.
+    """The best values that a fit found, and how sure they are. Print it for a report.
 
     Attributes:
         values: by unknown, shaped like what it selects.
-        model: the model with those values.
+        model, models: the model with those values; and each event's, by name.
         converged, reason: whether the fit settled, and why it stopped.
-        loss, history: the loss at `values`; and at the start and after each step.
+        loss, history: the loss at `values`, with the priors' cost; and at the start and after each step.
         simulations, seconds: what the fit cost, compilation included.
         predicted, predicted_before: for each Observed, the record at `values` and at the start. Gaps are
             predicted too, so points can be held out of a fit by setting them to NaN.
         dry: for each Observed, where the fitted model had no water.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        first: Trial,
-        best: Trial,
-        history: list[float],
-        all_losses: list[float],
-        converged: bool,
-        reason: str,
-        seconds: float,
-    ) -> None:
-        self.problem, self._first, self._best = problem, first, best
-        self.values: dict[str, Any] = problem._parameters.shaped(best.values)
-        self.model = problem._parameters.model(best.values)
-        self.converged, self.reason = converged, reason
-        self.loss, self.history = best.loss, np.array(history)
-        self.simulations, self.seconds = len(all_losses), seconds
-        self._failures = int(np.isnan(all_losses).sum())
-        self.predicted, self.predicted_before, self.dry = best.predicted, first.predicted, best.dry
+    def __init__(self, problem: Problem, summary: Summary, linearisation: Linearisation | None = None) -> None:
+        self.problem, self._summary = problem, summary
+        self._first: Trial = summary.first.trial
+        self._best: Trial = summary.best.trial
+        self._arrays = problem._parameters.split(self._best.values)
+        self.values: dict[str, Any] = problem._shaped(self._best.values)
+        self.models: dict[str, Model] = {name: e.subject(self._arrays)[0] for name, e in problem._events.items()}
+        self.model: Any = next(iter(self.models.values()))
+        self.converged, self.reason = summary.converged, summary.reason
+        self.loss, self.history = summary.best.loss, summary.history
+        self.simulations, self.seconds = len(summary.losses), summary.seconds
+        self.predicted, self.predicted_before, self.dry = self._best.predicted, self._first.predicted, self._best.dry
+        self._known = linearisation and Uncertainty(problem, self._best.values, linearisation)
 
     @property
     def rmse(self) -> list[float]:
         """For each Observed, the root-mean-square error in its own unit."""
-        return self._rmse(self.predicted)
+        return list(map(root_mean_square, self._errors(self._best)))
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings of the report."""
+        return list(notes(self))
+
+    @property
+    def prior_sigma(self) -> dict[str, float]:
+        """By unknown, the sigma of its prior: as given, or as `tune` chose it."""
+        parts, factors = self.problem._parameters.parts, self.problem._factors
+        return {part.name: part.prior.sigma * factors.get(part.name, 1) for part in parts if part.prior}
 
     @property
     def stderr(self) -> dict[str, Any]:
         """Standard errors, shaped like `values`: linearised, for independent errors of the given sigma.
 
-        Infinite for a value that the data do not determine. First use costs a simulation for each number.
+        Infinite for a value that nothing determines. First use calls `estimate_errors`.
         """
-        return self.problem._parameters.shaped(self._standard_errors)
+        return self.problem._shaped(self._uncertainty.stderr)
+
+    @property
+    def informed(self) -> dict[str, Any]:
+        """The share of each value's prior variance that the data removed, from 0 to 1, shaped like `values`."""
+        return self.problem._shaped(self._uncertainty.learnt)
+
+    @property
+    def correlations(self) -> Any:
+        """Between the errors of all the numbers, as a pandas DataFrame."""
+        import pandas as pd
+
+        if (count := len(self._best.values)) > _MOST_CORRELATED:
+            raise InputError(f"{count:,} numbers are too many for a table of correlations. Use fit.correlation_with.")
+        labels = self.problem._parameters.labels
+        return pd.DataFrame(self._uncertainty.correlations(np.arange(count)), labels, labels)
+
+    def correlation_with(self, label: str, index: Any = ()) -> dict[str, Any]:
+        """Of every error with one, shaped like `values`. `label` is as in the report, and `index` picks a cell."""
+        numbers = self.problem._parameters.split(np.arange(len(self._best.values)))
+        if label not in numbers:
+            raise unknown_name("Unknown", label, "this fit", numbers)
+        try:
+            number = np.asarray(numbers[label])[index].item()
+        except (IndexError, ValueError):
+            raise InputError(
+                f"{label} has shape {np.shape(numbers[label])}, so index={index} is not one number."
+            ) from None
+        return self.problem._shaped(self._uncertainty.correlations(np.array([number]))[:, 0])
+
+    def estimate_errors(self, rank: int = RANK) -> None:
+        """Linearise at the best values, in at most `rank` runs of each mode. Too low a rank overstates the errors."""
+        found = linearise(self.problem, self._best, read_count(rank, "rank", 10**5))
+        self._known = Uncertainty(self.problem, self._best.values, found)
+
+    def sample(self, count: int, *, seed: int = 0) -> dict[str, Any]:
+        """Values that are about as likely as the best, within the bounds, with a leading axis of `count`."""
+        positions = self._summary.best.free + self._uncertainty.draws(read_count(count, "count", 10**7), seed).T
+        return self.problem._shaped(np.array([self.problem._coordinates.values(row) for row in positions]))
+
+    def simulate(self, record: Mapping[str, Observer] | None = None, *, event: str | None = None) -> Run:
+        """The problem's run with the fitted values, those of the initial state included."""
+        return self.problem._event(event).simulate(self._arrays, record or {})
+
+    def predict(self, observer: Observer, *, event: str | None = None, runs: int = 64) -> prediction.Band:
+        """A record with its standard error and 95 % band. With more numbers than `runs`, the error is sampled."""
+        return prediction.band(*self._responses(observer, event, runs))
+
+    def next_gauge(
+        self, observer: Observer, sigma: Any, *, event: str | None = None, runs: int = 64
+    ) -> prediction.Ranking:
+        """Ranks the observer's points by how much its record there, with errors of `sigma`, would add to the data."""
+        return prediction.ranking(observer, sigma, lambda: self._responses(observer, event, runs)[1])
+
+    def sensitivity(self, observer: Observer, *, event: str | None = None) -> dict[str, Any]:
+        """The derivative of a record by each unknown, at the fitted values. The record's axes come first."""
+        return sensitivity(self.problem._event(event), self._arrays, observer)
+
+    def log_density(self) -> LogDensity:
+        """The problem's, starting at the fitted values."""
+        return self.problem._log_density(self._summary.best.free)
+
+    def save(self, path: PathLike) -> None:
+        """For `inverse.load`. Errors that have been estimated are saved too."""
+        save_fit(path, self.problem, self._summary, self._known and self._known.linearisation)
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A figure of the map, the fit and the convergence; saved too, if `path` is given."""
@@ -70,25 +150,33 @@ class Fit:
     def __repr__(self) -> str:
         return report(self)
 
-    def _rmse(self, predicted: list[np.ndarray]) -> list[float]:
-        pairs = zip(predicted, self.problem.data, strict=True)
-        return [float(np.sqrt(np.nanmean((guess - data.values) ** 2))) for guess, data in pairs]
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        if self._known is None:
+            self.estimate_errors()
+        assert self._known is not None
+        return self._known
 
-    @functools.cached_property
-    def _standard_errors(self) -> np.ndarray:
-        problem, values = self.problem, self._best.values
-        if len(values) > MOST_WITH_ERRORS:
-            raise InputError(f"Standard errors are for up to {MOST_WITH_ERRORS} numbers; this fit has {len(values):,}.")
-        # Differences reuse the compiled fit, and pass over roughness finer than any error bar.
-        steps = problem._parameters.typical_change(values) * (1e-2 if float_type().itemsize == 4 else 1e-3)
-        base = problem._scaled_errors(self.predicted)
-        changes = [problem._scaled_errors(problem._try(values + step).predicted) - base for step in np.diag(steps)]
-        if not np.isfinite(changes).all():
-            return np.full(len(values), np.nan)
-        # Zero rows let the SVD return every direction when there are fewer data than unknowns.
-        rows = np.concatenate([np.transpose(changes), np.zeros((len(values), len(values)))])
-        _, strengths, directions = np.linalg.svd(rows, full_matrices=False)
-        seen = strengths > 1e-7 * strengths.max()
-        variances = np.sum((directions[seen] / strengths[seen, None]) ** 2, axis=0)
-        unseen = np.sum(directions[~seen] ** 2, axis=0) > 1e-6
-        return np.where(unseen, np.inf, np.sqrt(variances) * np.abs(steps))
+    @property
+    def _cheap_uncertainty(self) -> Uncertainty | None:
+        """None where a mere report would have to run many simulations for it."""
+        return self._uncertainty if len(self._best.values) <= FEW or self._best.jacobian is not None else self._known
+
+    def _errors(self, trial: Trial) -> list[np.ndarray]:
+        return [
+            item._errors(*found) for item, *found in zip(self.problem.data, trial.predicted, trial.dry, strict=True)
+        ]
+
+    def _position_in(self, problem: Problem) -> np.ndarray:
+        return problem._coordinates.taken_from(self.problem._coordinates, self._summary.best.free)
+
+    def _responses(self, observer: Any, event: str | None, runs: int) -> tuple[np.ndarray, np.ndarray]:
+        watching, runs = self.problem._event(event).watching(observer), read_count(runs, "runs", 10**5)
+        return prediction.responses(watching, self.problem._parameters, self._best.values, self._uncertainty, runs)
+
+
+def load(path: PathLike, problem: Problem) -> Fit:
+    """The fit that `Fit.save` wrote. A file holds no code, so it needs the problem that was fitted."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"load needs the inverse.Problem that was fitted, not {problem!r:.80}.")
+    return Fit(*load_fit(path, problem))

@@ -180,6 +180,10 @@ class LatticeBoltzmann(Model):
         pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
         return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
 
+    def initial_fields(self, initial: Fresh | Saved) -> dict[str, Any]:
+        fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Fresh) else {}
+        return {name: field for name, field in fields.items() if field is not None}
+
     def begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
         return stepper, starting.start(stepper, initial, time)

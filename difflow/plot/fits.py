@@ -54,7 +54,7 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
 def _draw_map(ax: Axes, result: Fit) -> None:
     model = result.model
     name, unit = next(iter(model.field_units.items()))
-    run = result.problem._simulate(model, {"peak": Peak(name)})
+    run = result.simulate({"peak": Peak(name)})
     mesh = model.geometry
     ground = np.zeros(len(mesh.areas)) if mesh.bed is None else mesh.bed
     field(mesh, ground, ax=ax, cmap=_part_of("Greys", 0.1, 0.5))
@@ -68,7 +68,7 @@ def _draw_slice(ax: Axes, result: Fit) -> None:
     model, grid, plane = result.model, result.model.geometry, None
     observed = [item.observer.field for item in result.problem.data]
     name = next(name for name in (*observed, *model.field_units) if name in model.field_units)
-    unit, run = model.field_units[name], result.problem._simulate(model, {})
+    unit, run = model.field_units[name], result.simulate()
     points = [item.points for item in result.problem.data if item.points is not None]
     if points and len(grid.cells) == 3:
         # The plane that the points lie nearest to.

@@ -12,6 +12,7 @@ from difflow.shallow_water.boundaries import (
 )
 from difflow.shallow_water.ground import DepthManning, GreenAmpt
 from difflow.shallow_water.model import ShallowWater
+from difflow.shallow_water.network import NetworkManning
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
 from difflow.shallow_water.structures import Buildings, Culvert, Weir
@@ -23,6 +24,7 @@ __all__ = [
     "DepthManning",
     "Discharge",
     "GreenAmpt",
+    "NetworkManning",
     "NormalDepth",
     "Outflow",
     "Radiation",

@@ -14,6 +14,7 @@ from difflow.base.fields import Field
 from difflow.base.maths import reciprocal, safe_sqrt
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
+from difflow.shallow_water.network import NetworkManning
 from difflow.shallow_water.places import field_on
 
 ROUGHEST = 10.0
@@ -69,6 +70,11 @@ class DepthManning(eqx.Module):
         self.depths, self.values = tuple(levels.tolist()), tuple(values)
 
 
+def tabulated(manning: Any) -> Any:
+    """A network is asked once a run, so the kernels see only a table."""
+    return DepthManning(manning.depths, manning.table()) if isinstance(manning, NetworkManning) else manning
+
+
 def manning_at(manning: Any, depth: Array) -> Array:
     if not isinstance(manning, DepthManning):
         return manning
@@ -85,6 +91,12 @@ def is_plausible(manning: Any) -> Any:
 
 
 def read_manning(value: Any, mesh: Mesh) -> Any:
+    if isinstance(value, NetworkManning):
+        features = tuple(field_on(mesh, item, f"Feature {n}")[0] for n, item in enumerate(value.features))
+        parts = read_manning(value.base, mesh), features
+        return eqx.tree_at(
+            lambda law: (law.base, law.features), value, parts, is_leaf=lambda node: node is value.features
+        )
     if isinstance(value, DepthManning):
         return DepthManning(value.depths, [read_manning(item, mesh) for item in value.values])
     return read_field(value, "manning", mesh, is_plausible, MANNING_CURE)

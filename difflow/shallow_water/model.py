@@ -1,7 +1,7 @@
 """The shallow-water model: what the user describes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -25,7 +25,7 @@ from difflow.shallow_water.preparation import Initial, first_state, of_kind, pre
 from difflow.shallow_water.sections import section_faces
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
-from difflow.shallow_water.stepper import WET_DEPTH
+from difflow.shallow_water.stepper import WET_DEPTH, WaterStepper
 from difflow.shallow_water.structures import Buildings, Culvert, Weir
 from difflow.shallow_water.supply import Rows, mouths, supply_rows
 from difflow.shallow_water.weather import Wind, read_rain
@@ -48,7 +48,7 @@ class ShallowWater(Model):
 
     Args:
         bed: a field of elevations in metres. By default the mesh's own, or zero if it has none.
-        manning: a field of Manning's n, in s/m^(1/3), or a DepthManning.
+        manning: a field of Manning's n, in s/m^(1/3), a DepthManning or a NetworkManning.
         boundaries: conditions by the mesh's boundary names. All other outer edges are walls.
         sources: and sinks, at points or over areas.
         rain: in m/s: a field, a TimeSeries or a Rain.
@@ -59,6 +59,8 @@ class ShallowWater(Model):
         coriolis: a field of 2Ω sin(latitude), in 1/s.
         step_factor: shortens every step to this share of the stable one.
     """
+
+    levels: ClassVar[tuple[str, ...]] = WaterStepper.levels
 
     mesh: Mesh = eqx.field(static=True)
     bed: Field
@@ -156,6 +158,9 @@ class ShallowWater(Model):
 
     def read_initial(self, initial: Any) -> Initial:
         return initial if isinstance(initial, Initial) else reading.read_initial(self, initial)
+
+    def initial_fields(self, initial: Initial) -> dict[str, Any]:
+        return {"stage" if initial.is_stage else "depth": initial.level, "velocity": initial.velocity} | initial.others
 
     def begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         if self._find_places() != self._places:

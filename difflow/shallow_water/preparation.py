@@ -19,6 +19,7 @@ from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Shape, Weather
 from difflow.shallow_water.domain import MeshDomain
+from difflow.shallow_water.ground import tabulated
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.solutes import Mixing
 from difflow.shallow_water.sources import filling_rate
@@ -59,7 +60,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
     shape = Shape(domain.normals, rises, domain.skews, domain.crowding, domain.areas if gains_within else None)
 
-    manning, soil, coriolis = _on_cells(domain, (model.manning, model.infiltration, model.coriolis))
+    manning, soil, coriolis = _on_cells(domain, (tabulated(model.manning), model.infiltration, model.coriolis))
     mixing = tuple(Mixing.of(model.solutes[name]) for name in solutes)
     constants = Setting(
         jnp.zeros_like(model.gravity), None, model.gravity, manning, soil, Weather(None, None, coriolis), mixing

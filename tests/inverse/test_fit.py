@@ -10,7 +10,8 @@ import difflow as dfl
 from difflow import inverse, observe
 from difflow import shallow_water as sw
 from difflow.inverse import Observed, Unknown
-from difflow.inverse.unknowns import Parameters
+from difflow.inverse.parameters import Parameters
+from difflow.inverse.unknowns import Selection
 
 TIMES = np.arange(1, 17) / 4
 GAUGES = observe.Gauges("depth", POINTS, TIMES)
@@ -115,9 +116,9 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
 def test_check_gradient_passes_a_right_gradient_and_catches_a_wrong_one(float64, monkeypatch):
     task = problem()
     assert task.check_gradient().error < 1e-7
-    trial = task._try(task._parameters.start)
-    monkeypatch.setattr(task, "_try", lambda _: trial._replace(gradient=trial.gradient * [1, 1.001]))
-    with pytest.warns(dfl.InputWarning, match="DIFFERS"):
+    attempt = task._try
+    monkeypatch.setattr(task, "_try", lambda x: attempt(x)._replace(gradient=attempt(x).gradient * [1, 1.001]))
+    with pytest.warns(dfl.InputWarning, match="(?s)DIFFERS.*is wrong"):
         assert not task.check_gradient().ok
 
 
@@ -150,7 +151,11 @@ def test_an_elevation_is_moved_in_metres_whatever_its_datum(margin):
     for datum in (0.0, 400.0):
         river = sw.ShallowWater(MESH, bed=datum, boundaries={"right": sw.Stage(datum + 1.5)})
         bounds = margin and (datum - margin, datum + margin)
-        levels = Parameters(river, {"z": Unknown(lambda m: (m.bed, m.boundaries["right"].stage), bounds)})
+        unknowns = {
+            "z": Unknown(lambda m: (m.bed, m.boundaries["right"].stage), bounds),
+            "z0": Unknown(lambda s: s["stage"], bounds, of="initial"),
+        }
+        levels = Parameters(Selection((river, river.read_initial({"stage": datum + 1})), unknowns).parts)
         values = levels.from_free(levels.to_free(levels.start) + 0.5)
         moved.append([values - datum, np.abs(levels.typical_change(values))])
-    assert_allclose(moved, 2 * [[[0.5, 2.0], [1, 1]]])
+    assert_allclose(moved, 2 * [[[0.5, 2.0, 1.5], [1, 1, 1]]])

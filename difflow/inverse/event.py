@@ -1,0 +1,207 @@
+"""One simulation and its data, with the compiled programs that give records and their derivatives."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import float_type
+from difflow.base.errors import InputError, unknown_name
+from difflow.core.model import Model
+from difflow.core.observer import FieldObserver, Observer
+from difflow.core.request import as_arrays, read_start
+from difflow.core.run import Run, State
+from difflow.core.simulate import simulate
+from difflow.core.status import Status
+from difflow.core.steady import steady_state
+from difflow.inverse.data import Observed
+from difflow.inverse.misfit import Misfit
+from difflow.inverse.unknowns import Places, Selection, Unknown, substitute
+
+_NOT_OPTIONS = {"model", "until", "initial", "record", "restart", "restart_every", "derivative"}
+# Forward mode carries several changes through one run, up to these counts of changes and of values in a field.
+_MOST_TOGETHER, _MOST_CARRIED = 16, 2**22
+
+# By the label of a part.
+Arrays = Mapping[str, Any]
+
+
+class Outcome(NamedTuple):
+    """The lists have an entry for each observer."""
+
+    predicted: list[Any]
+    dry: list[Any]
+    status: Status
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """All that a compiled program depends on, so that events which differ only in numbers share it."""
+
+    places: Places
+    observers: tuple[Observer, ...]
+    options: tuple[tuple[str, Any], ...]
+
+    def run(self, subject: tuple[Model, Any], key: Any, record: Mapping[str, Observer], derivative: str) -> Run:
+        solver = simulate if "until" in (options := dict(self.options)) else steady_state
+        return solver(subject[0], initial=subject[1], key=key, record=record, derivative=derivative, **options)
+
+
+class Event:
+    """The arguments are those of `Problem`."""
+
+    def __init__(
+        self,
+        model: Model,
+        until: Any,
+        unknowns: Mapping[str, Unknown],
+        data: Any,
+        initial: Any,
+        options: dict[str, Any],
+    ) -> None:
+        solver = steady_state if until is None else simulate
+        known = sorted(inspect.signature(solver).parameters.keys() - _NOT_OPTIONS)
+        for name in options.keys() - set(known):
+            raise unknown_name("Option", name, f"what Problem takes with until={until}", known)
+        if not isinstance(model, Model):
+            raise InputError(f"Problem needs a model, such as shallow_water.ShallowWater, not {model!r:.80}.")
+        if not isinstance(data, list | tuple) or not data or not all(isinstance(d, Observed) for d in data):
+            raise InputError(f"data must be a list of one or more Observed, not {data!r:.80}.")
+        for item in data:
+            item.observer.check(model)
+        self.model, self.key = as_arrays(model), options.pop("key", None)
+        self.initial = initial if isinstance(initial, State) else read_start(model, initial)[0]
+        self.selection = Selection((self.model, self.initial), unknowns)
+        self.options = options
+        if until is not None:
+            options["until"] = until.item() if isinstance(until, jax.Array | np.ndarray) else until
+        self._labels = [part.label for part in self.selection.parts]
+        self._adopt(data)
+
+    def with_data(self, data: Sequence[Observed]) -> "Event":
+        (other := copy.copy(self))._adopt(data)
+        return other
+
+    def watching(self, observer: Any) -> "Event":
+        """The same run, recording this in place of the data."""
+        if not isinstance(observer, FieldObserver):
+            raise InputError(f"An observer of one array is needed, such as observe.Gauges, not {observer!r:.80}.")
+        observer.check(self.model)
+        recipe = dataclasses.replace(self._recipe, observers=(observer,))
+        arrays = self._leaves({part.label: part.start for part in self.selection.parts})
+        shape = _records.eval_shape(arrays, recipe, self.selection.subject, self.key).predicted[0].shape
+        return self.with_data([Observed(observer, np.zeros(shape))])
+
+    def subject(self, arrays: Arrays) -> tuple[Model, Any]:
+        """The model and the initial state with these values."""
+        return substitute(self.selection.subject, self.selection.places, self._leaves(arrays))
+
+    def shaped(self, arrays: Arrays) -> dict[str, Any]:
+        return self.selection.shaped([arrays[label] for label in self._labels])
+
+    def simulate(self, arrays: Arrays, record: Mapping[str, Observer]) -> Run:
+        return self._recipe.run(self.subject(arrays), self.key, record, "reverse")
+
+    def records(self, arrays: Arrays) -> Outcome:
+        outcome = _records(self._leaves(arrays), *self._arguments)
+        _check_shapes(outcome, self._misfits)
+        return outcome
+
+    def traced_cost(self, arrays: Arrays) -> Array:
+        return _cost(self.records(arrays), self._misfits)
+
+    def gradient(self, arrays: Arrays, seeds: Sequence[np.ndarray] | None = None) -> tuple[Outcome, Arrays]:
+        """Of the cost; or by the same program, of the records' sum with `seeds` as weights."""
+        weights = self._zeros if seeds is None else [_device(seed) for seed in seeds]
+        slopes, outcome = _gradient(
+            self._leaves(arrays), *self._arguments, self._misfits, float(seeds is None), weights
+        )
+        return outcome, dict(zip(self._labels, slopes, strict=True))
+
+    def tangents(self, arrays: Arrays, changes: Arrays) -> tuple[Outcome, list[np.ndarray]]:
+        """By forward mode. `changes` have a leading axis, and so have the changes of the records."""
+        leaves, rows, found = self._leaves(arrays), [changes[label] for label in self._labels], []
+        geometry, count = self.model.geometry, len(rows[0])
+        cells = len(geometry.areas) if hasattr(geometry, "areas") else math.prod(geometry.cells)
+        batches = math.ceil(count / np.clip(_MOST_CARRIED // cells, 1, _MOST_TOGETHER))
+        # The last batch is filled up, so that all have one shape.
+        for batch in np.resize(np.arange(count), (batches, math.ceil(count / batches))):
+            found.append(_tangents(leaves, [_device(row[batch]) for row in rows], *self._arguments))
+        outcome = found[0][0]
+        _check_shapes(outcome, self._misfits)
+        return outcome, [
+            np.concatenate(parts, dtype=float)[:count] for parts in zip(*(f[1] for f in found), strict=True)
+        ]
+
+    def _adopt(self, data: Sequence[Observed]) -> None:
+        self.data = tuple(data)
+        observers = tuple(item.observer for item in data)
+        self._recipe = _Recipe(self.selection.places, observers, tuple(sorted(self.options.items())))
+        self._misfits = jax.tree.map(_device, [item._misfit for item in data])
+        self._zeros = [jnp.zeros_like(misfit.values) for misfit in self._misfits]
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._recipe, self.selection.subject, self.key
+
+    def _leaves(self, arrays: Arrays) -> list[Array]:
+        return [_device(arrays[label]) for label in self._labels]
+
+
+def _device(values: Any) -> Array:
+    return values if isinstance(values, Array) else jnp.asarray(np.asarray(values, float_type()))
+
+
+def _check_shapes(outcome: Outcome, misfits: list[Misfit]) -> None:
+    for number, (guess, misfit) in enumerate(zip(outcome.predicted, misfits, strict=True)):
+        if guess.shape != misfit.values.shape:
+            raise InputError(
+                f"data[{number}] has values of shape {misfit.values.shape}, but its observer records {guess.shape}."
+            )
+
+
+def _cost(outcome: Outcome, misfits: list[Misfit]) -> Array:
+    return sum(map(Misfit.cost, misfits, outcome.predicted, outcome.dry), jnp.zeros((), float_type()))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 4))
+def _records(arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, derivative: str = "reverse") -> Outcome:
+    record = {f"data[{number}]": observer for number, observer in enumerate(recipe.observers)}
+    run = recipe.run(substitute(subject, recipe.places, arrays), key, record, derivative)
+    # A wave that never arrives counts as arriving when the run ends.
+    predicted = [jnp.where(jnp.isnan(run.records[name]) & run.ok, run.time, run.records[name]) for name in record]
+    dry = [run.dry.get(name, jnp.zeros(guess.shape, bool)) for name, guess in zip(record, predicted, strict=True)]
+    return Outcome(predicted, dry, run.status)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+@functools.partial(jax.grad, has_aux=True)
+def _gradient(
+    arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, misfits: Any, share: Any, seeds: Any
+) -> Any:
+    outcome = _records(arrays, recipe, subject, key)
+    _check_shapes(outcome, misfits)
+    return share * _cost(outcome, misfits) + sum(map(jnp.vdot, seeds, outcome.predicted)), outcome
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _tangents(arrays: list[Array], changes: list[Array], recipe: _Recipe, subject: Any, key: Any) -> Any:
+    def predict(arrays: list[Array]) -> tuple[list[Array], Outcome]:
+        outcome = _records(arrays, recipe, subject, key, "forward")
+        return outcome.predicted, outcome
+
+    def push(change: list[Array]) -> tuple[Outcome, list[Array]]:
+        _, found, outcome = jax.jvp(predict, (arrays,), (change,), has_aux=True)
+        return outcome, found
+
+    # Members all run the same flow, but a loop's condition may be batched.
+    outcomes, found = jax.vmap(push)(changes)
+    return jax.tree.map(lambda leaf: leaf[0], outcomes), found

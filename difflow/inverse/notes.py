@@ -1,0 +1,99 @@
+"""Plain warnings of what a fit should not be trusted with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import quoted
+from difflow.inverse.data import Extent
+from difflow.inverse.uncertainty import FEW, NINETY_FIVE, Uncertainty
+
+_POOR_FIT = 2.0
+_ENTANGLED = 0.95
+_OUTLIER = 4.0
+# Shares of the prior's variance removed: under the first a number rests on its prior, under the second a cell does.
+_DETERMINED, _TOUCHED = 0.5, 0.1
+
+
+def notes(fit: Any) -> Iterator[str]:
+    yield from _of_dry_points(fit)
+    yield from dict.fromkeys(doubt for model in fit.models.values() for doubt in model.doubts())
+    yield from _of_bounds(fit)
+    if (uncertainty := fit._cheap_uncertainty) is None:
+        yield "it is not yet known what the data determine. Call fit.estimate_errors(), and print the fit again."
+    elif uncertainty.has_failed:
+        yield "there are no standard errors, since a simulation close to the fitted values failed."
+    else:
+        yield from _of_numbers(fit, uncertainty)
+        yield from _of_fields(fit, uncertainty)
+    yield from _of_errors(fit)
+    if failures := int(np.isnan(fit._summary.losses).sum()):
+        yield f"{failures} trial simulations failed and were rejected."
+
+
+def _of_dry_points(fit: Any) -> Iterator[str]:
+    for data, dry in zip(fit.problem.data, fit.dry, strict=True):
+        missed = dry & data._is_measured.reshape(*dry.shape, -1).any(axis=-1)
+        if missed.any() and not isinstance(data, Extent):
+            names = (
+                np.array(data.names)[missed.reshape(-1, len(data.names)).any(axis=0)] if data.points is not None else ()
+            )
+            place = quoted(names) if len(names) else f"{missed.sum():,} cells"
+            yield f"{data!r}: the model is dry at {place}. {data.observer.dry_meaning}"
+
+
+def _of_bounds(fit: Any) -> Iterator[str]:
+    on_bound = fit.problem._parameters.on_bound(fit._best.values)
+    for part, span in fit.problem._parameters:
+        if count := int(on_bound[span].sum()):
+            which = f"{count:,} of {part.label} are" if part.start.ndim else f"{part.label} is"
+            yield f"{which} on a bound, where a standard error means little. Widen it, or seek another cause of misfit."
+
+
+def _of_numbers(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
+    parameters, best = fit.problem._parameters, fit._best.values
+    is_loose = NINETY_FIVE * uncertainty.stderr > np.abs(parameters.typical_change(best))
+    has_prior = np.isfinite(fit.problem._coordinates.spread)
+    loose, held = [], []
+    for part, span in parameters:
+        if part.prior and part.space:
+            continue
+        flagged = uncertainty.learnt[span] < _DETERMINED if part.prior else is_loose[span]
+        if flagged.any():
+            (held if part.prior else loose).append(
+                f"{flagged.sum():,} of {part.label}" if part.start.ndim else part.label
+            )
+    if loose:
+        count = len(fit.problem._errors(fit._best))
+        yield f"the {count:,} measurements do not determine {', '.join(loose)}. Add data or a prior, or fit fewer."
+    if held:
+        yield f"the data do not determine {', '.join(held)}: the prior says more than they do."
+    if 1 < len(best) <= FEW:
+        labels, is_seen = parameters.labels, np.isfinite(uncertainty.stderr) | has_prior
+        correlations = np.triu(uncertainty.correlations(np.arange(len(best))), 1) * np.outer(is_seen, is_seen)
+        for first, second in np.argwhere((np.abs(correlations) > _ENTANGLED) & (is_loose | is_loose[:, None])):
+            yield (
+                f"the data see {labels[first]} and {labels[second]} only together (correlation "
+                f"{correlations[first, second]:.2f}): a change in one can be undone by the other."
+            )
+
+
+def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
+    for part, span in fit.problem._parameters:
+        if part.prior and part.space:
+            untouched = part.space.mean(uncertainty.learnt[span] < _TOUCHED)
+            rest = f" Over {100 * untouched:.0f} % of it only the prior speaks: see fit.informed." if untouched else ""
+            yield f"the data determine about {uncertainty.patterns(span):.0f} patterns in {part.label}.{rest}"
+    if not uncertainty.linearisation.is_complete:
+        rank = len(uncertainty.linearisation.rows)
+        yield f"at rank {rank} the errors are overstated. For closer ones, call fit.estimate_errors({2 * rank})."
+
+
+def _of_errors(fit: Any) -> Iterator[str]:
+    residuals = fit.problem._least_squares(fit._best)[0]
+    if (scatter := np.sqrt(np.mean(residuals**2))) > _POOR_FIT:
+        yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."
+    for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
+        if data.loss != "squared" and (count := int(np.sum(np.abs(errors) > _OUTLIER * data.sigma))):
+            yield f"{data!r}: {count:,} values are over {_OUTLIER:g} sigma off, and count as outliers."

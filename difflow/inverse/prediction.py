@@ -1,0 +1,69 @@
+"""How unsure a fit leaves any record, and where a new measurement would tell most."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from difflow.base.arrays import read_fixed
+from difflow.base.errors import InputError, SimulationError, point_text
+from difflow.inverse.event import Event
+from difflow.inverse.parameters import Parameters
+from difflow.inverse.sensitivity import require_finished
+from difflow.inverse.tables import table
+from difflow.inverse.uncertainty import NINETY_FIVE, Uncertainty
+
+_MOST_LISTED = 5
+
+
+class Band(NamedTuple):
+    """A record, with the error that the unknowns leave in it. A measurement has its own on top."""
+
+    value: np.ndarray
+    stderr: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """`gain` is what each of `points` would tell, in bits: one bit halves one standard error."""
+
+    points: np.ndarray
+    gain: np.ndarray
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.points[np.argmax(self.gain)]
+
+    def __repr__(self) -> str:
+        order = np.argsort(-self.gain, kind="stable")[:_MOST_LISTED]
+        rows = [(str(number), point_text(self.points[number]), f"{self.gain[number]:.2f}") for number in order]
+        return f"The best of {len(self.gain):,} places:\n" + table(("point", "at", "bits"), rows)
+
+
+def responses(
+    event: Event, parameters: Parameters, values: np.ndarray, uncertainty: Uncertainty, runs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The event's one record, and changes to it whose outer products sum to its covariance."""
+    if uncertainty.has_failed:
+        raise SimulationError("The fit has no errors to carry forward, since a run close to its values failed.")
+    outcome, (changes,) = event.tangents(parameters.split(values), parameters.split(uncertainty.changes(runs).T))
+    require_finished(outcome)
+    return np.asarray(outcome.predicted[0], np.float64), changes
+
+
+def band(value: np.ndarray, changes: np.ndarray) -> Band:
+    stderr = np.sqrt(np.sum(changes**2, axis=0))
+    return Band(value, stderr, value - NINETY_FIVE * stderr, value + NINETY_FIVE * stderr)
+
+
+def ranking(observer: Any, sigma: Any, find_changes: Callable[[], np.ndarray]) -> Ranking:
+    if getattr(observer, "points", None) is None:
+        raise InputError(f"next_gauge needs an observer with points, such as observe.Gauges, not {observer!r:.80}.")
+    if (noise := read_fixed(sigma, "sigma")) is None:
+        raise InputError("sigma is None. Give the error expected of the new gauge.")
+    changes = np.moveaxis(find_changes() / noise, 1 if getattr(observer, "times", None) is None else 2, 0)
+    strengths = np.linalg.svd(changes.reshape(*changes.shape[:2], -1), compute_uv=False)
+    return Ranking(observer.points, 0.5 * np.log2(1 + strengths**2).sum(axis=1))

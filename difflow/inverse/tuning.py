@@ -1,0 +1,91 @@
+"""Chooses the weight of priors from the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.optimize import minimize
+
+from difflow.base.errors import InputError, SimulationError, unknown_name, warn
+from difflow.inverse.fitting import fit
+from difflow.inverse.priors import FieldPrior
+from difflow.inverse.problem import Problem
+from difflow.inverse.result import RANK, Fit
+
+_ROUNDS = 6
+# As logarithms of a factor on sigma: the change that is worth another fit, and the most that one round makes.
+_SETTLED, _FURTHEST = 0.15, np.log(10)
+
+
+def tune(
+    problem: Problem, *arguments: Any, unknowns: Sequence[str] | None = None, rank: int = RANK, **options: Any
+) -> Fit:
+    """Fit, with the sigma of each prior chosen to make the data most probable. Those given are first guesses.
+
+    Each round is a fit and a linearisation of at most `rank`. The data's own sigma must be about right.
+
+    Args:
+        unknowns: the names of those to tune; by default all that have a Smooth or a TotalVariation.
+        arguments, options: those of `fit`, but for `restart`.
+    """
+    names = _read_names(problem, unknowns)
+    if "restart" in options:
+        raise InputError("tune makes several fits, so it takes no restart. Save its result, and go on with start=.")
+    found = fit(problem, *arguments, **options)
+    for remaining in reversed(range(_ROUNDS)):
+        found.estimate_errors(rank)
+        changes = _likeliest(found, names)
+        if np.abs(changes).max() < _SETTLED:
+            break
+        if not remaining:
+            warn(
+                f"The priors' sigmas had not settled after {_ROUNDS} fits, and are now {found.prior_sigma}. One that "
+                "keeps falling is not needed; one that keeps rising means that the data's sigma is too small."
+            )
+            break
+        factors = found.problem._factors
+        factors = factors | {
+            name: factors.get(name, 1) * np.exp(change) for name, change in zip(names, changes, strict=True)
+        }
+        found = fit(problem._with_factors(factors), *arguments, **options | {"start": found})
+    return found
+
+
+def _read_names(problem: Problem, unknowns: Any) -> list[str]:
+    if not isinstance(problem, Problem):
+        raise InputError(f"tune needs an inverse.Problem, not {problem!r:.80}.")
+    priors = {part.name: part.prior for part in problem._parameters.parts if part.prior}
+    names = [name for name, prior in priors.items() if isinstance(prior, FieldPrior)]
+    names = names if unknowns is None else [unknowns] if isinstance(unknowns, str) else list(unknowns)
+    for name in set(names) - priors.keys():
+        raise unknown_name("Unknown", name, "those with a prior", priors)
+    if not names:
+        raise InputError("There is nothing to tune. Give an Unknown a prior, as prior=inverse.Smooth(0.01, 200).")
+    return names
+
+
+def _likeliest(found: Fit, names: list[str]) -> np.ndarray:
+    """Logarithms of the factors on the sigmas that maximise the linearised problem's evidence (MacKay, 1992)."""
+    uncertainty, coordinates = found._uncertainty, found.problem._coordinates
+    if uncertainty.has_failed:
+        raise SimulationError("The priors cannot be tuned, since a run close to the fitted values failed.")
+    rows, has_prior = uncertainty.whitened, np.isfinite(coordinates.spread)
+    data = rows @ ((found._summary.best.free - coordinates.start) / coordinates.spread)
+    data -= uncertainty.linearisation.residuals
+    # What unknowns without a prior can explain is no evidence.
+    basis = np.eye(len(data)) if has_prior.all() else null_space(rows[:, ~has_prior].T)
+    rows, data = basis.T @ rows * has_prior, basis.T @ data
+    owners = np.concatenate([np.full(part.start.size, part.name) for part in found.problem._parameters.parts])
+    tuned = np.array([rows[:, owners == name] @ rows[:, owners == name].T for name in names])
+    others = rows[:, ~np.isin(owners, names)]
+    fixed = np.eye(len(data)) + others @ others.T
+
+    def surprise(changes: np.ndarray) -> float:
+        covariance = fixed + np.tensordot(np.exp(2 * changes), tuned, 1)
+        # A slight pull towards the present sigma settles one that the data leave open.
+        return float(
+            data @ np.linalg.solve(covariance, data) + np.linalg.slogdet(covariance)[1] + 0.2 * changes @ changes
+        )
+
+    return minimize(surprise, np.zeros(len(names)), method="Powell", bounds=[(-_FURTHEST, _FURTHEST)] * len(names)).x

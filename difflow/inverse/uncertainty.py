@@ -1,0 +1,152 @@
+"""The posterior near a fit's best values, as a Gaussian: the priors, narrowed along what the data inform."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from difflow.base.arrays import float_type
+from difflow.inverse.problem import Problem, Trial
+from difflow.inverse.spaces import probes
+
+FEW = 12
+NINETY_FIVE = 1.96
+# In typical changes: the spread that stands for no prior, and the standard error that counts as infinite.
+_WIDE, _ENDLESS = 1e6, 1e3
+# A direction that the data see this weakly, against the prior, would narrow it by 2 %.
+_WEAK = 0.2
+_PROBES = 256
+
+
+class Linearisation(NamedTuple):
+    """Orthonormal combinations of the residuals, and their gradients by the values, as rows.
+
+    Leaving combinations out discards data, so an incomplete one can only overstate the errors.
+    """
+
+    residuals: np.ndarray
+    rows: np.ndarray
+    is_complete: bool
+
+
+def linearise(problem: Problem, trial: Trial, rank: int) -> Linearisation:
+    """With at most `rank` runs of each mode."""
+    values, (residuals, slopes) = trial.values, problem._least_squares(trial)
+    if trial.jacobian is not None:
+        jacobian = trial.jacobian
+    elif len(values) <= FEW:
+        # Differences reuse the compiled fit, and pass over roughness finer than any error bar.
+        steps = problem._parameters.typical_change(values) * (1e-2 if float_type().itemsize == 4 else 1e-3)
+        nearby = np.array([problem._measured(problem._try(values + step).predicted) for step in np.diag(steps)])
+        jacobian = (nearby - problem._measured(trial.predicted)) * slopes / steps[:, None]
+    elif len(values) <= rank and len(values) <= 4 * len(slopes):
+        jacobian = problem._linearise(values).jacobian
+    elif len(slopes) <= rank:
+        return Linearisation(residuals, np.array([problem._pull(values, seed) for seed in np.diag(slopes)]), True)
+    else:
+        return _strongest(problem, values, residuals, slopes, rank)
+    assert jacobian is not None
+    if not np.isfinite(jacobian).all():
+        return Linearisation(np.zeros(1), np.full((1, len(values)), np.nan), True)
+    combinations, rows = np.linalg.qr(jacobian.T)
+    return Linearisation(residuals @ combinations, rows, True)
+
+
+def _strongest(problem: Problem, values: np.ndarray, residuals: Any, slopes: np.ndarray, rank: int) -> Linearisation:
+    """Golub and Kahan's bidiagonalisation finds first the combinations that say most against the prior."""
+    coordinates, spread = problem._coordinates, prior_spread(problem, values)[:, None]
+    typical, random = np.abs(problem._parameters.typical_change(values)), np.random.default_rng(0)
+    combinations, directions, rows, whitened = [], [], [], []
+    fresh, weak = random.normal(size=len(slopes)), 0
+    while len(rows) < rank and weak < 3:
+        combinations.append(_new_part(fresh, combinations, random))
+        rows.append(problem._pull(values, combinations[-1] * slopes))
+        if not np.isfinite(rows[-1]).all():
+            break
+        whitened.append((spread * coordinates.pull(values, rows[-1][:, None]))[:, 0])
+        directions.append(_new_part(whitened[-1], directions, random))
+        weak = weak + 1 if abs(directions[-1] @ whitened[-1]) < _WEAK else 0
+        change = coordinates.push(values, spread * directions[-1][:, None]).T
+        fresh = problem._tangents(values, change / np.abs(change / typical).max())[1][0] * slopes
+    return Linearisation(np.array(combinations) @ residuals, np.array(rows), weak >= 3)
+
+
+def _new_part(vector: np.ndarray, basis: list[np.ndarray], random: np.random.Generator) -> np.ndarray:
+    """A unit vector at right angles to the basis: along `vector`, unless that has nothing new."""
+    rest = vector.copy()
+    # Twice, since once leaves the rounding of the larger part.
+    for known in 2 * basis:
+        rest -= (known @ rest) * known
+    if not np.linalg.norm(rest) > 1e-12 * np.linalg.norm(vector):
+        return _new_part(random.normal(size=len(vector)), basis, random)
+    return rest / np.linalg.norm(rest)
+
+
+def prior_spread(problem: Problem, values: np.ndarray) -> np.ndarray:
+    parameters, spread = problem._parameters, problem._coordinates.spread
+    wide = _WIDE * np.abs(parameters.typical_change(values)) / parameters.slopes(values)
+    return np.where(np.isfinite(spread), spread, wide)
+
+
+class Uncertainty:
+    """Works in whitened numbers, which before the data are independent and of unit variance."""
+
+    def __init__(self, problem: Problem, values: np.ndarray, linearisation: Linearisation) -> None:
+        self._problem, self._values, self.linearisation = problem, values, linearisation
+        self._spread = prior_spread(problem, values)[:, None]
+        self.has_failed = not np.isfinite(linearisation.rows).all()
+        self.whitened = (self._spread * problem._coordinates.pull(values, np.nan_to_num(linearisation.rows).T)).T
+        _, strengths, directions = np.linalg.svd(self.whitened, full_matrices=False)
+        self._directions, self._left = directions.T, (1 + strengths**2) ** -0.5
+
+    def changes(self, most: int) -> np.ndarray:
+        """Columns whose outer products sum to the covariance: exactly, if there are at most `most` numbers."""
+        columns = probes(len(self._values), most)
+        return self._pushed(self._unseen(columns) + self._directions * self._left @ (self._directions.T @ columns))
+
+    def draws(self, count: int, seed: int) -> np.ndarray:
+        """Columns of changes to the position."""
+        noise = np.random.default_rng(seed).normal(size=(count, len(self._values))).T
+        return self._spread * (self._unseen(noise) + self._directions * self._left @ (self._directions.T @ noise))
+
+    @functools.cached_property
+    def stderr(self) -> np.ndarray:
+        errors = np.sqrt(self._unseen_variance + np.sum(self._pushed(self._directions * self._left) ** 2, axis=1))
+        is_endless = errors > _ENDLESS * np.abs(self._problem._parameters.typical_change(self._values))
+        is_endless &= np.isinf(self._problem._coordinates.spread)
+        return np.where(self.has_failed, np.nan, np.where(is_endless, np.inf, errors))
+
+    @functools.cached_property
+    def learnt(self) -> np.ndarray:
+        """The share of each number's prior variance that the data removed."""
+        seen = self._pushed(self._directions) ** 2
+        return seen @ (1 - self._left**2) / (self._unseen_variance + seen.sum(axis=1))
+
+    def patterns(self, span: slice) -> float:
+        """How many independent numbers the data determine there."""
+        return float(np.sum(self._directions[span] ** 2 * (1 - self._left**2)))
+
+    def correlations(self, numbers: np.ndarray) -> np.ndarray:
+        """Of every number with each of these, as columns."""
+        picks = np.zeros((len(self._values), len(numbers)))
+        picks[numbers, np.arange(len(numbers))] = 1
+        whitened = self._spread * self._problem._coordinates.pull(self._values, picks)
+        seen = self._directions * self._left**2 @ (self._directions.T @ whitened)
+        covariance = self._pushed(self._unseen(self._unseen(whitened)) + seen)
+        errors = np.sqrt(self._unseen_variance + np.sum(self._pushed(self._directions * self._left) ** 2, axis=1))
+        errors[numbers] = np.sqrt(np.diag(covariance[numbers]))
+        return np.where(self.has_failed, np.nan, np.clip(covariance / np.outer(errors, errors[numbers]), -1, 1))
+
+    @functools.cached_property
+    def _unseen_variance(self) -> np.ndarray:
+        columns = probes(len(self._values), _PROBES)
+        blocks = np.array_split(columns, max(1, columns.shape[1] // 32), axis=1)
+        return np.sum([np.sum(self._pushed(self._unseen(block)) ** 2, axis=1) for block in blocks], axis=0)
+
+    def _unseen(self, columns: np.ndarray) -> np.ndarray:
+        if self._directions.shape[1] == len(columns):
+            return np.zeros_like(columns)
+        return columns - self._directions @ (self._directions.T @ columns)
+
+    def _pushed(self, columns: np.ndarray) -> np.ndarray:
+        return self._problem._coordinates.push(self._values, self._spread * columns)

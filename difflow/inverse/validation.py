@@ -1,0 +1,129 @@
+"""Cross-validation: each gauge is predicted by a fit that never saw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from difflow.base.errors import InputError, unknown_name
+from difflow.core.schedule import read_count
+from difflow.inverse.data import Observed, root_mean_square
+from difflow.inverse.fitting import fit
+from difflow.inverse.problem import Problem
+from difflow.inverse.report import data_labels, data_units
+from difflow.inverse.result import Fit
+from difflow.inverse.tables import table
+
+_FOLDS = 5
+_MOST_LISTED = 30
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """Lists have an entry for each Observed.
+
+    Attributes:
+        fit, fits: the fit to all the data, and each fold's.
+        predicted, errors: by the fit that left each gauge out; NaN for what was never left out.
+    """
+
+    fit: Fit
+    fits: list[Fit]
+    predicted: list[np.ndarray]
+    errors: list[np.ndarray]
+
+    @property
+    def rmse(self) -> list[float]:
+        """Held out."""
+        return list(map(root_mean_square, self.errors))
+
+    def __repr__(self) -> str:
+        problem, rows = self.fit.problem, []
+        columns = self.fit._errors(self.fit._first), self.fit._errors(self.fit._best), self.errors
+        for item, label, unit, *errors in zip(
+            problem.data, data_labels(problem), data_units(problem), *columns, strict=True
+        ):
+            picks: dict[str, Any] = {label: True}
+            if item.points is not None and 1 < len(item.names) <= _MOST_LISTED:
+                picks |= {f"  {name}": _by_point(item, np.array(item.names) == name) for name in item.names}
+            for name, picked in picks.items():
+                scores = (root_mean_square(np.where(picked, found, np.nan)) for found in errors)
+                rows.append((name, *("" if np.isnan(score) else f"{score:.3g} {unit}" for score in scores)))
+        text = f"RMSE in {len(self.fits)} folds:\n" + table(("data", "at start", "fitted", "held out"), rows)
+        if unsettled := sum(not found.converged for found in (self.fit, *self.fits)):
+            text += f"\nNote: {unsettled} of the fits did not converge."
+        return text
+
+
+def cross_validate(
+    problem: Problem, *arguments: Any, folds: int | Sequence[Sequence[str]] | None = None, **options: Any
+) -> CrossValidation:
+    """Fit once to all the data, and once without each fold of gauges.
+
+    All that was measured at one point, in any event, is one gauge; so is a boundary's record. A map of every cell
+    stays in every fit.
+
+    Args:
+        folds: how many to deal the gauges into, by default 5; or lists of the gauges' names.
+        arguments, options: those of `fit`, but for `restart`. A `start` that has seen the data flatters the result.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"cross_validate needs an inverse.Problem, not {problem!r:.80}.")
+    if "restart" in options:
+        raise InputError("cross_validate makes several fits, so it takes no restart.")
+    masks = _hidden_by_fold(problem.data, folds)
+    whole, fits = fit(problem, *arguments, **options), []
+    predicted, errors = ([np.full(item.values.shape, np.nan) for item in problem.data] for _ in range(2))
+    for hidden in masks:
+        kept = [item._without(mask) for item, mask in zip(problem.data, hidden, strict=True)]
+        fits.append(fit(problem._with_data(kept), *arguments, **options))
+        for number, found in enumerate(whole._errors(fits[-1]._best)):
+            np.copyto(errors[number], found, where=hidden[number])
+            np.copyto(predicted[number], fits[-1].predicted[number], where=hidden[number])
+    return CrossValidation(whole, fits, predicted, errors)
+
+
+def _hidden_by_fold(data: Sequence[Observed], folds: Any) -> list[list[np.ndarray]]:
+    gauges = [_gauges(item) for item in data]
+    measured = list(dict.fromkeys(gauge for own in gauges for gauge in own if gauge is not None))
+    if len(measured) < 2:
+        raise InputError(f"Cross-validation needs two or more gauges, but the data have {len(measured)}.")
+    if isinstance(folds, list | tuple):
+        groups = [_named(data, gauges, [names] if isinstance(names, str) else names) for names in folds]
+    else:
+        count = min(_FOLDS, len(measured)) if folds is None else read_count(folds, "folds", len(measured))
+        groups = [set(measured[first::count]) for first in range(count)]
+    if not groups or not all(0 < len(group) < len(measured) for group in groups):
+        raise InputError(f"folds is {folds!r:.60}, but each fold must leave out some gauges, and keep some.")
+    return [
+        [_by_point(item, np.array([gauge in group for gauge in own])) for item, own in zip(data, gauges, strict=True)]
+        for group in groups
+    ]
+
+
+def _gauges(item: Observed) -> list[Any]:
+    """For each point what identifies its gauge, or None if it cannot be left out."""
+    if item.points is None:
+        return [getattr(item.observer, "boundary", None)]
+    is_used = np.moveaxis(item._is_measured, int(item.times is not None), 0).reshape(len(item.points), -1).any(axis=1)
+    return [tuple(point) if used else None for point, used in zip(item.points.tolist(), is_used, strict=True)]
+
+
+def _named(data: Sequence[Observed], gauges: list[list[Any]], names: Sequence[Any]) -> set[Any]:
+    known: dict[str, set[Any]] = {}
+    for item, own in zip(data, gauges, strict=True):
+        for name, gauge in zip(map(str, own) if item.points is None else item.names, own, strict=True):
+            if gauge is not None:
+                known.setdefault(name, set()).add(gauge)
+    for name in set(map(str, names)) - known.keys():
+        raise unknown_name("Gauge", name, "the data", known)
+    return set().union(*(known[str(name)] for name in names))
+
+
+def _by_point(item: Observed, flags: np.ndarray) -> np.ndarray:
+    """A flag for each point, or one for all, in the shape of the values."""
+    shape = [1] * item.values.ndim
+    if item.points is not None:
+        shape[item.times is not None] = len(flags)
+    return np.broadcast_to(flags.reshape(shape), item.values.shape)

@@ -1,0 +1,73 @@
+"""A friction law that a small network gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import as_leaf, concrete, float_type, require
+from difflow.base.errors import InputError
+from difflow.base.zoned import Zoned, spread
+
+
+class NetworkManning(eqx.Module):
+    """Manning's n as `base` × exp(network([depth, *features])): exact at `depths`, linear between and held beyond.
+
+    The network sees the logarithm of depth, scaled so that `depths` span -1 to 1. Its arrays are `weights`.
+
+    Args:
+        network: an Equinox module from 1 + len(features) numbers to one, such as `eqx.nn.MLP`.
+        depths: in metres, positive and rising. Each adds work to every step: about six serve.
+        base: a field of Manning's n.
+        features: fields that the law may depend on, such as the height of vegetation, scaled to about 1.
+    """
+
+    weights: Any
+    base: Any
+    features: tuple[Any, ...]
+    depths: tuple[float, ...] = eqx.field(static=True)
+    _skeleton: Any = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self, network: Any, depths: Sequence[float], *, base: Any = 0.03, features: Sequence[Any] = ()
+    ) -> None:
+        levels = concrete(depths, "NetworkManning's depths")
+        if levels.ndim != 1 or len(levels) < 2:
+            raise InputError(f"NetworkManning needs two or more depths, not {depths}.")
+        require(np.diff(levels, prepend=0) > 0, levels, "A depth of NetworkManning", "They must rise from above 0.")
+        if not isinstance(features, list | tuple):
+            raise InputError(f"features is {features!r:.60}. Give a list of fields, as [vegetation_height].")
+        weights, self._skeleton = eqx.partition(network, eqx.is_inexact_array)
+        self.weights = jax.tree.map(lambda array: as_leaf(array, "A weight of the network"), weights)
+        self.base, self.features, self.depths = base, tuple(features), tuple(levels.tolist())
+        try:
+            inputs = jax.ShapeDtypeStruct((1 + len(features),), float_type())
+            problem = None if eqx.filter_eval_shape(network, inputs).size == 1 else "it gives several"
+        except (TypeError, ValueError, AttributeError) as error:
+            problem = f"{error!s:.120}"
+        if problem:
+            raise InputError(
+                f"The network must map {1 + len(features)} numbers to one, but {problem}. "
+                f'Try eqx.nn.MLP({1 + len(features)}, "scalar", 8, 1, jnp.tanh, key=jax.random.key(0)).'
+            )
+
+    def table(self) -> Array:
+        """n at each of `depths`: with a second axis of cells, if the base or a feature varies."""
+        network, logs = eqx.combine(self.weights, self._skeleton), np.log(self.depths)
+        base, *features = (
+            spread(field).high if isinstance(field, Zoned) else as_leaf(field, "The base or a feature")
+            for field in (self.base, *self.features)
+        )
+
+        @jnp.vectorize
+        def factor(*inputs: Array) -> Array:
+            return jnp.exp(network(jnp.stack(inputs)).reshape(()))
+
+        def at(depth: Array) -> Array:
+            return base * factor(*jnp.broadcast_arrays(depth, *features))
+
+        return jax.vmap(at)(as_leaf(2 * (logs - logs[0]) / np.ptp(logs) - 1, "depths"))
