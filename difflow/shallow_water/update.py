@@ -68,6 +68,9 @@ def update_cell(
         friction_time, kept = dt * (1 - early), old.depth - early * loss
     discharge = kept * old.u + dt * x_gain, kept * old.v + dt * y_gain
     water, speed = apply_friction(wet, *discharge, manning_at(manning, wet), friction_time, gravity)
+    if sink is not None or soaked is not None:
+        # The drag of the water that is left, so that depth and velocity alone restart a run exactly.
+        water = water._replace(drag=_drag(depth, speed, manning))
     if whole is not None:
         # The step was chosen before this gain of speed, which on a smooth slope could carry a film out of its cell.
         kept = reciprocal(at_least(speed * shape.crowding * whole, 1.0))
@@ -92,8 +95,12 @@ def update_cell(
 def settle_cell(depth: Array, u: Array, v: Array, crowding: Array, setting: Setting) -> tuple[Water, None, Array]:
     """The first state, and the rate that limits the first step."""
     speed = safe_sqrt(u * u + v * v)
-    water = Water(depth, u, v, roughness(depth, manning_at(setting.manning, depth)) * speed)
+    water = Water(depth, u, v, _drag(depth, speed, setting.manning))
     return water, None, _rate(water, speed, crowding, setting)
+
+
+def _drag(depth: Array, speed: Array, manning: Any) -> Array:
+    return roughness(depth, manning_at(manning, depth)) * speed
 
 
 def _rate(water: Water, speed: Array, crowding: Array, setting: Setting) -> Array:
