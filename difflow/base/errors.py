@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+_WRAPPERS = ("equinox", "jax.")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -31,7 +32,7 @@ def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the package the doubt arose."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith("equinox")
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith(_WRAPPERS)
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InputWarning, stacklevel=level)

@@ -56,6 +56,8 @@ _MARKS = {
     "S13": (11724.4, 2810.4, 16.1),
     "S14": (12723.7, 2485.1, 12.9),
 }
+# When the wave reached each model gauge, in seconds at full scale.
+_ARRIVALS = (10.2, 102, 182, 263, 404, 600, 845, 972, 1139)
 _DAM = ((4701.183, 4143.407), (4655.553, 4392.104))
 _RESERVOIR_LEVEL = 100.0
 # A hollow that lies behind the line of the dam but is no part of the reservoir.
@@ -71,6 +73,7 @@ class Malpasset:
         mesh: with its bed, and four regions along the valley, split at x = 6, 8.5 and 11 km.
         initial: the reservoir at 100 m and the sea at 0 m.
         names, points, levels: the 26 measured highest levels; 17 police marks, then 9 model gauges.
+        arrivals: when the wave reached each, in seconds; NaN for the police marks.
     """
 
     mesh: Mesh
@@ -78,6 +81,7 @@ class Malpasset:
     names: tuple[str, ...]
     points: np.ndarray
     levels: np.ndarray
+    arrivals: np.ndarray
 
 
 def malpasset(*, fine: bool = False) -> Malpasset:
@@ -91,4 +95,5 @@ def malpasset(*, fine: bool = False) -> Malpasset:
     reservoir = behind_dam & (np.hypot(x - _HOLLOW[0], y - _HOLLOW[1]) > _HOLLOW_RADIUS)
     table = np.array(list(_MARKS.values()))
     initial = {"stage": np.where(reservoir, _RESERVOIR_LEVEL, 0.0)}
-    return Malpasset(mesh, initial, tuple(_MARKS), table[:, :2], table[:, 2])
+    arrivals = np.append(np.full(len(table) - len(_ARRIVALS), np.nan), _ARRIVALS)
+    return Malpasset(mesh, initial, tuple(_MARKS), table[:, :2], table[:, 2], arrivals)

@@ -54,7 +54,9 @@ def _of_bounds(fit: Any) -> Iterator[str]:
 def _of_numbers(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
     parameters, best = fit.problem._parameters, fit._best.values
     is_loose = NINETY_FIVE * uncertainty.stderr > np.abs(parameters.typical_change(best))
-    has_prior = np.isfinite(fit.problem._coordinates.spread)
+    pairs = _entangled(uncertainty, is_loose)
+    # Along a loose direction the linearised errors do not hold, so its partner's cannot be trusted either.
+    is_loose[[number for pair in pairs for number in pair[:2]]] = True
     loose, held = [], []
     for part, span in parameters:
         if part.prior and part.space:
@@ -69,14 +71,20 @@ def _of_numbers(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
         yield f"the {count:,} measurements do not determine {', '.join(loose)}. Add data or a prior, or fit fewer."
     if held:
         yield f"the data do not determine {', '.join(held)}: the prior says more than they do."
-    if 1 < len(best) <= FEW:
-        labels, is_seen = parameters.labels, np.isfinite(uncertainty.stderr) | has_prior
-        correlations = np.triu(uncertainty.correlations(np.arange(len(best))), 1) * np.outer(is_seen, is_seen)
-        for first, second in np.argwhere((np.abs(correlations) > _ENTANGLED) & (is_loose | is_loose[:, None])):
-            yield (
-                f"the data see {labels[first]} and {labels[second]} only together (correlation "
-                f"{correlations[first, second]:.2f}): a change in one can be undone by the other."
-            )
+    for first, second, correlation in pairs:
+        yield (
+            f"the data see {parameters.labels[first]} and {parameters.labels[second]} only together (correlation "
+            f"{correlation:.2f}): a change in one can be undone by the other."
+        )
+
+
+def _entangled(uncertainty: Uncertainty, is_loose: np.ndarray) -> list[tuple[int, int, float]]:
+    """Pairs that move together, of which one is loose."""
+    if len(is_loose) > FEW:
+        return []
+    correlations = np.triu(uncertainty.correlations(np.arange(len(is_loose))), 1)
+    found = np.argwhere((np.abs(correlations) > _ENTANGLED) & (is_loose | is_loose[:, None]))
+    return [(first, second, correlations[first, second]) for first, second in found]
 
 
 def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:

@@ -80,6 +80,7 @@ def test_unknowns_that_act_only_together_are_named():
     late = np.where(TIMES[:, None] == 4, EXACT, np.nan)
     text = str(inverse.fit(problem(late), LM))
     assert "the 5 measurements do not determine inflow, leak" in text
+    assert "the data see inflow and leak only together (correlation 1.00)" in text
 
 
 @pytest.mark.parametrize("loss, optimiser, most", [("huber", None, 0.01), ("cauchy", LM, 0.005)])

@@ -24,6 +24,7 @@ def test_the_levels_are_the_published_ones(real_data):
     case = datasets.malpasset()
     assert case.names == tuple(table["id"])
     assert_array_equal(np.column_stack([case.points, case.levels]), table[["x_m", "y_m", "max_water_level_m"]])
+    assert_array_equal(case.arrivals, table["arrival_time_s"])
 
 
 @pytest.mark.slow

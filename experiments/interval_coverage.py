@@ -1,0 +1,52 @@
+"""Twin experiments that count how often a fit's 95 % intervals hold the truth."""
+
+import argparse
+
+import numpy as np
+
+import difflow as dfl
+from difflow import inverse, observe
+from difflow import shallow_water as sw
+
+MESH = dfl.Mesh.rectangle(size=(2000, 50), cells=(40, 1))
+GAUGES = observe.Gauges("stage", [(x, 25) for x in (275, 725, 1275, 1725)], np.arange(200, 3001, 200))
+TRUTH = {"upper": 0.03, "lower": 0.05, "tail": 1.0}
+NOISE, SLOPE = 0.03, 1e-3
+RUN = {"initial": {"depth": 1.0}, "until": 3000}
+
+
+def reach(upper, lower, tail):
+    zones = dfl.Zoned(np.where(MESH.centroids[:, 0] < 1000, "upper", "lower"), {"upper": upper, "lower": lower})
+    ends = {"left": sw.Discharge(dfl.TimeSeries([0, 1000, 3000], [40, 150, 60])), "right": sw.Stage(tail)}
+    return sw.ShallowWater(MESH, bed=lambda x, y: SLOPE * (2000 - x), manning=zones, boundaries=ends)
+
+
+def coverage(count=200, optimiser=None):
+    """For each unknown, and for the level at a place with no gauge, the share of intervals that hold the truth."""
+    elsewhere = observe.Peak("stage", [(1025, 25)])
+    exact = dfl.simulate(reach(**TRUTH), record={"gauges": GAUGES, "elsewhere": elsewhere}, **RUN).records
+    unknowns = {
+        "upper": inverse.Unknown(lambda m: m.manning.values["upper"], bounds=(0.01, 0.2)),
+        "lower": inverse.Unknown(lambda m: m.manning.values["lower"], bounds=(0.01, 0.2)),
+        "tail": inverse.Unknown(lambda m: m.boundaries["right"].stage),
+    }
+    guess, held = reach(0.04, 0.04, 1.3), []
+    for seed in range(count):
+        levels = exact["gauges"] + np.random.default_rng(seed).normal(0, NOISE, exact["gauges"].shape)
+        data = [inverse.Observed(GAUGES, levels, NOISE)]
+        fit = inverse.fit(inverse.Problem(guess, unknowns=unknowns, data=data, **RUN), optimiser, progress=False)
+        band = fit.predict(elsewhere)
+        held.append([abs(fit.values[name] - true) <= 1.96 * fit.stderr[name] for name, true in TRUTH.items()])
+        held[-1].append(band.lower[0] <= exact["elsewhere"][0] <= band.upper[0])
+    return dict(zip((*TRUTH, "a peak elsewhere"), np.mean(held, axis=0), strict=True))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=200)
+    count = parser.parse_args().count
+    for optimiser in (None, "levenberg-marquardt"):
+        shares = coverage(count, optimiser)
+        print(
+            f"{optimiser or 'L-BFGS'}:", ", ".join(f"{name} {share:.1%}" for name, share in shares.items()), flush=True
+        )
