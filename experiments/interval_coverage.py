@@ -13,6 +13,11 @@ GAUGES = observe.Gauges("stage", [(x, 25) for x in (275, 725, 1275, 1725)], np.a
 TRUTH = {"upper": 0.03, "lower": 0.05, "tail": 1.0}
 NOISE, SLOPE = 0.03, 1e-3
 RUN = {"initial": {"depth": 1.0}, "until": 3000}
+UNKNOWNS = {
+    "upper": inverse.Unknown(lambda m: m.manning.values["upper"], bounds=(0.01, 0.2)),
+    "lower": inverse.Unknown(lambda m: m.manning.values["lower"], bounds=(0.01, 0.2)),
+    "tail": inverse.Unknown(lambda m: m.boundaries["right"].stage),
+}
 
 
 def reach(upper, lower, tail):
@@ -25,16 +30,11 @@ def coverage(count=200, optimiser=None):
     """For each unknown, and for the level at a place with no gauge, the share of intervals that hold the truth."""
     elsewhere = observe.Peak("stage", [(1025, 25)])
     exact = dfl.simulate(reach(**TRUTH), record={"gauges": GAUGES, "elsewhere": elsewhere}, **RUN).records
-    unknowns = {
-        "upper": inverse.Unknown(lambda m: m.manning.values["upper"], bounds=(0.01, 0.2)),
-        "lower": inverse.Unknown(lambda m: m.manning.values["lower"], bounds=(0.01, 0.2)),
-        "tail": inverse.Unknown(lambda m: m.boundaries["right"].stage),
-    }
     guess, held = reach(0.04, 0.04, 1.3), []
     for seed in range(count):
         levels = exact["gauges"] + np.random.default_rng(seed).normal(0, NOISE, exact["gauges"].shape)
         data = [inverse.Observed(GAUGES, levels, NOISE)]
-        fit = inverse.fit(inverse.Problem(guess, unknowns=unknowns, data=data, **RUN), optimiser, progress=False)
+        fit = inverse.fit(inverse.Problem(guess, unknowns=UNKNOWNS, data=data, **RUN), optimiser, progress=False)
         band = fit.predict(elsewhere)
         held.append([abs(fit.values[name] - true) <= 1.96 * fit.stderr[name] for name, true in TRUTH.items()])
         held[-1].append(band.lower[0] <= exact["elsewhere"][0] <= band.upper[0])

@@ -4,7 +4,6 @@ A fit takes about a minute on an H100, and hours on a CPU.
 """
 
 import argparse
-import time
 
 import equinox as eqx
 import jax
@@ -18,63 +17,52 @@ UNTIL = 2400.0
 PUBLISHED_N = 0.033
 POLICE = slice(0, 17)
 SIGMA = 3.0
+# The RMSE of George's (2011) published levels, at the marks and at the gauges.
+GEOCLAW = (3.09, 4.07)
 
 
 def rmse(errors):
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
-def build(case):
-    manning = dfl.Zoned(case.mesh.regions, dict.fromkeys(case.mesh.regions, PUBLISHED_N))
-    return sw.ShallowWater(case.mesh, manning=manning), observe.Peak("stage", case.points)
+def build(case, order=1, field=False):
+    zoned = dfl.Zoned(case.mesh.regions, dict.fromkeys(case.mesh.regions, PUBLISHED_N))
+    manning = np.full(len(case.mesh.areas), PUBLISHED_N) if field else zoned
+    return sw.ShallowWater(case.mesh, manning=manning, order=order), observe.Peak("stage", case.points)
 
 
-def calibrate(case, levels):
-    valley, marks = build(case)
-    problem = inverse.Problem(
-        valley,
-        initial=case.initial,
-        until=UNTIL,
-        unknowns={"n": inverse.Unknown(lambda m: m.manning.values, bounds=(0.01, 0.2))},
-        data=[inverse.Observed(marks, levels, sigma=SIGMA, names=case.names)],
-    )
-    return inverse.fit(problem)
+def make_problem(case, order=1, arrivals=False, field=False, until=UNTIL):
+    valley, marks = build(case, order, field)
+    data = [inverse.Observed(marks, case.levels, sigma=SIGMA, names=case.names)]
+    if arrivals:
+        # A scale model's front is taken to be good to a tenth of its time, and to 10 s at best.
+        front = observe.Arrival("depth", case.points, threshold=0.5)
+        data.append(inverse.Observed(front, case.arrivals, sigma=10 + 0.1 * case.arrivals, names=case.names))
+    prior = inverse.Smooth(0.015, 3000) if field else None
+    unknown = inverse.Unknown(lambda m: m.manning if field else m.manning.values, bounds=(0.01, 0.2), prior=prior)
+    return inverse.Problem(valley, initial=case.initial, until=until, unknowns={"n": unknown}, data=data)
 
 
-def report_fit(case, picture):
-    began = time.perf_counter()
-    fit = calibrate(case, case.levels)
-    seconds = time.perf_counter() - began
-    before, after = fit.predicted_before[0] - case.levels, fit.predicted[0] - case.levels
-    print(f"{fit}\n\nOne fit took {seconds:.1f} s with compilation, on {jax.devices()[0].device_kind}.")
-    print(f"RMSE on the 17 police marks: {rmse(before[POLICE]):.2f} m, {rmse(after[POLICE]):.2f} m fitted.")
-    cut = 1 - rmse(after) / rmse(before)
-    print(
-        f"RMSE on all 26 points: {rmse(before):.2f} m, {rmse(after):.2f} m fitted: {cut:.1%} less.",
-        flush=True,
-    )
+def report_levels(label, errors):
+    parts = (errors[POLICE], errors[POLICE.stop :], errors)
+    print(f"{label:12}" + "".join(f"{rmse(part):10.2f}" for part in parts), flush=True)
+
+
+def calibrate(case, problem, folds, picture):
+    """Points are dealt to the folds in turn going downstream, so that each fold spans the valley."""
+    downstream, checked = np.array(case.names)[np.argsort(case.points[:, 0])], None
+    if folds:
+        checked = inverse.cross_validate(problem, folds=[list(downstream[first::folds]) for first in range(folds)])
+    fit = checked.fit if checked else inverse.fit(problem)
+    print(f"{fit}\n\n{checked or ''}\n\nOn {jax.devices()[0].device_kind}, the RMSE of the levels in metres:")
+    print(f"{'':12}{'marks':>10}{'gauges':>10}{'all':>10}")
+    report_levels(f"n = {PUBLISHED_N}", fit.predicted_before[0] - case.levels)
+    report_levels("GeoClaw", np.repeat(GEOCLAW, (POLICE.stop, len(case.levels) - POLICE.stop)))
+    report_levels("Fitted", fit.predicted[0] - case.levels)
+    if checked:
+        report_levels("Held out", checked.errors[0])
     fit.plot(picture)
     print(f"The picture is in {picture}.", flush=True)
-
-
-def report_held_out(case, folds):
-    """Points are dealt to the folds in turn going downstream, so that each fold spans the valley."""
-    fold_of = np.argsort(np.argsort(case.points[:, 0])) % folds
-    before, held_out = np.empty((2, len(case.levels)))
-    for fold in range(folds):
-        hidden = fold_of == fold
-        fit = calibrate(case, np.where(hidden, np.nan, case.levels))
-        before[hidden], held_out[hidden] = fit.predicted_before[0][hidden], fit.predicted[0][hidden]
-        values = ", ".join(f"{zone} {n:.3f}" for zone, n in fit.values["n"].items())
-        print(
-            f"Fold {fold + 1}: {values}; RMSE {fit.rmse[0]:.2f} m fitted, "
-            f"{rmse((held_out - case.levels)[hidden]):.2f} m on its {hidden.sum()} held-out points.",
-            flush=True,
-        )
-    print(
-        f"RMSE on all 26 points, each predicted by a fit that never saw it: {rmse(held_out - case.levels):.2f} m "
-        f"({rmse(before - case.levels):.2f} m at n = {PUBLISHED_N})."
-    )
 
 
 def zone_gradient(case):
@@ -103,11 +91,14 @@ if __name__ == "__main__":
     parser.add_argument("--picture", default="malpasset.png", help="where to save the picture")
     parser.add_argument("--hold-out", type=int, choices=range(2, 27), metavar="FOLDS", help="also cross-validate")
     parser.add_argument("--precision", action="store_true", help="only compare the gradient in float32 and float64")
+    parser.add_argument("--arrivals", action="store_true", help="also fit the wave's arrival at the nine gauges")
+    parser.add_argument("--field", action="store_true", help="fit a smooth field in place of the four zones")
+    parser.add_argument("--fine", action="store_true", help="use the mesh of 104,000 triangles")
+    parser.add_argument("--order", type=int, default=1, choices=(1, 2))
     arguments = parser.parse_args()
-    malpasset = datasets.malpasset()
+    malpasset = datasets.malpasset(fine=arguments.fine)
     if arguments.precision:
         report_precision(malpasset)
     else:
-        report_fit(malpasset, arguments.picture)
-        if arguments.hold_out:
-            report_held_out(malpasset, arguments.hold_out)
+        task = make_problem(malpasset, arguments.order, arguments.arrivals, arguments.field)
+        calibrate(malpasset, task, arguments.hold_out, arguments.picture)

@@ -15,23 +15,37 @@ from difflow.cases import places, series
 from difflow.cases.entries import Entry
 from difflow.cases.outputs import Clock
 from difflow.cases.points import Points, read_points
-from difflow.inverse import Observed, Unknown
+from difflow.inverse import Observed, Prior, Smooth, TotalVariation, Unknown
+from difflow.inverse.misfit import LOSSES
 from difflow.inverse.unknowns import Selection
+from difflow.io.units import DURATIONS, LENGTHS
 from difflow.shallow_water import ShallowWater
 
-_OPTIONS = {"tied": Entry.flag, "scale": Entry.positive}
+_PRIORS = {"Prior": Prior, "Smooth": Smooth, "TotalVariation": TotalVariation}
+
+
+def _read_prior(entry: Entry) -> Any:
+    kind = _PRIORS[entry.get("type", "Smooth" if "length" in entry else "Prior").choice(_PRIORS)]
+    keys = [field.name for field in dataclasses.fields(kind)]
+    entry.table(["type", *keys])
+    return kind(*(entry[key].positive(None if key == "sigma" else DURATIONS | LENGTHS) for key in keys))
+
+
+_OPTIONS = {"tied": Entry.flag, "scale": Entry.positive, "prior": _read_prior}
 
 
 def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, gauges: Points | None) -> Observed:
     """`gauges` are the output's, which serve if it has no points of its own."""
     kind = ["marks", "field"] if "marks" in entry else ["series", "flow_rate"] if "flow_rate" in entry else None
-    entry.table([*(kind or ["series", "points", "field", "marks", "flow_rate"]), "sigma"])
-    sigma = entry["sigma"].numbers()
+    entry.table([*(kind or ["series", "points", "field", "marks", "flow_rate"]), "sigma", "loss"])
+    observed = functools.partial(
+        Observed, sigma=entry["sigma"].numbers(), loss=entry.get("loss", "squared").choice(LOSSES)
+    )
     field = entry.get("field", "stage").choice([name for name in model.field_units if name != "velocity"])
     with entry.blamed():
         if "marks" in entry:
             marks = read_points(entry["marks"], model.mesh, with_values=True)
-            return Observed(observe.Peak(field, marks.rows[:, :2]), marks.rows[:, 2], sigma, names=marks.names)
+            return observed(observe.Peak(field, marks.rows[:, :2]), marks.rows[:, 2], names=marks.names)
         if "flow_rate" in entry:
             known = [*model.boundaries, *model.structures, *model.mesh.lines]
             place = places.name_or(lambda item: places.line(item, crs), entry["flow_rate"], known)
@@ -39,7 +53,7 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
             if len(names) > 1:
                 raise InputError(f"the series has the columns {', '.join(names)}. Pick one with column = ...")
             (observer := observe.FlowRate(place, times, start=clock.start)).check(model)
-            return Observed(observer, values[:, 0], sigma)
+            return observed(observer, values[:, 0])
         if "points" in entry or gauges is None:
             gauges = read_points(entry["points"], model.mesh)
         is_inline = "times" in entry["series"]
@@ -49,7 +63,7 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
             cure = "Name each point as its column, or pick columns with columns = [...]."
             raise InputError(f"{unknown_name('The column', name, 'the points', gauges.names)} {cure}")
         points = gauges.rows[[gauges.names.index(name) for name in names]]
-        return Observed(observe.Gauges(field, points, times, start=clock.start), values, sigma, names=names)
+        return observed(observe.Gauges(field, points, times, start=clock.start), values, names=names)
 
 
 def _during(entry: Entry, clock: Clock, names: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
@@ -67,7 +81,7 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
     found = {}
     for key, item in entry.table().items():
         path = prefix + key
-        if any(isinstance(part.value, dict) for part in item.table().values()):
+        if any(isinstance(part.value, dict) and name != "prior" for name, part in item.table().items()):
             found |= read_unknowns(item, model, f"{path}.")
             continue
         item.table(["bounds", *_OPTIONS])

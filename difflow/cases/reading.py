@@ -17,6 +17,7 @@ from difflow.cases.outputs import Clock, read_output
 from difflow.cases.peka2d import read_peka2d
 from difflow.cases.physics import Physics, is_raster
 from difflow.geometry import reference
+from difflow.inverse.fitting import MARQUARDT
 from difflow.shallow_water import ShallowWater
 
 FORMAT_VERSION = 1
@@ -56,8 +57,8 @@ def read_case(path: PathLike, *, output: PathLike | None = None) -> Case:
     record |= {f"observed_{number}": item.observer for number, item in enumerate(data)}
     case = Case(path, model, initial, clock.until, record, written, start, data=data)
 
-    (calibration := top.get("calibration", {})).table(["unknowns", "steps", "tolerance"])
-    readers = {"steps": Entry.count, "tolerance": Entry.positive}
+    readers = {"steps": Entry.count, "tolerance": Entry.positive, "optimiser": lambda item: item.choice([MARQUARDT])}
+    (calibration := top.get("calibration", {})).table(["unknowns", *readers])
     return dataclasses.replace(
         case,
         unknowns=read_unknowns(calibration.get("unknowns", {}), model),

@@ -18,7 +18,7 @@ from difflow.inverse.restart import FitRestart, Progress
 from difflow.inverse.result import Fit
 from difflow.inverse.storing import Summary
 
-_MARQUARDT = "levenberg-marquardt"
+MARQUARDT = "levenberg-marquardt"
 _MOST_FOR_MARQUARDT = 500
 
 
@@ -56,7 +56,7 @@ def fit(
     bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
 
     def evaluate(position: np.ndarray) -> Point:
-        point = _evaluate(problem, position, optimiser == _MARQUARDT)
+        point = _evaluate(problem, position, optimiser == MARQUARDT)
         losses.append(point.loss)
         bar.set_description_str(f"loss {point.loss:.6g}", refresh=False)
         bar.update()
@@ -103,11 +103,11 @@ def fit(
 def _check(problem: Problem, optimiser: object, start: object) -> None:
     if not isinstance(problem, Problem):
         raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
-    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser != _MARQUARDT:
+    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser != MARQUARDT:
         raise InputError(
-            f'The optimiser is {optimiser!r:.80}. Give "{_MARQUARDT}", or one from optax, such as optax.adam(0.05).'
+            f'The optimiser is {optimiser!r:.80}. Give "{MARQUARDT}", or one from optax, such as optax.adam(0.05).'
         )
-    if optimiser == _MARQUARDT and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
+    if optimiser == MARQUARDT and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
         raise InputError(
             f"Levenberg-Marquardt takes a run for each number, and is for up to {_MOST_FOR_MARQUARDT}. "
             f"This problem has {count:,}: leave the optimiser out."

@@ -84,7 +84,7 @@ def _entangled(uncertainty: Uncertainty, is_loose: np.ndarray) -> list[tuple[int
         return []
     correlations = np.triu(uncertainty.correlations(np.arange(len(is_loose))), 1)
     found = np.argwhere((np.abs(correlations) > _ENTANGLED) & (is_loose | is_loose[:, None]))
-    return [(first, second, correlations[first, second]) for first, second in found]
+    return [(first, second, float(correlations[first, second])) for first, second in found]
 
 
 def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:

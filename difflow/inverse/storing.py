@@ -48,7 +48,8 @@ def load_fit(path: Any, problem: Problem) -> tuple[Problem, Summary, Linearisati
     ending = (saved[name].item() for name in ("converged", "reason", "seconds"))
     linearisation = None
     if saved.has("linearisation"):
-        linearisation = Linearisation(*(saved[f"linearisation/{name}"][()] for name in Linearisation._fields))
+        residuals, rows, is_complete = (saved[f"linearisation/{name}"] for name in Linearisation._fields)
+        linearisation = Linearisation(residuals, rows, bool(is_complete))
     problem = problem._with_factors({name: float(factor) for name, factor in factors.items() if factor != 1})
     return problem, Summary(first, best, saved["history"], saved["losses"], *ending), linearisation
 

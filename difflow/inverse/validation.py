@@ -107,7 +107,9 @@ def _gauges(item: Observed) -> list[Any]:
     if item.points is None:
         return [getattr(item.observer, "boundary", None)]
     is_used = np.moveaxis(item._is_measured, int(item.times is not None), 0).reshape(len(item.points), -1).any(axis=1)
-    return [tuple(point) if used else None for point, used in zip(item.points.tolist(), is_used, strict=True)]
+    return [
+        tuple(point) if used else None for point, used in zip(item.points.tolist(), np.asarray(is_used), strict=True)
+    ]
 
 
 def _named(data: Sequence[Observed], gauges: list[list[Any]], names: Sequence[Any]) -> set[Any]:

@@ -1,5 +1,6 @@
-"""A fit as one figure: the map, the data beside the model, and the convergence."""
+"""A fit as one figure: the map, the data beside the model, fitted fields, and the convergence."""
 
+import textwrap
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,36 +9,49 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from difflow.base.files import PathLike, atomic_path
 from difflow.geometry.grid import AXES, Grid
-from difflow.inverse.data import Observed
+from difflow.inverse.data import Extent, Observed
+from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
 from difflow.observe.running import Peak
 from difflow.plot.maps import field
 from difflow.plot.slices import Plane
+from difflow.plot.unknowns import draw_part, drawable_parts
 
 _MOST_NAMED = 30
 _MOST_SERIES = 10
 _PANELS_PER_ROW = 3
+_AGREEMENT = {"dry in both": "0.88", "only seen": "#d95f02", "only simulated": "#7570b3", "flooded in both": "#a6cee3"}
 _KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
 
 def fit(result: Fit, path: PathLike | None = None) -> Figure:
     """Draw a fit, which takes one more simulation for the map. Save the figure too, if `path` is given."""
-    data = result.problem.data
-    columns = min(len(data) + 1, _PANELS_PER_ROW)
-    rows = -(-(len(data) + 1) // columns)
+    data, fields = result.problem.data, drawable_parts(result)
+    count = len(data) + len(fields) + 1
+    columns = 2 if count == 4 else min(count, _PANELS_PER_ROW)
+    rows = -(-count // columns)
     figure = plt.figure(figsize=(11, 4.4 + 3.8 * rows), layout="constrained")
     top, bottom = figure.subfigures(2, 1, height_ratios=(4.4, 3.8 * rows))  # pyright: ignore[reportGeneralTypeIssues]
     (_draw_slice if isinstance(result.model.geometry, Grid) else _draw_map)(top.add_subplot(), result)
-    panels = [bottom.add_subplot(rows, columns, number + 1) for number in range(len(data) + 1)]
+    panels = [bottom.add_subplot(rows, columns, number + 1) for number in range(count)]
+    titles, units = data_labels(result.problem), data_units(result.problem)
     for number, (ax, item) in enumerate(zip(panels, data, strict=False)):
-        draw = _draw_marks if item.times is None else _draw_series
-        label = f"{item.observer.field} ({item.observer.unit(result.model)})"
-        draw(ax, item, result.predicted_before[number], result.predicted[number], label)
-        ax.set_title(f"{item!r}: RMSE {result.rmse[number]:.3g}", fontsize=10)
+        before, after = result.predicted_before[number], result.predicted[number]
+        if isinstance(item, Extent):
+            _draw_extent(ax, result, number)
+            score = f"success {item._success(after, result.dry[number]):.2f}"
+        else:
+            draw = _draw_marks if item.times is None else _draw_series
+            draw(ax, item, before, after, f"{item.observer.field} ({units[number]})")
+            score = f"RMSE {result.rmse[number]:.3g}"
+        ax.set_title(textwrap.fill(f"{titles[number]}: {score}", 45), fontsize=10, parse_math=False)
+    for ax, part in zip(panels[len(data) :], fields, strict=False):
+        draw_part(ax, result, *part)
     panels[-1].plot(result.history, "o-", markersize=4)
     panels[-1].set(xlabel="step", ylabel="loss", yscale="log" if result.history[0] > 10 * result.loss else "linear")
     panels[-1].set_title("Converged" if result.converged else "Not converged", fontsize=10)
@@ -80,8 +94,8 @@ def _draw_slice(ax: Axes, result: Fit) -> None:
 
 
 def _draw_points(ax: Axes, result: Fit, axes: tuple[int, ...]) -> None:
-    for item, dry in zip(result.problem.data, result.dry, strict=True):
-        if item.points is None:
+    for item, dry in zip(result.problem._event(None).data, result.dry, strict=False):
+        if item.points is None or isinstance(item, Extent):
             continue
         always_dry = dry.reshape(-1, len(item.points)).all(axis=0)
         colours = np.where(always_dry, "white", "orange")
@@ -113,6 +127,27 @@ def _draw_marks(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray,
     ax.plot(measured, after.ravel() - measured, "o", color="C0", markersize=size, label="fitted")
     ax.set(xlabel=f"measured {label}", ylabel=f"simulated − measured {label}")
     ax.legend(fontsize=8)
+
+
+def _draw_extent(ax: Axes, result: Fit, number: int) -> None:
+    """At its last time, if it has several."""
+    problem, item = result.problem, result.problem.data[number]
+    assert isinstance(item, Extent)
+    found = (result.predicted[number] > item.values) & ~result.dry[number]
+    kinds = np.where(item._is_measured, item.flooded + 2 * found, np.nan)[... if item.times is None else -1]
+    style = {"cmap": ListedColormap(list(_AGREEMENT.values())), "clim": (-0.5, 3.5)}
+    if item.points is None:
+        field(
+            [event.model.geometry for event in problem._events.values() for _ in event.data][number],
+            kinds,
+            ax=ax,
+            **style,
+        )
+    else:
+        ax.scatter(*item.points.T[:2], c=kinds, s=8, **style)
+        ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
+    handles = [Patch(color=colour, label=label) for label, colour in _AGREEMENT.items()]
+    ax.legend(handles=handles, fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.3))
 
 
 def _lengths(values: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ class DepthManning(eqx.Module):
 
 def tabulated(manning: Any) -> Any:
     """A network is asked once a run, so the kernels see only a table."""
-    return DepthManning(manning.depths, manning.table()) if isinstance(manning, NetworkManning) else manning
+    return DepthManning(manning.depths, list(manning.table())) if isinstance(manning, NetworkManning) else manning
 
 
 def manning_at(manning: Any, depth: Array) -> Array:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import difflow as dfl
+from difflow import inverse
 from difflow import shallow_water as sw
 from difflow.cases.syntax import read_toml
 
@@ -209,9 +210,10 @@ sigma = 0.1
 [[observed]]
 marks = "marks.csv"
 sigma = 0.2
+loss = "huber"
 [calibration.unknowns]
-sources.0.discharge = { bounds = [0, inf] }
-"wind.velocity" = {}
+sources.0.discharge = { bounds = [0, inf], prior = { sigma = 0.5 } }
+"wind.velocity" = { prior = { sigma = 3, length = "2 h" } }
 """
     files = {
         "rating_csv": "stage,discharge\n0,0\n1,5\n",
@@ -228,7 +230,8 @@ sources.0.discharge = { bounds = [0, inf] }
     assert_array_equal(levels.points, [[3, 4], [1, 2]])
     assert_array_equal(levels.values, [[1.5, np.nan], [1.6, 1.1]])
     assert_allclose([*marks.points[0], *marks.values], [5.5, 2, 1.2])
-    assert found.unknowns["sources.0.discharge"].bounds == (0, None)
+    assert found.unknowns["sources.0.discharge"].bounds == (0, None) and marks.loss == "huber"
+    assert [item.prior for item in found.unknowns.values()] == [inverse.Prior(0.5), inverse.Smooth(3, 7200)]
     assert_array_equal(found.unknowns["wind.velocity"].select(model), [[1, 2], [3, 4]])
 
 

@@ -14,6 +14,7 @@ from tanks import POINTS, Tanks, TankStepper, exact_depth
 import difflow as dfl
 from difflow import inverse, observe
 from difflow.inverse import Extent, Observed, Prior, Problem, Unknown
+from experiments import sampling
 
 LM = "levenberg-marquardt"
 TIMES = np.arange(1, 17) / 4
@@ -205,6 +206,14 @@ def test_the_log_density_of_a_field_is_the_fits_loss(float64):
     share = (np.log(fit.values["leak"]) - np.log(0.01)) / np.log(500)
     assert density(density.start) == pytest.approx(np.log(share * (1 - share)) - fit.loss, rel=1e-6)
     assert np.abs(jax.grad(density)(density.start)[:3]).max() < 1e-2 < np.abs(jax.grad(free)(free.start)[:3]).min()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", [sampling.with_blackjax, sampling.with_numpyro])
+def test_samplers_find_regressions_errors(sampler, fitted):
+    found = sampler(fitted.log_density(), 600)
+    assert_allclose([found["inflow"].std(), found["leak"].std()], np.sqrt(np.diag(COVARIANCE)), rtol=0.2)
+    assert abs(found["leak"].mean() - fitted.values["leak"]) < 0.3 * fitted.stderr["leak"]
 
 
 class Tricky(Tanks):

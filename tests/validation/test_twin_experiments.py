@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import difflow as dfl
 from difflow import inverse, observe
 from difflow import shallow_water as sw
+from experiments import interval_coverage
 
 MESH = dfl.Mesh.rectangle(size=(200, 30), cells=(20, 3))
 ON_BANK = (105, 25)
@@ -60,3 +61,8 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
     )
     fit = inverse.fit(only_the_dry_mark)
     assert fit.dry[1][0] and fit.rmse[1] < 0.01 < abs(fit.predicted_before[1][0] - run.records["m"][0]) / 5
+
+
+@pytest.mark.slow
+def test_a_rivers_95_percent_intervals_hold_the_truth_that_often():
+    assert all(0.9 <= share <= 0.99 for share in interval_coverage.coverage(200, "levenberg-marquardt").values())
