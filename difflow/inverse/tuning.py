@@ -1,5 +1,6 @@
 """Chooses the weight of priors from the data."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,8 @@ def tune(
     names = _read_names(problem, unknowns)
     if "restart" in options:
         raise InputError("tune makes several fits, so it takes no restart. Save its result, and go on with start=.")
-    found = fit(problem, *arguments, **options)
+    began, found = time.perf_counter(), fit(problem, *arguments, **options)
+    rounds = [found._summary]
     for remaining in reversed(range(_ROUNDS)):
         found.estimate_errors(rank)
         changes = _likeliest(found, names)
@@ -49,7 +51,14 @@ def tune(
             name: factors.get(name, 1) * np.exp(change) for name, change in zip(names, changes, strict=True)
         }
         found = fit(problem._with_factors(factors), *arguments, **options | {"start": found})
-    return found
+        rounds.append(found._summary)
+    summary = found._summary._replace(
+        first=rounds[0].first,
+        history=np.concatenate([rounds[0].history[:1], *(summary.history[1:] for summary in rounds)]),
+        losses=np.concatenate([summary.losses for summary in rounds]),
+        seconds=time.perf_counter() - began,
+    )
+    return Fit(found.problem, summary, found._uncertainty.linearisation)
 
 
 def _read_names(problem: Problem, unknowns: Any) -> list[str]:

@@ -17,7 +17,7 @@ from difflow.geometry.grid import AXES, Grid
 from difflow.inverse.data import Extent, Observed
 from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
-from difflow.observe.running import Peak
+from difflow.observe.running import Arrival, Peak
 from difflow.plot.maps import field
 from difflow.plot.slices import Plane
 from difflow.plot.unknowns import draw_part, drawable_parts
@@ -25,6 +25,8 @@ from difflow.plot.unknowns import draw_part, drawable_parts
 _MOST_NAMED = 30
 _MOST_SERIES = 10
 _PANELS_PER_ROW = 3
+# A long reach drawn to scale would be a hairline.
+_THINNEST = 1 / 15
 _AGREEMENT = {"dry in both": "0.88", "only seen": "#d95f02", "only simulated": "#7570b3", "flooded in both": "#a6cee3"}
 _KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
@@ -47,7 +49,8 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
             score = f"success {item._success(after, result.dry[number]):.2f}"
         else:
             draw = _draw_marks if item.times is None else _draw_series
-            draw(ax, item, before, after, f"{item.observer.field} ({units[number]})")
+            quantity = "arrival" if isinstance(item.observer, Arrival) else item.observer.field
+            draw(ax, item, before, after, f"{quantity} ({units[number]})")
             score = f"RMSE {result.rmse[number]:.3g}"
         ax.set_title(textwrap.fill(f"{titles[number]}: {score}", 45), fontsize=10, parse_math=False)
     for ax, part in zip(panels[len(data) :], fields, strict=False):
@@ -75,6 +78,8 @@ def _draw_map(ax: Axes, result: Fit) -> None:
     peak = np.where(run.dry["peak"], np.nan, run.records["peak"])
     field(mesh, peak, ax=ax, label=f"peak {name} ({unit})", cmap=_part_of("Blues", 0.25, 1))
     _draw_points(ax, result, (0, 1))
+    if np.divide(*np.sort(np.ptp(mesh.nodes, axis=0))) < _THINNEST:
+        ax.set_aspect("auto")
     ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
 
 

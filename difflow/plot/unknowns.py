@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from difflow.base.arrays import Hashed
@@ -37,6 +38,12 @@ def draw_part(ax: Axes, result: Fit, part: Part, span: slice) -> None:
             title += ", with its 95 % band"
             for line, reach in zip(lines, NINETY_FIVE * space.rows(uncertainty.stderr[span]).T, strict=True):
                 middle: Any = line.get_ydata()
-                ax.fill_between(along, middle - reach, middle + reach, color=line.get_color(), alpha=0.2, linewidth=0)
+                ax.fill_between(
+                    along,
+                    *np.clip([middle - reach, middle + reach], *part.bounds),
+                    color=line.get_color(),
+                    alpha=0.2,
+                    linewidth=0,
+                )
         ax.set_xlabel("time (s)" if isinstance(space.support, Hashed) else "along the side (m)")
     ax.set_title(title, fontsize=10, parse_math=False)
