@@ -8,20 +8,20 @@ import numpy as np
 import difflow as dfl
 from difflow import datasets, inverse, observe
 from difflow import shallow_water as sw
+from difflow.inverse.notes import persistence
 
-UNTIL, JUDGED = 25.0, 18.0
+UNTIL, JUDGED, FIRST_SIGMA = 25.0, 18.0, 0.003
 TIMES = np.linspace(0, UNTIL, 101)
 
 
-def problem(case, order=1):
-    """The gauges are read every quarter of a second, since closer readings share their errors."""
+def problem(case, sigma, order=1):
     flume = sw.ShallowWater(
         case.mesh, manning=case.manning, boundaries={"left": sw.Stage(dfl.TimeSeries(TIMES, 0 * TIMES))}, order=order
     )
     rows = np.flatnonzero(case.times <= UNTIL)[::5]
     wave = inverse.Unknown(lambda m: m.boundaries["left"].stage.values, scale=0.01, prior=inverse.Smooth(0.01, 4.0))
     gauges = observe.Gauges("stage", case.points, case.times[rows])
-    data = [inverse.Observed(gauges, case.levels[rows], sigma=0.003, names=case.names)]
+    data = [inverse.Observed(gauges, case.levels[rows], sigma, names=case.names)]
     return inverse.Problem(flume, initial=case.initial, until=UNTIL, unknowns={"wave": wave}, data=data)
 
 
@@ -31,12 +31,18 @@ def correlation(case, wave):
 
 
 def calibrate(cell_sizes, steps):
-    """Each mesh starts from the fit on the one before."""
-    fit = None
+    """Each mesh starts from the fit on the one before, and takes its sigma from that fit's errors.
+
+    The model's errors persist for seconds, so readings a quarter of a second apart are far from independent.
+    """
+    fit, sigma = None, FIRST_SIGMA
     for cell_size in cell_sizes:
         case = datasets.monai(cell_size=cell_size)
-        fit = inverse.fit(problem(case), start=fit, steps=steps)
-        print(f"{fit}\n\n{cell_size} m cells: correlation {correlation(case, fit.values['wave']):.3f}\n", flush=True)
+        fit = inverse.fit(problem(case, sigma), start=fit, steps=steps)
+        print(
+            f"{fit}\n\n{cell_size} m cells, sigma {sigma:.4f}: correlation {correlation(case, fit.values['wave']):.3f}\n"
+        )
+        sigma = fit.rmse[0] * persistence(fit.predicted[0] - fit.problem.data[0].values) ** 0.5
     return case, fit
 
 

@@ -131,7 +131,7 @@ def _slope(parameters: Parameters, loss: Any, change: np.ndarray, step: float) -
 def _texture(
     parameters: Parameters, start: Any, attempt: Any, change: np.ndarray, floor: float, error: float = np.inf
 ) -> str | None:
-    """Whether gradients a short stride apart stray from a straight line: by much, or by enough to explain `error`."""
+    """Whether gradients a short stride apart stray far from a line, or from a cubic by enough to explain `error`."""
     change = np.where(parameters.on_bound(parameters.start), 0, change)
     places = [parameters.start + offset * change for offset in _STRIDE]
     if not change.any() or not all(map(parameters.contains, places)):
@@ -143,10 +143,10 @@ def _texture(
     if not np.isfinite(slopes).all():
         return "chaotic"
     secants = np.abs(np.diff(losses) / np.diff(_STRIDE)).max()
-    stray = np.abs(slopes - np.polyval(np.polyfit(_STRIDE, slopes, 1), _STRIDE)).max()
+    stray, ripple = (np.abs(slopes - np.polyval(np.polyfit(_STRIDE, slopes, n), _STRIDE)).max() for n in (1, 3))
     if stray > _CHAOTIC * secants and stray > floor:
         return "chaotic"
-    return "rough" if stray > min(_ROUGH, 0.1 * error) * max(secants, floor) else None
+    return "rough" if max(stray / _ROUGH, 10 * ripple / error) > max(secants, floor) else None
 
 
 def _directions(parameters: Parameters) -> Iterator[tuple[str, np.ndarray]]:

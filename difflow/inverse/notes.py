@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.errors import quoted
-from difflow.inverse.data import Extent
+from difflow.inverse.data import Extent, root_mean_square
 from difflow.inverse.uncertainty import FEW, NINETY_FIVE, Uncertainty
 
 _POOR_FIT = 2.0
@@ -105,3 +105,19 @@ def _of_errors(fit: Any) -> Iterator[str]:
     for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
         if data.loss != "squared" and (count := int(np.sum(np.abs(errors) > _OUTLIER * data.sigma))):
             yield f"{data!r}: {count:,} values are over {_OUTLIER:g} sigma off, and count as outliers."
+        if data.times is None or np.isnan(errors).all():
+            continue
+        alike = persistence(errors / data.sigma)
+        if alike > _POOR_FIT and (factor := root_mean_square(errors / data.sigma) * alike**0.5) > _POOR_FIT:
+            yield (
+                f"{data!r}: errors persist for about {alike:.0f} readings, so the data count for too much. "
+                f"Multiply sigma by {factor:.1f}."
+            )
+
+
+def persistence(errors: np.ndarray) -> float:
+    """How many readings in a row are worth one independent reading. Times are the first axis, and NaN is a gap."""
+    spectrum = np.fft.rfft(np.nan_to_num(errors).reshape(len(errors), -1), 2 * len(errors), axis=0)
+    products = np.fft.irfft(np.sum(np.abs(spectrum) ** 2, axis=1))[: len(errors)]
+    # Beyond the first lag with no correlation left, the sum would gather only noise.
+    return float(2 * np.sum(products * np.cumprod(products > 0)) / products[0] - 1) if products[0] > 0 else 1.0

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import signal, stats
 from tanks import POINTS, Tanks, TankStepper, exact_depth
 
 import difflow as dfl
 from difflow import inverse, observe
 from difflow.inverse import Extent, Observed, Prior, Problem, Unknown
+from difflow.inverse.notes import persistence
 from experiments import sampling
 
 LM = "levenberg-marquardt"
@@ -74,7 +75,15 @@ def test_a_prior_is_weighed_against_the_data(optimiser):
     of_data, of_prior = 5 * np.sum(SLOPES[:, 0] ** 2), 0.05**-2
     assert fit.values["inflow"] == pytest.approx((2 * of_data + of_prior) / (of_data + of_prior), rel=1e-3)
     assert fit.stderr["inflow"] == pytest.approx((of_data + of_prior) ** -0.5, rel=1e-3)
-    assert fit.notes == ["the data do not determine inflow: the prior says more than they do."]
+    assert "the data do not determine inflow: the prior says more than they do." in fit.notes
+
+
+def test_errors_that_persist_are_counted_and_named():
+    noise = np.random.default_rng(0).normal(size=(4000, 5))
+    assert persistence(noise) == pytest.approx(1, abs=0.1)
+    assert persistence(signal.lfilter([1], [1, -0.8], noise, axis=0)) == pytest.approx(1.8 / 0.2, rel=0.15)
+    off_datum = EXACT + 0.01 * np.array([-1, 1, -1, 1, 0])
+    assert "persist for about 16 readings" in str(inverse.fit(problem(off_datum), LM))
 
 
 def test_unknowns_that_act_only_together_are_named():
