@@ -1,9 +1,12 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
-# Compiling takes most of the suite's time, and light optimisation cuts it by a third on a CPU.
+# Compiling takes most of the suite's time on a CPU. An XLA that does not know a flag aborts.
 if not os.path.exists("/dev/nvidiactl"):
-    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+    flags = ["--xla_backend_optimization_level=1", os.environ.get("XLA_FLAGS", "")]
+    flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
+    os.environ["XLA_FLAGS"] = " ".join(flags)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
 
@@ -14,6 +17,13 @@ from hypothesis import settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def unoptimised(request):
+    """Programs compile in half the time, and run several times slower."""
+    runs_long = any(request.node.get_closest_marker(name) for name in ("slow", "many_steps"))
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu" and not runs_long)
 
 
 @pytest.fixture
