@@ -8,6 +8,7 @@ from difflow.cases.reading import read_case
 from difflow.core.run import Run
 from difflow.core.simulate import simulate
 from difflow.core.steady import steady_state
+from difflow.geometry.elements import ElementMesh
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.raster import Raster
@@ -26,6 +27,7 @@ from difflow.io.vtk import write_vtk
 
 __all__ = [
     "UGRID",
+    "ElementMesh",
     "Grid",
     "InputError",
     "InputWarning",

@@ -39,9 +39,7 @@ def calibrate(cell_sizes, steps):
     for cell_size in cell_sizes:
         case = datasets.monai(cell_size=cell_size)
         fit = inverse.fit(problem(case, sigma), start=fit, steps=steps)
-        print(
-            f"{fit}\n\n{cell_size} m cells, sigma {sigma:.4f}: correlation {correlation(case, fit.values['wave']):.3f}\n"
-        )
+        print(f"{fit}\n\n{cell_size} m, sigma {sigma:.4f}: correlation {correlation(case, fit.values['wave']):.3f}\n")
         sigma = fit.rmse[0] * persistence(fit.predicted[0] - fit.problem.data[0].values) ** 0.5
     return case, fit
 

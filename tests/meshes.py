@@ -3,6 +3,8 @@
 import numpy as np
 
 import difflow as dfl
+from difflow.geometry.elements import places
+from difflow.geometry.grid import SIDES
 
 
 def jittered(size, cells, shape, seed=0):
@@ -21,3 +23,22 @@ def jittered(size, cells, shape, seed=0):
 
 def central_differences(function, point, steps):
     return np.array([(function(point + s) - function(point - s)) / (2 * s.sum()) for s in np.diag(steps)])
+
+
+def bent(cells, move=None):
+    """Second-order elements in a unit box with named sides, curved inside it; or with nodes moved by `move`."""
+    dimensions, axes = len(cells), [np.linspace(0, 1, 2 * count + 1) for count in cells]
+    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    numbers = np.arange(nodes[..., 0].size).reshape(nodes.shape[:-1])
+    table = [
+        numbers[*(np.s_[k : k + 2 * n : 2] for k, n in zip(place, cells, strict=True))].ravel()
+        for place in places(dimensions)
+    ]
+    tests = {
+        name: lambda *x, a=axis, s=sign: np.isclose(x[a], s > 0)
+        for name, (axis, sign) in SIDES.items()
+        if axis < dimensions
+    }
+    box = dfl.ElementMesh(nodes.reshape(-1, dimensions), np.stack(table, axis=1), tests)
+    swirl = np.sin(np.pi * box.nodes).prod(axis=1, keepdims=True) * [0.08, -0.06, 0.05][:dimensions]
+    return dfl.ElementMesh(box.nodes + swirl if move is None else move(box.nodes), box.cells, box.boundaries)

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from meshes import central_differences, jittered
+from meshes import bent, central_differences, jittered
 from numpy.testing import assert_allclose, assert_array_equal
 from tanks import POINTS, Tanks
 
 import difflow as dfl
 from difflow import electrokinetics as ek
-from difflow import lbm, observe
+from difflow import lbm, observe, spectral
 from difflow import shallow_water as sw
 from difflow.kernels.body import BLOCK
 
@@ -33,6 +33,10 @@ class Case(NamedTuple):
     points: np.ndarray
     # Sizes of the fields, where SI would let one hide the others.
     sizes: Mapping = MappingProxyType({})
+    # Spectral elements have a given step and one kernel, and conserve only to their accuracy.
+    is_step_given: bool = False
+    kernels: tuple = ("Stencil_forward", "Stencil_adjoint")
+    leak: float = 1e-12
 
 
 REACH = jittered((100, 35), (9, 4), "mixed")
@@ -138,6 +142,27 @@ def build_pore(values, steady=False):
     return model, {"velocity": lambda x, y: (1e5 * swirl * y, 1e4 * swirl * x)}
 
 
+def build_bend(values, steady=False):
+    viscosity, density, inflow, slide, pressure, pull, swirl = values
+    model = spectral.NavierStokes(
+        BEND,
+        degree=5,
+        viscosity=viscosity,
+        density=density,
+        time_step=0.0125,
+        tolerance=1e-13 if jax.config.jax_enable_x64 else 1e-6,
+        boundaries={
+            "left": spectral.Velocity(rising([0, 0.093, 1], inflow, steady), profile=lambda x, y: 1 - y**2),
+            "top": spectral.Wall(slide, profile=lambda x, y: (4 * x * (1 - x), 0)),
+            "right": spectral.Outflow(pressure),
+            "bottom": spectral.Symmetry(),
+        },
+        acceleration=lambda x, y: (pull * (0.2 + 0.1 * y), 0.1 * pull * x),
+    )
+    return model, {"velocity": lambda x, y: (swirl * (1 - y**2), 0)}
+
+
+BEND = bent((3, 2))
 CASES = {
     "electrokinetics": Case(
         build_pore,
@@ -157,6 +182,15 @@ CASES = {
         (0.03, 0.2, 25.0, 0.7, 1.0, 1.0, 0.1, 0.4, 1.0, 0.1, 1.0, 0.01, 1.5, 10.0, 0.01, 0.5, 1.0),
         8.0,
         np.array([(21, 11), (71, 22)]),
+    ),
+    "spectral": Case(
+        build_bend,
+        (0.14, 1.3, 0.6, 0.2, 0.3, 0.5, 0.31),
+        0.15,
+        np.array([(0.21, 0.33), (0.71, 0.42)]),
+        is_step_given=True,
+        kernels=("laplacian",),
+        leak=1e-3,
     ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }
@@ -243,7 +277,7 @@ def test_jit_equals_a_plain_call(name, float64):
 def test_vmap_equals_separate_runs_of_unequal_length(name, float64):
     members = np.stack([start(name), 1.4 * start(name)])
     runs = jax.vmap(lambda values: run_case(name, values))(members)
-    assert runs.steps[0] != runs.steps[1]
+    assert (runs.steps[0] == runs.steps[1]) == CASES[name].is_step_given
     expected = [loss_and_gradient(name, "xla")(values)[0] for values in members]
     assert_allclose(jax.vmap(functools.partial(summary, name))(runs), expected, rtol=1e-11)
 
@@ -273,8 +307,8 @@ def test_new_values_compile_nothing_and_keep_memory_flat(name, float64, compilat
 
 def test_the_ledger_closes(name, float64):
     for amount in run_case(name, start(name), backend="xla").balance.values():
-        assert abs(amount.inflow) > 0.005 * amount.final
-        assert abs(amount.error) < 1e-12 * amount.final
+        assert max(map(abs, [amount.sources, *amount.boundaries.values()])) > 0.005 * amount.final
+        assert abs(amount.error) < CASES[name].leak * amount.final
 
 
 def test_the_steady_gradient_matches_central_differences(name, float64):
@@ -303,4 +337,4 @@ def test_kernels_lower_for_cuda(name, monkeypatch):
     gradient = jax.jit(jax.grad(lambda values: summary(name, run_case(name, values, backend="pallas"))))
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
         text = gradient.trace(start(name)).lower(lowering_platforms=("cuda",)).as_text()
-    assert "Stencil_forward" in text and "Stencil_adjoint" in text
+    assert all(kernel in text for kernel in CASES[name].kernels)

@@ -49,7 +49,9 @@ def _cells(entry: Entry, source: str, crs: str | None, stated: str | None) -> Me
     """`stated` is the case's own system, and `crs` that or the terrain's."""
     if source == "file":
         file, options = places.file_of(entry, read_mesh, extra=_PARTS)
-        return places.read_into(stated, read_mesh, file.path(), options)
+        if not isinstance(mesh := places.read_into(stated, read_mesh, file.path(), options), Mesh):
+            raise file.error("it holds spectral elements. For shallow water, mesh it in 2-D at first order.")
+        return mesh
     readers: dict[str, Any] = {"cell_size": Entry.positive, "shape": Entry.text, "crs": places.read_crs}
     if source == "size":
         return entry.call(Mesh.rectangle, readers, _PARTS)

@@ -11,6 +11,7 @@ import numpy as np
 from difflow.base.arrays import Frozen, Hashed, digest
 from difflow.base.zoned import Zoned
 from difflow.core.model import Model
+from difflow.geometry.elements import ElementMesh
 from difflow.geometry.mesh import Mesh
 
 Description = dict[str, str]
@@ -50,8 +51,8 @@ def _entries(path: str, part: Any) -> Iterator[tuple[str, str]]:
 
 
 def _attributes(part: Any) -> dict[str, Any] | None:
-    if isinstance(part, Mesh):
-        return {name: getattr(part, name) for name in ("nodes", "cells", "boundaries", "lines")}
+    if isinstance(part, Mesh | ElementMesh):
+        return {name: getattr(part, name) for name in ("nodes", "cells", "boundaries", "lines") if hasattr(part, name)}
     if isinstance(part, Zoned):
         return {"values": part.values, "zones": part._zone_of_cell}
     if not dataclasses.is_dataclass(part) or isinstance(part, type):

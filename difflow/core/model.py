@@ -100,6 +100,8 @@ class Stepper(eqx.Module):
     domain: eqx.AbstractVar[Domain]
     # Fields that give the height of a free surface, and so mean nothing in a dry cell.
     levels: ClassVar[tuple[str, ...]] = ()
+    # A step with loops of its own gains nothing from it.
+    is_worth_unrolling: ClassVar[bool] = True
 
     @property
     def fixed_step(self) -> Array | None:
@@ -162,6 +164,8 @@ class Model(eqx.Module):
 
     # Fields that give the height of a free surface.
     levels: ClassVar[tuple[str, ...]] = ()
+    # Whether backend="auto" takes the Pallas kernels where they run.
+    prefers_kernels: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod

@@ -22,7 +22,8 @@ from difflow.core.stepping import Carry, Course, Schedule
 def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool = False) -> tuple[Course, Carry, Rows]:
     stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
-    course = Course(stepper, schedule, observers, options.backend.name == "pallas", is_endless)
+    unroll = options.backend.name == "pallas" and stepper.is_worth_unrolling
+    course = Course(stepper, schedule, observers, unroll, is_endless)
     first = course.begin(state, inputs.clock, has_fault(stepper.faults(state)))
     return course, first, empty_rows(course, state, options.streamed)
 

@@ -59,7 +59,7 @@ def read_request(
     if devices is not None:
         raise InputError(f"devices is {devices}, but a run uses one device. Choose it with jax.default_device.")
     initial, clock, start = read_start(model, initial)
-    chosen, units = choose_backend(backend, derivative), tuple(model.field_units.items())
+    chosen, units = choose_backend(backend, derivative, model.prefers_kernels), tuple(model.field_units.items())
     inputs = Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None)
     maps = tuple(
         (name, item.unit(model))

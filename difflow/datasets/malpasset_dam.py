@@ -87,6 +87,7 @@ class Malpasset:
 def malpasset(*, fine: bool = False) -> Malpasset:
     """The case on 26,000 triangles, or with `fine` on 104,000."""
     mesh = read_mesh(fetch(FINE if fine else COARSE))
+    assert isinstance(mesh, Mesh)
     x, y = mesh.centroids.T
     zone = np.searchsorted(list(_ZONES.values()), x)
     mesh = mesh.replace(regions={name: zone == number for number, name in enumerate(_ZONES)})

@@ -24,6 +24,7 @@ from difflow.core.status import Status
 from difflow.core.steady import steady_state
 from difflow.inverse.data import Observed
 from difflow.inverse.misfit import Misfit
+from difflow.inverse.spaces import field_shape
 from difflow.inverse.unknowns import Places, Selection, Unknown, substitute
 
 _NOT_OPTIONS = {"model", "until", "initial", "record", "restart", "restart_every", "derivative"}
@@ -130,7 +131,7 @@ class Event:
         """By forward mode. `changes` have a leading axis, and so have the changes of the records."""
         leaves, rows, found = self._leaves(arrays), [changes[label] for label in self._labels], []
         geometry, count = self.model.geometry, len(rows[0])
-        cells = len(geometry.areas) if hasattr(geometry, "areas") else math.prod(geometry.cells)
+        cells = math.prod(field_shape(geometry))
         batches = math.ceil(count / np.clip(_MOST_CARRIED // cells, 1, _MOST_TOGETHER))
         # The last batch is filled up, so that all have one shape.
         for batch in np.resize(np.arange(count), (batches, math.ceil(count / batches))):

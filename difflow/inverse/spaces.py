@@ -14,8 +14,10 @@ from scipy.spatial import KDTree
 
 from difflow.base.arrays import Hashed
 from difflow.geometry import polygons
+from difflow.geometry.elements import lattice_cells, on_facets, places
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.nodes import Nodes
 
 _PROBES = 32
 
@@ -32,10 +34,11 @@ class Graph(NamedTuple):
 
 @dataclass(frozen=True)
 class Space:
-    """The cells of a mesh or a grid, those along a grid's side without `axis`, or the times of a series."""
+    """Cells, nodes, or the times of a series. With a `side`, only the cells along a grid's side without that
+    axis, or the nodes of the boundary of that name."""
 
-    support: Mesh | Grid | Hashed
-    axis: int | None = None
+    support: Mesh | Grid | Nodes | Hashed
+    side: Any = None
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -43,7 +46,9 @@ class Space:
             return _mesh_graph(self.support)
         if isinstance(self.support, Hashed):
             return _series_graph(self.support.array)
-        return _grid_graph(self.support, self.axis)
+        if isinstance(self.support, Nodes):
+            return _node_graph(self.support, self.side)
+        return _grid_graph(self.support, self.side)
 
     @property
     def dimensions(self) -> int:
@@ -63,10 +68,22 @@ class Space:
         return rows[KDTree(here).query(there)[1]]
 
 
-def find_space(geometry: Any, shape: tuple[int, ...], times: np.ndarray | None, try_sides: bool) -> Space | None:
+def field_shape(geometry: Any) -> tuple[int, ...]:
+    if isinstance(geometry, Grid):
+        return geometry.cells
+    return (geometry.weights if isinstance(geometry, Nodes) else geometry.areas).shape
+
+
+def find_space(
+    geometry: Any, shape: tuple[int, ...], times: np.ndarray | None, try_sides: bool, path: str = ""
+) -> Space | None:
+    """`path` leads from the model to the values."""
     if times is not None:
         return Space(Hashed(times)) if len(times) > 1 else None
-    cells = geometry.cells if isinstance(geometry, Grid) else geometry.areas.shape
+    for name, facets in geometry.mesh._facets.items() if isinstance(geometry, Nodes) else ():
+        if f".boundaries[{name!r}]" in path and shape[:1] == geometry._on_facets(facets).shape:
+            return Space(geometry, name)
+    cells = field_shape(geometry)
     if shape[: len(cells)] == cells:
         return Space(geometry)
     for axis in range(len(cells)) if try_sides and isinstance(geometry, Grid) else ():
@@ -165,6 +182,32 @@ def _mesh_graph(mesh: Mesh) -> Graph:
         gaps += np.where(is_triangle, to_circumcentre, mesh.areas[cells] / (2 * faces))
     least = 0.1 * np.linalg.norm(np.diff(mesh.centroids[pairs], axis=1)[:, 0], axis=1)
     return Graph(mesh.centroids, mesh.areas, pairs, faces, np.maximum(gaps, least))
+
+
+def _node_graph(nodes: Nodes, boundary: str | None) -> Graph:
+    """From the small cells between nodes, each taken for a box."""
+    dimensions, centres, cells = nodes.mesh._dimensions, nodes.points, nodes.cells
+    if boundary is not None:
+        facets, dimensions = nodes.mesh._facets[boundary], dimensions - 1
+        listed, numbers = nodes._on_facets(facets), on_facets(nodes._numbers, dimensions + 1)[:, facets]
+        numbers = np.argsort(listed)[np.searchsorted(np.sort(listed), numbers)]
+        cells, centres = (
+            lattice_cells(numbers.reshape(*dimensions * [nodes.degree + 1], -1), dimensions),
+            centres[listed],
+        )
+    corners = places(dimensions)[: 2**dimensions]
+    # Along each axis, the pairs of corners that an edge joins.
+    edges = [np.argwhere((corners[None] - corners[:, None] == 2 * step).all(axis=2)) for step in np.eye(dimensions)]
+    pairs = cells[:, edges]
+    gaps = np.linalg.norm(centres[pairs[..., 1]] - centres[pairs[..., 0]], axis=-1)
+    volumes = gaps.mean(axis=2).prod(axis=1)
+    sizes = np.bincount(cells.ravel(), np.repeat(volumes, len(corners))) / len(corners)
+    if boundary is not None:
+        # The coordinates that it extends furthest in.
+        centres = centres[:, np.sort(np.argsort(np.ptp(centres, axis=0))[1:])]
+    return Graph(
+        centres, sizes, pairs.reshape(-1, 2), (volumes[:, None, None] / gaps / len(edges[0])).ravel(), gaps.ravel()
+    )
 
 
 def _series_graph(times: np.ndarray) -> Graph:

@@ -76,6 +76,7 @@ class Selection:
         self._roots = {"model": model, "initial": fields}
         self._elevations = {place.number for place in jax.tree.leaves((model.elevations(), levels))}
         self._times = {series.values.number: series.times for series in find_time_series(model).values()}  # pyright: ignore
+        self._paths = [path for path, _ in jax.tree.leaves_with_path(subject)]
         self._picked: dict[str, Any] = {}
         self.parts: list[Part] = []
         self.places: Places = ()
@@ -109,11 +110,12 @@ class Selection:
                 )
             scale = given or (_ELEVATION_SCALE if places[0] in self._elevations else None)
             needs_space = isinstance(unknown.prior, FieldPrior)
-            space = find_space(self.subject[0].geometry, start.shape, self._times.get(places[0]), needs_space)
+            times, path = self._times.get(places[0]), jax.tree_util.keystr(self._paths[places[0]])
+            space = find_space(self.subject[0].geometry, start.shape, times, needs_space, path)
             if needs_space and space is None:
                 raise InputError(
                     f"{label} has shape {start.shape}, but {type(unknown.prior).__name__} needs a value for each "
-                    "cell, for each cell along a grid's side, or for each time of a TimeSeries. Build the model with "
+                    "cell, for each along a side or boundary, or for each time of a TimeSeries. Build the model with "
                     "such an array, as np.full(len(mesh.areas), 0.03). For separate numbers, use Prior."
                 )
             self.parts.append(Part(name, label, inside, (low, high), scale or size, not scale, unknown.prior, space))

@@ -6,6 +6,7 @@ one group for each curve, and fails when some curves have none.
 
 import codecs
 import contextlib
+import functools
 import io
 import re
 import tempfile
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.errors import InputError, quoted
+from difflow.io.gmsh_elements import KINDS, ElementParts, element_parts
 from difflow.io.mesh_parts import MeshParts
 from difflow.io.text import decode
 
@@ -30,7 +32,7 @@ def is_gmsh(head: bytes) -> bool:
     return b"$MeshFormat" in head.replace(b"\0", b"")
 
 
-def read_gmsh(content: bytes) -> MeshParts:
+def read_gmsh(content: bytes) -> MeshParts | ElementParts:
     header = _FORMAT.search(content[:4096].replace(b"\0", b"").decode("latin-1"))
     if header is None or not (header[1].startswith("2") or header[1] == "4.1"):
         version = header[1] if header else "unknown"
@@ -47,7 +49,10 @@ def read_gmsh(content: bytes) -> MeshParts:
         raw = _read_elements(content)
     except Exception as error:  # meshio lets through whatever NumPy raises on a damaged file.
         raise InputError(f"the Gmsh file is damaged ({error!r:.120}). Export it again.") from None
-    return _assemble(raw, groups, _group_names(names))
+    if any(block.data.min() < 0 for block in raw.cells):
+        raise InputError("an element refers to a node that the file does not list. Export it again.")
+    groups_of = functools.partial(_groups_of, raw, groups, _group_names(names))
+    return (element_parts if KINDS & {block.type for block in raw.cells} else _assemble)(raw, groups_of)
 
 
 def _tidy(content: bytes) -> bytes:
@@ -97,31 +102,44 @@ def _entity_groups(body: bytes, is_binary: bool, size_bytes: int) -> dict[_Group
     return groups
 
 
-def _assemble(raw: Any, entity_groups: dict[_Group, list[int]] | None, names: dict[_Group, str]) -> MeshParts:
+def _groups_of(
+    raw: Any, entity_groups: dict[_Group, list[int]] | None, names: dict[_Group, str], index: int
+) -> list[tuple[str, np.ndarray]]:
+    """The name of each physical group in a block of elements, and its rows there."""
+    tags, dimension = (
+        raw.cell_data.get("gmsh:physical" if entity_groups is None else "gmsh:geometrical"),
+        raw.cells[index].dim,
+    )
+    return [
+        (names.get((dimension, number), str(number)), np.flatnonzero(tags[index] == tag))
+        for tag in (np.unique(tags[index]).tolist() if tags else ())
+        for number in ([tag] if entity_groups is None else entity_groups.get((dimension, tag), []))
+        if number
+    ]
+
+
+def _assemble(raw: Any, groups_of: Any) -> MeshParts:
     kinds = {block.type for block in raw.cells}
     if others := {block.type for block in raw.cells if block.dim > 1} - _CORNERS.keys():
-        raise InputError(f"it has elements of type {quoted(sorted(others))}. Mesh it in 2-D at first order.")
+        raise InputError(
+            f"it has elements of type {quoted(sorted(others))}. Mesh it in 2-D at first order; or for spectral "
+            "elements, with quads or hexahedra of first or second order."
+        )
     if not kinds & {"triangle", "quad"}:
         raise InputError(
             "it has no triangles or quads. Gmsh saves only what is in a physical group, so add a "
             "Physical Surface that holds the surfaces, and mesh in 2-D."
         )
-    tags = raw.cell_data.get("gmsh:physical" if entity_groups is None else "gmsh:geometrical")
     tables: dict[int, list[np.ndarray]] = {1: [np.empty((0, 2), np.int64)], 2: []}
     members: dict[int, dict[str, list[np.ndarray]]] = {1: defaultdict(list), 2: defaultdict(list)}
     for index, block in enumerate(raw.cells):
         if block.type not in _CORNERS:
             continue
-        if block.data.min() < 0:
-            raise InputError("an element refers to a node that the file does not list. Export it again.")
         first = sum(map(len, tables[block.dim]))
         padding = 1 if block.type == "triangle" else 0
         tables[block.dim].append(np.pad(block.data.astype(np.int64), ((0, 0), (0, padding)), constant_values=-1))
-        for tag in np.unique(tags[index]).tolist() if tags else ():
-            for number in [tag] if entity_groups is None else entity_groups.get((block.dim, tag), []):
-                if number:
-                    name = names.get((block.dim, number), str(number))
-                    members[block.dim][name].append(first + np.flatnonzero(tags[index] == tag))
+        for name, rows in groups_of(index):
+            members[block.dim][name].append(first + rows)
 
     # Version 2.2 lists an element once for each group that it is in.
     listed, edges = np.concatenate(tables[2]), np.concatenate(tables[1])

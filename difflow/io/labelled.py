@@ -9,6 +9,7 @@ from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
 from difflow.core.run import Run
 from difflow.geometry.grid import AXES, Grid
+from difflow.geometry.nodes import Nodes
 
 FORMAT_VERSION = 1
 
@@ -35,8 +36,9 @@ def to_xarray(run: Run, record: str | None) -> Any:
         axes = space = tuple(AXES[: len(place.cells)])
         labels: dict[str, Any] = {axis: (axis, values, metres) for axis, values in zip(axes, place.axes, strict=True)}
     else:
-        axes, space = tuple(AXES[:2]), ("cell",)
-        labels = {axis: ("cell", values, metres) for axis, values in zip(axes, place.centroids.T, strict=True)}
+        space, points = (("node",), place.points) if isinstance(place, Nodes) else (("cell",), place.centroids)
+        axes = tuple(AXES[: points.shape[1]])
+        labels = {axis: (space, values, metres) for axis, values in zip(axes, points.T, strict=True)}
     leading = space if times is None else ("time", *space)
     # "s", since xarray would read "seconds" back as durations.
     labels["time"] = ((), float(run.time), {"units": "s"}) if times is None else ("time", times, {"units": "s"})

@@ -7,9 +7,11 @@ import numpy as np
 
 from difflow.base.errors import InputError, point_text
 from difflow.base.files import PathLike, read_bytes
+from difflow.geometry.elements import ElementMesh
 from difflow.geometry.mesh import Mesh
 from difflow.io.adcirc import is_adcirc, read_adcirc
 from difflow.io.gmsh import is_gmsh, read_gmsh
+from difflow.io.gmsh_elements import ElementParts
 from difflow.io.mesh_coordinates import length_scale, place
 from difflow.io.mesh_parts import MeshParts, assemble
 from difflow.io.projection_file import crs_beside
@@ -34,10 +36,11 @@ def read_mesh(
     bed_unit: str | None = None,
     bed: str | bool = True,
     boundary_file: PathLike | None = None,
-) -> Mesh:
+) -> Mesh | ElementMesh:
     """Read a Gmsh, 2DM, Selafin, fort.14 or UGRID mesh, gzipped or not, in metres.
 
     It has the file's bed, regions, boundaries, lines and coordinate system. To name more, use `mesh.replace(...)`.
+    Gmsh's hexahedra and second-order quads give an `ElementMesh`, for spectral elements.
 
     Args:
         crs: what the file's coordinates are in, such as "EPSG:4326"; by default what it or its .prj says.
@@ -56,6 +59,10 @@ def read_mesh(
         if boundary_file is not None and not is_selafin(head):
             raise InputError("only a Selafin mesh has a boundary_file. Leave it out.")
         parts = _read_parts(path, head, bed)
+        if isinstance(parts, ElementParts):
+            if crs is not None or to_crs is not None:
+                raise InputError("it holds spectral elements, which have no crs. Leave it out, or mesh at first order.")
+            return parts.assemble(scales[0] or 1.0)
         if (lost := ~np.isfinite(parts.nodes).all(axis=1)).any():
             raise InputError(f"{lost.sum():,} nodes have no place, as {point_text(parts.nodes[lost][0])}. Mend them.")
         parts.bed = parts.bed if bed else None
@@ -68,7 +75,7 @@ def read_mesh(
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
 
-def _read_parts(path: Path, head: bytes, bed: str | bool) -> MeshParts:
+def _read_parts(path: Path, head: bytes, bed: str | bool) -> MeshParts | ElementParts:
     for recognises, read in _BINARY_READERS:
         if recognises(head):
             # Mapped, since a file of results may be far larger than its mesh.

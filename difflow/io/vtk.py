@@ -11,6 +11,7 @@ from difflow.base.errors import InputError
 from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry.grid import Grid
+from difflow.geometry.nodes import Nodes
 from difflow.io.labelled import fields_of
 
 _TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
@@ -22,7 +23,7 @@ def write_vtk(path: PathLike, run: Run, record: str | None = None) -> Path:
     Given the name of a record of Snapshots, write a .pvd, with a file for each time in a folder beside it.
     """
     (fields, times), place = fields_of(run, record), run.geometry
-    suffix, write = (".vti", _write_grid) if isinstance(place, Grid) else (".vtu", _write_mesh)
+    suffix, write = {Grid: (".vti", _write_grid), Nodes: (".vtu", _write_nodes)}.get(type(place), (".vtu", _write_mesh))
     path, wanted = Path(path), suffix if times is None else ".pvd"
     if path.suffix.lower() != wanted:
         if path.suffix.lower() in (".vtk", ".vti", ".vtu", ".vtr", ".vts", ".pvd"):
@@ -70,6 +71,15 @@ def _write_mesh(path: Path, mesh: Any, fields: dict[str, np.ndarray]) -> None:
     data: Any = {name: np.split(_in_3d(values), breaks) for name, values in fields.items()}
     with atomic_path(path) as scratch:
         meshio.write(scratch, meshio.Mesh(_in_3d(mesh.nodes), blocks, cell_data=data), "vtu")
+
+
+def _write_nodes(path: Path, nodes: Any, fields: dict[str, np.ndarray]) -> None:
+    import meshio
+
+    blocks: Any = [("quad" if nodes.points.shape[1] == 2 else "hexahedron", nodes.cells)]
+    data: Any = {name: _in_3d(values) for name, values in fields.items() if name != "wet"}
+    with atomic_path(path) as scratch:
+        meshio.write(scratch, meshio.Mesh(_in_3d(nodes.points), blocks, point_data=data), "vtu")
 
 
 def _in_3d(values: np.ndarray) -> np.ndarray:

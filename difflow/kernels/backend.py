@@ -22,7 +22,7 @@ def default_device() -> jax.Device:  # pyright: ignore[reportInvalidTypeForm]
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
-def choose_backend(name: str, derivative: str) -> Backend:
+def choose_backend(name: str, derivative: str, prefers_kernels: bool = True) -> Backend:
     names = ("auto", "xla", "pallas", "interpret")
     if name not in names:
         raise unknown_name("Back end", name, "difflow", names)
@@ -35,7 +35,7 @@ def choose_backend(name: str, derivative: str) -> Backend:
             f'{obstacle}. Use backend="xla", or "interpret" to run the same kernels slowly on a CPU.'
         )
     if name == "auto":
-        name = "xla" if obstacle else "pallas"
+        name = "xla" if obstacle or not prefers_kernels else "pallas"
     return Backend(name, derivative)
 
 

@@ -104,10 +104,6 @@ def _call(
     aliases: dict[int, int],
 ) -> list[Array]:
     from jax.experimental import pallas as pl
-    from jax.experimental.pallas import triton
-
-    # JAX warns when it lowers the kernel, long after this returns, and users cannot act on it.
-    warnings.filterwarnings("ignore", message="The Pallas Triton backend is deprecated")
 
     def program(*refs: Any) -> None:
         number = pl.program_id(0)
@@ -115,14 +111,33 @@ def _call(
         # Lanes past the end repeat the last cell, so no load or store needs a mask.
         kernel(number, jnp.minimum(lanes, size - 1), lanes < size, *refs)
 
+    warps = min(block // 32, max(4, block // 256))
+    return pallas_call(program, arrays, outputs, -(-size // block), warps, interpret, name, aliases)
+
+
+def pallas_call(
+    program: _Kernel,
+    arrays: list[Array],
+    outputs: list[Any],
+    programs: int,
+    warps: int,
+    interpret: bool,
+    name: str,
+    aliases: dict[int, int],
+) -> list[Array]:
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import triton
+
+    # JAX warns when it lowers the kernel, long after this returns, and users cannot act on it.
+    warnings.filterwarnings("ignore", message="The Pallas Triton backend is deprecated")
     program.__name__ = program.__qualname__ = name.replace(".", "_")
     return list(
         pl.pallas_call(
             program,
             out_shape=outputs,
-            grid=(-(-size // block),),
+            grid=(programs,),
             input_output_aliases=aliases,
             interpret=interpret,
-            compiler_params=triton.CompilerParams(num_warps=min(block // 32, max(4, block // 256)), num_stages=1),
+            compiler_params=triton.CompilerParams(num_warps=warps, num_stages=1),
         )(*arrays)
     )

@@ -18,6 +18,7 @@ from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry.grid import Grid
+from difflow.geometry.nodes import Nodes
 from difflow.io.labelled import fields_of
 from difflow.io.ugrid_frames import Film, choose_field, read_film
 from difflow.plot.floods import DRY_DEPTH, Canvas, above, add_bar, new_axes, water_colours
@@ -87,12 +88,12 @@ def animation(
         raise InputError(f"plot.animation needs a run or the path of a UGRID result, not {source!r:.60}.")
     film = _film_of(source, record, field) if isinstance(source, Run) else read_film(source, field)
     fps, place = read_fixed(fps, "fps") or 10, film.geometry
-    cut = Plane.of(place, plane) if isinstance(place, Grid) else None
-    solid = ~np.asarray(source.wet) if cut and isinstance(source, Run) else None
+    cut = Plane.of(place, plane) if isinstance(place, Grid | Nodes) else None
+    solid = ~np.asarray(source.wet) if isinstance(place, Grid) and isinstance(source, Run) else None
 
     def values_at(number: int) -> np.ndarray:
         values = film.frame(number)
-        values = cut.cut(values, film.field, ((), (len(place.cells),))) if cut else values
+        values = cut.cut(values, film.field, ((), cut.vector)) if cut else values
         values = np.linalg.norm(values, axis=-1) if values.ndim > (2 if cut else 1) else values
         if cut and solid is not None:
             return np.where(cut.cut(solid, "solid", ((),)), np.nan, values)
@@ -104,7 +105,7 @@ def animation(
     defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
     style = defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
     if cut:
-        ax, as_pixels = new_axes(*(place.size[axis] for axis in cut.axes)), np.asarray
+        ax, as_pixels = new_axes(*(cut.grid.size[axis] for axis in cut.axes)), np.asarray
         image = cut.draw(ax, values_at(0), **style)
         cut.finish(ax, solid)
     else:

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from difflow.base.files import PathLike, atomic_path
 from difflow.geometry.grid import AXES, Grid
+from difflow.geometry.mesh import Mesh
 from difflow.inverse.data import Extent, Observed
 from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
@@ -39,7 +40,7 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
     rows = -(-count // columns)
     figure = plt.figure(figsize=(11, 4.4 + 3.8 * rows), layout="constrained")
     top, bottom = figure.subfigures(2, 1, height_ratios=(4.4, 3.8 * rows))  # pyright: ignore[reportGeneralTypeIssues]
-    (_draw_slice if isinstance(result.model.geometry, Grid) else _draw_map)(top.add_subplot(), result)
+    (_draw_map if isinstance(result.model.geometry, Mesh) else _draw_slice)(top.add_subplot(), result)
     panels = [bottom.add_subplot(rows, columns, number + 1) for number in range(count)]
     titles, units = data_labels(result.problem), data_units(result.problem)
     for number, (ax, item) in enumerate(zip(panels, data, strict=False)):
@@ -89,11 +90,12 @@ def _draw_slice(ax: Axes, result: Fit) -> None:
     name = next(name for name in (*observed, *model.field_units) if name in model.field_units)
     unit, run = model.field_units[name], result.simulate()
     points = [item.points for item in result.problem.data if item.points is not None]
-    if points and len(grid.cells) == 3:
+    if points and points[0].shape[1] == 3:
         # The plane that the points lie nearest to.
         normal = 2 - int(np.argmin(np.ptp(np.concatenate(points), axis=0)[::-1]))
         plane = {AXES[normal]: float(np.median(np.concatenate(points)[:, normal]))}
-    field(grid, run.fields[name], ax=ax, label=f"{name} ({unit})", plane=plane, solid=~run.wet)
+    solid = ~run.wet if isinstance(grid, Grid) else None
+    field(grid, run.fields[name], ax=ax, label=f"{name} ({unit})", plane=plane, solid=solid)
     _draw_points(ax, result, Plane.of(grid, plane).axes)
     ax.set_title("The fitted flow and the measured points (white in a solid)", fontsize=10)
 

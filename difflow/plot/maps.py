@@ -12,11 +12,12 @@ from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.nodes import Nodes
 from difflow.plot.slices import Plane
 
 
 def field(
-    geometry: Mesh | Grid,
+    geometry: Mesh | Grid | Nodes,
     values: Any,
     *,
     label: str | None = None,
@@ -30,9 +31,9 @@ def field(
     A `label` adds a colour bar. `style` goes to matplotlib: cmap, clim, alpha and so on. On a grid, the mask
     `solid` is drawn grey, and in 3-D `plane={"y": 0.2}` picks the slice; by default it is halfway along z.
     """
-    if isinstance(geometry, Grid):
+    if isinstance(geometry, Grid | Nodes):
         cut = Plane.of(geometry, plane)
-        values = cut.cut(values, "The field", ((), (len(geometry.cells),)))
+        values = cut.cut(values, "The field", ((), cut.vector))
         values, ax = values if values.ndim == 2 else np.linalg.norm(values, axis=-1), _axes(ax)
         shown = values if solid is None else np.where(cut.cut(solid, "solid", ((),)), np.nan, values)
         drawn = cut.draw(ax, shown, **style)
@@ -40,7 +41,9 @@ def field(
     elif isinstance(geometry, Mesh) and plane is None and solid is None:
         drawn, ax = _draw_mesh(geometry, values, ax, style)
     else:
-        raise InputError(f"plot.field needs a Grid, or a Mesh with no plane or solid, not {geometry!r:.60}.")
+        raise InputError(
+            f"plot.field needs a Grid, spectral nodes, or a Mesh with no plane or solid, not {geometry!r:.60}."
+        )
     if label is not None:
         bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.015, 0, 0.018, 1)))
         bar.set_label(label, parse_math=False)
@@ -48,7 +51,7 @@ def field(
 
 
 def streamlines(
-    grid: Grid,
+    grid: Grid | Nodes,
     velocity: Any,
     *,
     ax: Axes | None = None,
@@ -57,14 +60,14 @@ def streamlines(
     **style: Any,
 ) -> Axes:
     """Lines along the flow; in 3-D, along its part in the `plane`. `style` goes to matplotlib's streamplot."""
-    if not isinstance(grid, Grid):
-        raise InputError(f"plot.streamlines needs a Grid, not {grid!r:.60}.")
+    if not isinstance(grid, Grid | Nodes):
+        raise InputError(f"plot.streamlines needs a Grid or a spectral model's nodes, not {grid!r:.60}.")
     cut = Plane.of(grid, plane)
-    flow = cut.cut(velocity, "The velocity", ((len(grid.cells),),))[..., cut.axes]
+    flow = cut.cut(velocity, "The velocity", (cut.vector,))[..., cut.axes]
     if min(flow.shape[:2]) < 2:
         raise InputError(f"Streamlines need two cells each way, but the plane has {flow.shape[1::-1]}. Use plot.field.")
     ax, style = _axes(ax), {"color": "black", "linewidth": 0.6, "arrowsize": 0.7, "density": 1.2} | style
-    across, up = (grid.axes[axis] for axis in cut.axes)
+    across, up = (cut.grid.axes[axis] for axis in cut.axes)
     ax.streamplot(across, up, flow[..., 0], flow[..., 1], **style)
     cut.finish(ax, solid)
     return ax

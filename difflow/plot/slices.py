@@ -1,4 +1,4 @@
-"""Values on a grid, drawn on a plane through it."""
+"""Values on a grid or on spectral elements, drawn on a plane through them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,30 +10,68 @@ from matplotlib.colors import ListedColormap
 from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.geometry.grid import AXES, Grid
+from difflow.geometry.nodes import Nodes
+
+# About how many pixels spectral elements are drawn with, by their dimensions.
+_PIXELS = {2: 250_000, 3: 40_000}
 
 
 class Plane(NamedTuple):
-    """The two `axes` that are drawn, and the index that picks the `layer` of cells."""
+    """The two `axes` that are drawn, and the index that picks the `layer` of cells.
+
+    For `nodes`, the grid is one of pixels, and `inside` says which of those lie in the mesh.
+    """
 
     grid: Grid
     axes: tuple[int, ...]
     layer: tuple[Any, ...]
+    nodes: Nodes | None = None
+    inside: Any = None
 
     @classmethod
-    def of(cls, grid: Grid, plane: Mapping[str, float] | None) -> "Plane":
+    def of(cls, grid: Grid | Nodes, plane: Mapping[str, float] | None) -> "Plane":
+        if isinstance(grid, Nodes):
+            return cls._of_nodes(grid, plane)
         if len(grid.cells) == 2 and plane is None:
             return cls(grid, (0, 1), ())
         plane = {"z": grid.origin[-1] + grid.size[-1] / 2} if plane is None else plane
         if len(grid.cells) == 2 or not isinstance(plane, Mapping) or [*plane] not in (["x"], ["y"], ["z"]):
-            raise InputError(f'plane is {plane!r}. For a 3-D grid give one axis and a position, as {{"z": 0.1}}.')
+            raise InputError(f'plane is {plane!r}. In 3-D give one axis and a position, as {{"z": 0.1}}.')
         ((name, position),) = plane.items()
         normal, point = AXES.index(name), list(grid.origin)
         point[normal] = position
         index = (*normal * [slice(None)], int(grid.locate(point)[normal][0]))
         return cls(grid, tuple(axis for axis in range(3) if axis != normal), index)
 
+    @classmethod
+    def _of_nodes(cls, nodes: Nodes, plane: Mapping[str, float] | None) -> "Plane":
+        origin, size = nodes.points.min(axis=0), np.ptp(nodes.points, axis=0)
+        cells = np.ones(len(size), int)
+        axes = list(cls.of(Grid(size=size, cells=cells, origin=origin), plane).axes)
+        cells[axes] = np.clip(size[axes] * np.sqrt(_PIXELS[len(size)] / size[axes].prod()), 32, 2000)
+        for name, position in (plane or {}).items():
+            origin[AXES.index(name)] = position - size[AXES.index(name)] / 2
+        flat = cls.of(Grid(size=size, cells=cells, origin=origin), plane)
+        return flat._replace(nodes=nodes, inside=nodes.mesh._search.find(flat._centres)[0] >= 0)
+
+    @property
+    def vector(self) -> tuple[int]:
+        return (len(self.grid.cells),)
+
+    @property
+    def _centres(self) -> np.ndarray:
+        return np.stack([values.ravel() for values in self.grid.coordinates], axis=-1)
+
+    def _on_pixels(self, nodes: Nodes, values: np.ndarray) -> np.ndarray:
+        pixels, points = np.full((len(self.inside), *values.shape[1:]), np.nan), self._centres[self.inside]
+        if len(points):
+            pixels[self.inside] = nodes.interpolate(values, points)
+        return pixels.reshape(*self.grid.cells, *values.shape[1:])
+
     def cut(self, values: Any, name: str, tails: tuple[tuple[int, ...], ...]) -> np.ndarray:
         """With rows upward, as matplotlib wants."""
+        if self.nodes is not None:
+            values = self._on_pixels(self.nodes, concrete(values, name, finite=False))
         if np.shape(values) not in (shapes := [(*self.grid.cells, *tail) for tail in tails]):
             raise InputError(
                 f"{name} has shape {np.shape(values)}, but this grid needs {' or '.join(map(str, shapes))}."

@@ -20,7 +20,7 @@ def drawable_parts(result: Fit) -> list[tuple[Part, slice]]:
         (part, span)
         for part, span in result.problem._parameters
         if (space := part.space)
-        and (space.dimensions == 1 or (space.axis is None and part.start.size == len(space.graph.sizes)))
+        and (space.dimensions == 1 or (space.side is None and part.start.size == len(space.graph.sizes)))
     ][:_MOST_DRAWN]
 
 

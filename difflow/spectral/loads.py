@@ -1,0 +1,54 @@
+"""Sums over a boundary: flow rate, and force and torque from the stress."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.maths import dot
+from difflow.core.model import Integral
+from difflow.spectral.layout import Layout
+from difflow.spectral.operators import gradient
+from difflow.spectral.tables import Patch
+
+if TYPE_CHECKING:
+    from difflow.spectral.stepper import FlowStepper
+
+_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
+
+
+def integral_unit(layout: Layout, integral: Integral) -> str:
+    if integral.kind not in _UNITS:
+        raise InputError(f"NavierStokes gives no {integral.kind}. It gives {quoted(_UNITS)}.")
+    if integral.boundary not in layout.nodes.mesh._facets:
+        raise unknown_name("Boundary", integral.boundary, "the mesh", layout.nodes.mesh._facets)
+    if integral.about is not None and len(integral.about) != layout.dimensions:
+        raise InputError(f"about is {integral.about}, but points in this mesh have {layout.dimensions} coordinates.")
+    return _UNITS[integral.kind][layout.dimensions - 2]
+
+
+def flow_in(patch: Patch, velocity: Array) -> Array:
+    """Of a velocity at its entries."""
+    return -jnp.sum(patch.normals * velocity)
+
+
+def integrate(stepper: "FlowStepper", velocity: Array, pressure: Array, integral: Integral) -> Array:
+    """`pressure` is in Pa."""
+    tables, layout = stepper.splitting.tables, stepper.domain.layout
+    patch = tables.patches[integral.boundary]
+    if integral.kind == "flow rate":
+        return flow_in(patch, velocity[:, patch.values])
+    inverse = [[part[..., patch.elements] for part in row] for row in tables.metrics.inverse]
+    shear = jnp.stack(gradient(inverse, velocity[:, tables.assembly.numbers[..., patch.elements]]))
+    shear = shear.reshape(*shear.shape[:2], -1)[..., patch.places]
+    drag = dot(patch.normals[:, None], shear + jnp.swapaxes(shear, 0, 1))
+    forces = pressure[None, patch.values] * patch.normals - stepper.density * stepper.splitting.viscosity * drag
+    if integral.kind == "force":
+        return forces.sum(axis=1)
+    slots = layout.surface(layout.nodes.mesh._facets[integral.boundary]).slots
+    arms = (layout.nodes.points[layout.nodes._numbers.ravel()[slots]] - np.array(integral.about)).T.astype(forces.dtype)
+    if layout.dimensions == 2:
+        return jnp.sum(arms[0] * forces[1] - arms[1] * forces[0])
+    return jnp.cross(arms, forces, axis=0).sum(axis=1)

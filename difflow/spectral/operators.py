@@ -1,0 +1,111 @@
+"""Derivatives within each element. A weak form is the integral against each node's own polynomial."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.polynomial.legendre import leggauss
+
+from difflow.base.maths import dot, total
+from difflow.geometry.nodes import Nodes
+from difflow.geometry.polynomials import along, along_all, differentiation, interpolation, lobatto, outer, slopes
+from difflow.kernels.backend import Backend
+from difflow.kernels.elements import contract, map_elements
+
+
+class Metrics(NamedTuple):
+    """The elements' shapes, at each of their points.
+
+    Attributes:
+        mass: its share of the volume.
+        inverse: ∂ξ_i/∂x_j as [i][j].
+        stiffness: mass ∇ξ_i·∇ξ_j, for i ≤ j.
+    """
+
+    mass: Any
+    inverse: Any
+    stiffness: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, nodes: Nodes) -> "Metrics":
+        rows, mass = nodes._metrics()
+        inverse = rows * (_reference_weights(nodes.degree, len(rows)) / mass)
+        stiffness = tuple(mass * dot(inverse[i], inverse[j]) for i, j in _pairs(len(rows)))
+        return cls(mass, tuple(map(tuple, inverse)), stiffness)
+
+    def stiffness_along(self, axis: int) -> Any:
+        return self.stiffness[_pairs(len(self.inverse)).index((axis, axis))]
+
+
+def gradient(inverse: Any, values: Array) -> list[Array]:
+    rises = slopes(values, len(inverse))
+    return [dot(rises, [_like(row[j], values) for row in inverse]) for j in range(len(inverse))]
+
+
+def against_gradients(inverse: Any, weighted: Array) -> Array:
+    """(∇q, v) for each node's q, of a vector v that is already times the mass."""
+    matrix = differentiation(weighted.shape[-2] - 1).T
+    return total(along(matrix, dot(row, weighted), i, len(inverse)) for i, row in enumerate(inverse))
+
+
+def laplacian(stiffness: Sequence[Any], values: Any, backend: Backend | None = None) -> Any:
+    """(∇q, ∇v) for each node's q. The kernel of a `backend` has no derivative, and needs none inside a solve."""
+    matrix = differentiation(values.shape[-2] - 1)
+    if backend is None or backend.name == "xla":
+        return _laplacian(along, (matrix, matrix.T), values, *(_like(part, values) for part in stiffness))
+    if values.ndim > stiffness[0].ndim:
+        return jax.vmap(lambda component: laplacian(stiffness, component, backend))(values)
+    function, matrix = functools.partial(_laplacian, contract), jnp.asarray(matrix, values.dtype)
+    return map_elements(function, matrix, [values, *stiffness], interpret=backend.name == "interpret", name="laplacian")
+
+
+def laplacian_diagonal(metrics: Metrics) -> np.ndarray:
+    """Without the cross terms, which reach only the edges of skewed elements."""
+    squares, dimensions = differentiation(len(metrics.mass) - 1).T ** 2, len(metrics.inverse)
+    return total(along(squares, metrics.stiffness_along(i), i, dimensions) for i in range(dimensions))
+
+
+def advection(metrics: Metrics, velocity: Array) -> Array:
+    """The weak form of u·∇u, summed on 3/2 as many Gauss points, so that the product is not aliased."""
+    dimensions, degree = len(velocity), velocity.shape[-2] - 1
+    points, weights = leggauss(-(-3 * (degree + 1) // 2))
+    finer = interpolation(degree, points)
+    jacobian = metrics.mass / _reference_weights(degree, dimensions).astype(velocity.dtype)
+    carrier = along_all(finer, jnp.stack([jacobian * dot(row, velocity) for row in metrics.inverse]), dimensions)
+    rises = along_all(finer, jnp.stack(slopes(velocity, dimensions)), dimensions)
+    return along_all(finer.T * weights, jnp.sum(carrier[:, None] * rises, axis=0), dimensions)
+
+
+def courant_rate(inverse: Any, velocity: Array) -> Array:
+    """The gaps between nodes that the flow crosses in a second."""
+    points, dimensions = lobatto(velocity.shape[-2] - 1)[0], len(inverse)
+    gaps = [np.gradient(points).reshape(-1, *(dimensions - axis) * [1]) for axis in range(dimensions)]
+    return total(
+        jnp.abs(dot(row, velocity)) / _like(gap.astype(velocity.dtype), velocity[0])
+        for row, gap in zip(inverse, gaps, strict=True)
+    )
+
+
+def _laplacian(apply: Callable[..., Any], matrices: tuple[Any, Any], values: Any, *stiffness: Any) -> Any:
+    axes = range(dimensions := 2 if len(stiffness) == 3 else 3)
+    factors = dict(zip(_pairs(dimensions), stiffness, strict=True))
+    rises = [apply(matrices[0], values, axis, dimensions) for axis in axes]
+    fluxes = [dot([factors[min(i, j), max(i, j)] for j in axes], rises) for i in axes]
+    return total(apply(matrices[1], fluxes[axis], axis, dimensions) for axis in axes)
+
+
+def _pairs(dimensions: int) -> list[tuple[int, int]]:
+    return list(itertools.combinations_with_replacement(range(dimensions), 2))
+
+
+def _reference_weights(degree: int, dimensions: int) -> np.ndarray:
+    return outer(dimensions * [lobatto(degree)[1]])
+
+
+def _like(factor: Any, values: Any) -> Any:
+    return factor.reshape((1,) * (values.ndim - factor.ndim) + factor.shape)

@@ -1,0 +1,237 @@
+"""A spectral-element model made ready for one run: backward differences in time, fields, faults and the ledger."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import dot, safe_sqrt
+from difflow.base.time_series import forcing_at
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values
+from difflow.spectral import loads, operators
+from difflow.spectral.boundaries import Boundary, Velocity
+from difflow.spectral.domain import NodeDomain
+from difflow.spectral.drives import given_at, velocity_on
+from difflow.spectral.krylov import Effort
+from difflow.spectral.layout import INFLOW, OUTFLOW
+from difflow.spectral.splitting import Past, Solved, Splitting
+
+# By order: the new velocity's factor and those of the last three in a backward difference; and their extrapolation.
+_LEADING = np.array([1, 3 / 2, 11 / 6])
+_HISTORY = np.array([[1, 0, 0], [2, -1 / 2, 0], [3, -3 / 2, 1 / 3]])
+_EXTRAPOLATION = np.array([[1, 0, 0], [2, -1, 0], [3, -3, 1]])
+_SAFE_COURANT = 0.5
+# Of all that crosses the boundaries of a closed domain.
+_MOST_IMBALANCE = 0.01
+
+_TOO_FAST = (
+    "the step is past the CFL limit at t = {time:.7g} s: the Courant number is over 1 in {place}. The flow there "
+    "needs a time_step under {value:.2g} s. If it should not be that fast, it is not resolved: raise the degree."
+)
+_UNSOLVED = (
+    " solve did not converge at t = {time:.7g} s: after max_iterations its residual was still {value:.2g} of the "
+    "first. Raise max_iterations or tolerance, or mend very thin or skewed elements."
+)
+_NOT_FINITE = "a parameter, a boundary value or the flow is not finite at t = {time:.7g} s."
+_UNBALANCED = (
+    "at t = {time:.7g} s a net {value:.3g} m³/s (m²/s in 2-D) is to come in, but the fluid is incompressible and has "
+    "no way out. Give a boundary an Outflow, or make the velocities balance."
+)
+
+
+class Flow(NamedTuple):
+    """What a step hands to the next.
+
+    Attributes:
+        velocities: (order, axes, values), the latest first. Only the first `known` are real.
+        pressure: above the datum, and over the density.
+        efforts, imbalance: of the last step that was tried. A step that fails changes nothing else.
+        inflows, ledger: the flow in through each open boundary, and its sum over this run.
+    """
+
+    velocities: Array
+    pressure: Array
+    known: Array
+    efforts: tuple[Effort, Effort]
+    imbalance: Array
+    inflows: Array
+    ledger: Compensated
+
+
+class FlowStepper(Stepper):
+    """`opening` is the first step of a third-order run, which has no past to take it from."""
+
+    domain: NodeDomain
+    splitting: Splitting
+    boundaries: dict[str, Boundary]
+    acceleration: Any
+    density: Array
+    datum: Array
+    time_step: Array
+    opening: tuple[Solved, Array] | None
+    is_worth_unrolling: ClassVar[bool] = False
+
+    @property
+    def fixed_step(self) -> Array:
+        return self.time_step
+
+    def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
+        has_failed = jnp.stack([fault.where.any() for fault in self.faults(lax.stop_gradient(state))]).any()
+        return jnp.where(has_failed, jnp.nan, self.time_step)
+
+    def advance(self, state: Flow, time: Compensated, dt: Array) -> Flow:
+        moving, order, step = dt > 0, len(state.velocities), self.time_step
+
+        def blend(table: np.ndarray, most: int) -> Array:
+            return dot(jnp.asarray(table[:, :order], step.dtype)[jnp.minimum(state.known, most) - 1], state.velocities)
+
+        # At third order the walls' vorticity would make the step unstable, and it is not needed for the order.
+        past = Past(
+            jnp.asarray(_LEADING, step.dtype)[state.known - 1] / step,
+            blend(_HISTORY, 3) / step,
+            blend(_EXTRAPOLATION, 3),
+            blend(_EXTRAPOLATION, 2),
+            state.pressure,
+        )
+        is_opening = (state.known == 1) & (self.opening is not None)
+        result = self._solve(past, time.plus(step), moving & ~is_opening)
+        solved, imbalance = result if self.opening is None else _chosen(is_opening, self.opening, result)
+        inflows = self.inflows(solved.velocity, time.plus(step))
+        after = Flow(
+            jnp.concatenate([solved.velocity[None], state.velocities[:-1]]),
+            solved.pressure,
+            jnp.minimum(state.known + 1, order),
+            solved.efforts,
+            imbalance,
+            inflows,
+            state.ledger.plus(0.5 * step * (state.inflows + inflows)),
+        )
+        is_sound = jnp.isfinite(solved.velocity).all() & (imbalance == 0)
+        after = _chosen(is_sound, after, state._replace(efforts=solved.efforts, imbalance=imbalance))
+        return _chosen(moving, after, state)
+
+    def first_step(self, state: Flow, time: Compensated) -> tuple[Solved, Array]:
+        """Two half steps of first order, extrapolated against a whole one. Alone, that would cost the third order."""
+        start, step = (state.velocities[0], state.pressure), self.time_step
+
+        def take(last: Any, plan: Any) -> Any:
+            length, end, goes_on = plan
+            velocity, pressure = _chosen(goes_on, last, start)
+            past = Past(1 / length, velocity / length, velocity, velocity, pressure)
+            result = self._solve(past, time.plus(end), state.known == 1)
+            return result[0][:2], result
+
+        lengths, ends = (step * jnp.array(shares, step.dtype) for shares in ([1, 0.5, 0.5], [1, 0.5, 1]))
+        (_, pressure), (steps, imbalances) = lax.scan(take, start, (lengths, ends, np.array([False, False, True])))
+        # The first to fail says why.
+        efforts = jax.tree.map(
+            lambda rows: rows[jnp.argmin(jnp.isfinite(steps.velocity).all(axis=(1, 2)))], steps.efforts
+        )
+        return Solved(2 * steps.velocity[2] - steps.velocity[0], pressure, efforts), imbalances[0]
+
+    def inflows(self, velocity: Array, time: Compensated) -> Array:
+        """As the pressure's equation has them: a corner that a wall holds still takes nothing from an inflow."""
+        flows = []
+        for name in self._open:
+            patch, condition = self.splitting.tables.patches[name], self.boundaries[name]
+            own = velocity_on(patch, condition, time) if isinstance(condition, Velocity) else velocity[:, patch.values]
+            flows.append(loads.flow_in(patch, own))
+        return jnp.array(flows, velocity.dtype)
+
+    def field(self, state: Flow, name: str) -> Values:
+        tables, velocity = self.splitting.tables, state.velocities[0]
+        if name == "pressure":
+            return self.datum + self.density * state.pressure
+        if name != "vorticity":
+            return tuple(velocity) if name == "velocity" else safe_sqrt(dot(velocity, velocity))
+        shear = operators.gradient(tables.metrics.inverse, tables.assembly.spread(velocity))
+        planes = ((0, 1),) if len(velocity) == 2 else ((1, 2), (2, 0), (0, 1))
+        spins = [
+            tables.assembly.add_up(tables.metrics.mass * (shear[i][j] - shear[j][i])) / tables.mass for i, j in planes
+        ]
+        return spins[0] if len(spins) == 1 else tuple(spins)
+
+    def sample(self, state: Flow, name: str, points: np.ndarray) -> Values:
+        if name != "speed":
+            return super().sample(state, name, points)
+        # A speed has kinks, which polynomials would not follow.
+        velocity = self.sample(state, "velocity", points)
+        return safe_sqrt(dot(velocity, velocity))
+
+    def is_costly(self, name: str, everywhere: bool) -> bool:
+        return name == "vorticity"
+
+    def integrate(self, state: Flow, integral: Integral) -> Array:
+        if integral.kind == "flow rate" and integral.boundary in self._open:
+            return state.inflows[self._open.index(integral.boundary)]
+        return loads.integrate(self, state.velocities[0], self.datum + self.density * state.pressure, integral)
+
+    def motion(self, state: Flow) -> tuple[Values, Values]:
+        return state.velocities[0], ()
+
+    def is_wet(self, state: Flow) -> Array:
+        return jnp.ones(self.domain.layout.size, bool)
+
+    def restart(self, state: Flow) -> dict[str, Array]:
+        velocities = jnp.swapaxes(self.domain.publish(state.velocities), 1, 2)
+        back = jnp.arange(1, len(velocities), dtype=jnp.int32)
+        return {
+            "velocity": velocities[0],
+            "pressure": self.domain.publish(self.datum + self.density * state.pressure),
+            "_earlier": velocities[1:],
+            # How long before now each of them was; or 0, if the run has had fewer steps.
+            "_ages": jnp.where(back < state.known, back, 0).astype(self.time_step.dtype) * self.time_step,
+        }
+
+    def balance(self, first: Flow, last: Flow) -> dict[str, Balance]:
+        volume = self.splitting.tables.mass.sum()
+        return {"volume": Balance(volume, volume, dict(zip(self._open, last.ledger.value, strict=True)), 0 * volume)}
+
+    def faults(self, state: Flow) -> list[Fault]:
+        viscosity, density, tolerance = self.splitting.viscosity, self.density, self.splitting.solver.tolerance
+        velocity, courant = state.velocities[0], self._courant(state)
+        # Where a step spreads momentum further than it carries it, viscosity keeps any Courant number stable.
+        is_carried = self.time_step * dot(velocity, velocity) > viscosity
+        scalars = [
+            ("the viscosity is {value:g} m²/s. It must be positive.", ~(viscosity > 0), viscosity),
+            ("the density is {value:g} kg/m³. It must be positive.", ~(density > 0), density),
+            (_UNBALANCED, jnp.abs(state.imbalance) > 0, state.imbalance),
+        ]
+        for name, (_, residual) in zip(("pressure", "velocity"), state.efforts, strict=True):
+            scalars += [
+                (f"the {name}{_UNSOLVED}", residual > 1.001 * tolerance, residual),
+                (_NOT_FINITE, jnp.isnan(residual), residual),
+            ]
+        worst = jnp.where(is_carried, courant, 0)
+        return [
+            *(Fault(message, where[None], value[None]) for message, where, value in scalars),
+            Fault(_TOO_FAST, (worst > 1) & (worst == worst.max()), _SAFE_COURANT * self.time_step / courant),
+        ]
+
+    def limiting_cell(self, state: Flow) -> Array:
+        return jnp.argmax(self._courant(state)).astype(jnp.int32)
+
+    @property
+    def _open(self) -> list[str]:
+        return self.domain.layout.named(INFLOW, OUTFLOW)
+
+    def _courant(self, state: Flow) -> Array:
+        tables = self.splitting.tables
+        rates = operators.courant_rate(tables.metrics.inverse, tables.assembly.spread(state.velocities[0]))
+        return self.time_step * jnp.concatenate([rates.ravel()[table].max(axis=0) for table in tables.assembly.copies])
+
+    def _solve(self, past: Past, end: Compensated, is_wanted: Array) -> tuple[Solved, Array]:
+        """Also gives the net inflow, if there is one that has no way out."""
+        given = given_at(self.splitting.tables, self.boundaries, end, self.datum)
+        given = given._replace(pressure=given.pressure / self.density)
+        solved = self.splitting.step(past, given, self.domain.adopt(forcing_at(self.acceleration, end)), is_wanted)
+        net = -given.outflow.sum()
+        imbalance = jnp.where((jnp.abs(net) > _MOST_IMBALANCE * given.crossing) & self.splitting.is_closed, net, 0)
+        return solved._replace(efforts=lax.stop_gradient(solved.efforts)), lax.stop_gradient(imbalance)
+
+
+def _chosen(condition: Array, first: Any, second: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
