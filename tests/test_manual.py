@@ -14,6 +14,7 @@ def test_notebooks_run_at_a_small_size(path, real_data, monkeypatch):
     monkeypatch.setenv("DIFFLOW_QUICK", "1")
     monkeypatch.setenv("DIFFLOW_DATA", str(real_data.resolve()))
     monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.chdir(path.parent)
     notebook = nbclient.NotebookClient(nbformat.read(path, as_version=4), timeout=600).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3

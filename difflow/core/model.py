@@ -76,6 +76,10 @@ class Integral(NamedTuple):
     about: tuple[float, ...] | None = None
 
 
+# Of a fluid's integrals, in 2-D and in 3-D.
+FLOW_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
+
+
 class Domain(eqx.Module):
     """Where values live. Points are concrete, (points, dimensions), in the user's coordinates."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.core.model import Integral
+from difflow.core.model import FLOW_UNITS, Integral
 from difflow.kernels.streaming import opposite
 from difflow.lbm.boundaries import Symmetry, Wall
 from difflow.lbm.links import Layout
@@ -18,14 +18,12 @@ from difflow.lbm.update import link_gain
 if TYPE_CHECKING:
     from difflow.lbm.stepper import FluidStepper
 
-_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
-
 
 def integral_unit(layout: Layout, integral: Integral) -> str:
     kind, name, about = integral
     grid, dimensions = layout.grid, layout.lattice.dimensions
-    if kind not in _UNITS:
-        raise InputError(f"LatticeBoltzmann gives no {kind}. It gives {quoted(_UNITS)}.")
+    if kind not in FLOW_UNITS:
+        raise InputError(f"LatticeBoltzmann gives no {kind}. It gives {quoted(FLOW_UNITS)}.")
     if name not in (known := [*grid._sides, *dict(layout.bodies)]):
         raise unknown_name("Boundary", name, "this model", known)
     is_periodic = name in grid._sides and name not in layout.sides
@@ -36,7 +34,7 @@ def integral_unit(layout: Layout, integral: Integral) -> str:
         raise InputError(f'"{name}" is {condition}, which takes no {kind}. Name a body or a Wall.')
     if about is not None and len(about) != dimensions:
         raise InputError(f"A torque is asked for about {about}, but points here have {dimensions} coordinates.")
-    return _UNITS[kind][dimensions - 2]
+    return FLOW_UNITS[kind][dimensions - 2]
 
 
 def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.maths import dot
-from difflow.core.model import Integral
+from difflow.core.model import FLOW_UNITS, Integral
 from difflow.spectral.layout import Layout
 from difflow.spectral.operators import gradient
 from difflow.spectral.tables import Patch
@@ -16,17 +16,15 @@ from difflow.spectral.tables import Patch
 if TYPE_CHECKING:
     from difflow.spectral.stepper import FlowStepper
 
-_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
-
 
 def integral_unit(layout: Layout, integral: Integral) -> str:
-    if integral.kind not in _UNITS:
-        raise InputError(f"NavierStokes gives no {integral.kind}. It gives {quoted(_UNITS)}.")
+    if integral.kind not in FLOW_UNITS:
+        raise InputError(f"NavierStokes gives no {integral.kind}. It gives {quoted(FLOW_UNITS)}.")
     if integral.boundary not in layout.nodes.mesh._facets:
         raise unknown_name("Boundary", integral.boundary, "the mesh", layout.nodes.mesh._facets)
     if integral.about is not None and len(integral.about) != layout.dimensions:
         raise InputError(f"about is {integral.about}, but points in this mesh have {layout.dimensions} coordinates.")
-    return _UNITS[integral.kind][layout.dimensions - 2]
+    return FLOW_UNITS[integral.kind][layout.dimensions - 2]
 
 
 def flow_in(patch: Patch, velocity: Array) -> Array:

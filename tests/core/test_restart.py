@@ -21,7 +21,7 @@ from ponds import FIELD, START, Ponds, exact_depth
 from test_contract import CASES, run_case, start
 
 import difflow as dfl
-from difflow import inverse, lbm, observe
+from difflow import inverse, lbm, observe, spectral
 from difflow import shallow_water as sw
 from difflow.core.archive import Archive
 
@@ -181,12 +181,20 @@ def cavity(**options):
     return dfl.simulate(model, until=0.4, record={"mean": observe.Mean("velocity")}, **options)
 
 
+def duct(**options):
+    sides = {"left": spectral.Velocity(1.0), "right": spectral.Outflow()}
+    grid = dfl.Grid(size=(2, 1), cells=(2, 2))
+    model = spectral.NavierStokes(grid, degree=3, viscosity=0.1, time_step=0.02, boundaries=sides, tolerance=1e-6)
+    return dfl.simulate(model, until=0.4, record={"mean": observe.Mean("velocity")}, **options)
+
+
 @pytest.mark.parametrize(
     "name, function",
     [
         ("ponds", simulate),
         pytest.param("shallow_water", dam_break, marks=pytest.mark.slow),
         pytest.param("lattice", cavity, marks=pytest.mark.slow),
+        pytest.param("spectral", duct, marks=pytest.mark.slow),
     ],
 )
 def test_files_of_the_first_format_still_resume(name, function, tmp_path):
