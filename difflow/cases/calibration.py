@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from difflow import observe
+from difflow.base.arrays import Hashed
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
@@ -17,7 +18,8 @@ from difflow.cases.outputs import Clock
 from difflow.cases.points import Points, read_points
 from difflow.inverse import Observed, Prior, Smooth, TotalVariation, Unknown
 from difflow.inverse.misfit import LOSSES
-from difflow.inverse.unknowns import Selection
+from difflow.inverse.priors import FieldPrior
+from difflow.inverse.unknowns import Part, Selection
 from difflow.io.units import DURATIONS, LENGTHS
 from difflow.shallow_water import ShallowWater
 
@@ -25,6 +27,9 @@ _PRIORS = {"Prior": Prior, "Smooth": Smooth, "TotalVariation": TotalVariation}
 
 
 def _read_prior(entry: Entry) -> Any:
+    if not isinstance(entry.value, dict):
+        raise entry.wrong('a table, as { sigma = 0.01 } or { sigma = 20, length = "3 h" }')
+    entry.table(["type", "sigma", "length"])
     kind = _PRIORS[entry.get("type", "Smooth" if "length" in entry else "Prior").choice(_PRIORS)]
     keys = [field.name for field in dataclasses.fields(kind)]
     entry.table(["type", *keys])
@@ -81,7 +86,7 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
     found = {}
     for key, item in entry.table().items():
         path = prefix + key
-        if any(isinstance(part.value, dict) and name != "prior" for name, part in item.table().items()):
+        if "bounds" not in item and "prior" not in item and any(map(_is_step, item.table().values())):
             found |= read_unknowns(item, model, f"{path}.")
             continue
         item.table(["bounds", *_OPTIONS])
@@ -94,8 +99,28 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
         found[path] = Unknown(functools.partial(_select, path), **options)
         with item.blamed():
             _select(path, model)
-            Selection((model, model.read_initial(None)), {path: found[path]})
+            subject = model, model.read_initial(None)
+            if isinstance(found[path].prior, FieldPrior):
+                plain = dataclasses.replace(found[path], prior=None)
+                _check_length(item["prior"]["length"], Selection(subject, {path: plain}).parts)
+            Selection(subject, {path: found[path]})
     return found
+
+
+def _is_step(entry: Entry) -> bool:
+    """A table with a sigma is a misspelt prior, and no step of a path."""
+    return isinstance(entry.value, dict) and "sigma" not in entry
+
+
+def _check_length(entry: Entry, parts: list[Part]) -> None:
+    """Its unit must suit the unknown, or "30 m" for a hydrograph would pass as 30 s."""
+    for part in parts:
+        if part.space is None:
+            raise entry.error(
+                f"only a series or a raster's values can have a length, and {part.label} is neither. "
+                "Leave out the length and the type, as prior = { sigma = 0.01 }."
+            )
+        entry.positive(DURATIONS if isinstance(part.space.support, Hashed) else LENGTHS)
 
 
 def _select(path: str, node: Any) -> Any:

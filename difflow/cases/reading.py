@@ -17,7 +17,7 @@ from difflow.cases.outputs import Clock, read_output
 from difflow.cases.peka2d import read_peka2d
 from difflow.cases.physics import Physics, is_raster
 from difflow.geometry import reference
-from difflow.inverse.fitting import MARQUARDT
+from difflow.inverse.fitting import MARQUARDT, MOST_STEPS
 from difflow.shallow_water import ShallowWater
 
 FORMAT_VERSION = 1
@@ -57,7 +57,7 @@ def read_case(path: PathLike, *, output: PathLike | None = None) -> Case:
     record |= {f"observed_{number}": item.observer for number, item in enumerate(data)}
     case = Case(path, model, initial, clock.until, record, written, start, data=data)
 
-    readers = {"steps": Entry.count, "tolerance": Entry.positive, "optimiser": lambda item: item.choice([MARQUARDT])}
+    readers = {"steps": _read_steps, "tolerance": _read_tolerance, "optimiser": _read_optimiser}
     (calibration := top.get("calibration", {})).table(["unknowns", *readers])
     return dataclasses.replace(
         case,
@@ -91,6 +91,22 @@ def _open(path: Path) -> Entry:
 
 def _is_double(top: Entry) -> bool:
     return top.get("precision", "float32").choice(["float32", "float64"]) == "float64"
+
+
+def _read_steps(entry: Entry) -> int:
+    if (steps := entry.count()) > MOST_STEPS:
+        raise entry.wrong(f"at most {MOST_STEPS:,}")
+    return steps
+
+
+def _read_tolerance(entry: Entry) -> float:
+    if (share := entry.positive()) > 1:
+        raise entry.wrong("a share of the loss, up to 1, as 1e-3")
+    return share
+
+
+def _read_optimiser(entry: Entry) -> str | None:
+    return MARQUARDT if entry.choice(["l-bfgs", MARQUARDT]) == MARQUARDT else None
 
 
 def _read_crs(entry: Entry) -> str | None:

@@ -16,6 +16,7 @@ from difflow.cli.writing import check_writers
 from difflow.core.outcome import begin
 from difflow.core.request import read_request
 from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.inverse.fitting import check_method
 from difflow.shallow_water import Discharge, Stage, Wall
 
 # In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
@@ -49,7 +50,7 @@ def check_case(case: Case) -> str:
         "Results": str(case._output.folder),
     }
     if case.unknowns:
-        case.problem()
+        check_method(case.problem(), case._fitting.get("optimiser"))
     return "\n".join(f"{title:15}{text}" for title, text in rows.items() if text)
 
 

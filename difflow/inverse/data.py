@@ -1,7 +1,7 @@
 """Measurements, paired with the observer that predicts them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,8 @@ class Observed:
         usable = (self.sigma > 0) & np.isfinite(self.sigma)
         require(usable | np.isnan(self.values), self.sigma, "sigma", "It must be positive and finite.")
         count = (*self.values.shape, 1, 1)[0 if self.times is None else 1]
+        if not isinstance(names, Iterable | None):
+            raise InputError(f"names is {names!r:.60}, but must be a list with a name for each point.")
         self.names = tuple(map(str, range(count) if names is None else names))
         if len(self.names) != count:
             raise InputError(f"There are {len(self.names)} names for {count} points. Give one for each.")
@@ -61,7 +63,9 @@ class Observed:
     def __repr__(self) -> str:
         if boundary := getattr(self.observer, "boundary", None):
             return f'{type(self.observer).__name__} at "{boundary}"'
-        return f"{type(self.observer).__name__} of {self.observer.field} at {len(self.names):,} points"
+        is_map = self.points is None and self.times is None and self.values.size > 1
+        where = "in every cell" if is_map else f"at {len(self.names):,} points"
+        return f"{type(self.observer).__name__} of {self.observer.field} {where}"
 
     @property
     def _is_measured(self) -> np.ndarray:
@@ -93,6 +97,8 @@ class Observed:
         measured = measured[:, None] if self._is_one_gauge(measured) else measured
         measured = measured if self.points is None else np.atleast_1d(measured)
         expected = tuple(len(axis) for axis in (self.times, self.points) if axis is not None)
+        # An image of one moment.
+        measured = measured[None] if expected == (1, measured.size) and measured.ndim == 1 else measured
         if measured.shape[: len(expected)] != expected:
             axes = "points" if self.times is None else "times, points"
             raise InputError(
@@ -127,7 +133,7 @@ class Extent(Observed):
         is_binary = np.isin(self.flooded, (0, 1)) | np.isnan(self.flooded)
         require(is_binary, self.flooded, "flooded", "It must be true, false or NaN: compare a map with a limit first.")
         try:
-            limits = np.broadcast_to(limits, self.flooded.shape)
+            limits = np.broadcast_to(limits[:, None] if self._is_one_gauge(limits) else limits, self.flooded.shape)
         except ValueError:
             raise InputError(f"threshold has shape {limits.shape}, but flooded has {self.flooded.shape}.") from None
         self.values = read_only(np.where(np.isnan(self.flooded), np.nan, limits))

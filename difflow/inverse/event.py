@@ -98,7 +98,11 @@ class Event:
         observer.check(self.model)
         recipe = dataclasses.replace(self._recipe, observers=(observer,))
         arrays = self._leaves({part.label: part.start for part in self.selection.parts})
-        shape = _records.eval_shape(arrays, recipe, self.selection.subject, self.key).predicted[0].shape
+        try:
+            shape = _records.eval_shape(arrays, recipe, self.selection.subject, self.key).predicted[0].shape
+        except InputError as error:
+            # It stands in the data's place, but is none of them.
+            raise InputError(str(error).replace('Observer "data[0]"', "The observer")) from None
         return self.with_data([Observed(observer, np.zeros(shape))])
 
     def subject(self, arrays: Arrays) -> tuple[Model, Any]:

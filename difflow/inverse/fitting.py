@@ -1,13 +1,16 @@
 """`fit`: the one way to calibrate any model."""
 
+import inspect
 import time
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import optax
 from tqdm import tqdm
 
 from difflow.base.arrays import read_number
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, unknown_name
 from difflow.base.files import PathLike
 from difflow.core.progress import wants_bar
 from difflow.core.schedule import read_count
@@ -19,7 +22,7 @@ from difflow.inverse.result import Fit
 from difflow.inverse.storing import Summary
 
 MARQUARDT = "levenberg-marquardt"
-_MOST_FOR_MARQUARDT = 500
+MOST_STEPS, _MOST_FOR_MARQUARDT = 10**9, 500
 
 
 def fit(
@@ -45,11 +48,11 @@ def fit(
 
     A trial whose simulation fails is rejected. On Ctrl-C the KeyboardInterrupt has the best so far as `.fit`.
     """
-    _check(problem, optimiser, start)
-    steps, began = read_count(steps, "steps", 10**9), time.perf_counter()
+    check_method(problem, optimiser, start)
+    steps, began = read_count(steps, "steps", MOST_STEPS), time.perf_counter()
     tolerance = float(read_number(tolerance, "tolerance", "a share of the loss, as 1e-3", 0, 1))
     if start is not None:
-        problem = problem._with_factors(start.problem._factors | problem._factors)
+        problem = problem._with_factors(_inherited_factors(start.problem, problem) | problem._factors)
     coordinates = problem._coordinates
     origin = coordinates.start if start is None else start._position_in(problem)
     losses: list[float] = []
@@ -100,7 +103,14 @@ def fit(
     return result(False, f"it used all {steps} steps; raise steps, or go on with start=fit")
 
 
-def _check(problem: Problem, optimiser: object, start: object) -> None:
+def check_options(caller: str, options: Mapping[str, Any], own: Sequence[str]) -> None:
+    """For a caller that makes several fits, and has its `own` options beside theirs."""
+    known = [*own, *(name for name in inspect.signature(fit).parameters if name not in ("problem", "restart"))]
+    for name in options.keys() - set(known):
+        raise unknown_name("Option", name, f"what {caller} takes", known)
+
+
+def check_method(problem: Problem, optimiser: object, start: object = None) -> None:
     if not isinstance(problem, Problem):
         raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
     if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser != MARQUARDT:
@@ -114,6 +124,12 @@ def _check(problem: Problem, optimiser: object, start: object) -> None:
         )
     if not isinstance(start, Fit | None):
         raise InputError(f"start is {start!r:.60}, but must be an earlier Fit. Other values go into the model itself.")
+
+
+def _inherited_factors(earlier: Problem, problem: Problem) -> dict[str, float]:
+    """What `tune` found is a factor on one prior's sigma, and would be wrong on another's."""
+    old, new = ({part.name: part.prior for part in one._parameters.parts} for one in (earlier, problem))
+    return {name: factor for name, factor in earlier._factors.items() if new.get(name) == old.get(name)}
 
 
 def _evaluate(problem: Problem, position: np.ndarray, with_jacobian: bool) -> Point:

@@ -12,6 +12,8 @@ from difflow.inverse.uncertainty import FEW, NINETY_FIVE, Uncertainty
 _POOR_FIT = 2.0
 _ENTANGLED = 0.95
 _OUTLIER = 4.0
+# Of a normal error of unit sigma.
+_MEDIAN_SQUARE = 0.455
 # Shares of the prior's variance removed: under the first a number rests on its prior, under the second a cell does.
 _DETERMINED, _TOUCHED = 0.5, 0.1
 
@@ -99,12 +101,13 @@ def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
 
 
 def _of_errors(fit: Any) -> Iterator[str]:
-    residuals = fit.problem._least_squares(fit._best)[0]
-    if (scatter := np.sqrt(np.mean(residuals**2))) > _POOR_FIT:
+    if (scatter := _scatter(fit)) > _POOR_FIT:
         yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."
     for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
         if data.loss != "squared" and (count := int(np.sum(np.abs(errors) > _OUTLIER * data.sigma))):
-            yield f"{data!r}: {count:,} values are over {_OUTLIER:g} sigma off, and count as outliers."
+            which = "1 value is" if count == 1 else f"{count:,} values are"
+            verdict = "counts as an outlier" if count == 1 else "count as outliers"
+            yield f"{data!r}: {which} over {_OUTLIER:g} sigma off, and {verdict}."
         if data.times is None or np.isnan(errors).all():
             continue
         alike = persistence(errors / data.sigma)
@@ -113,6 +116,17 @@ def _of_errors(fit: Any) -> Iterator[str]:
                 f"{data!r}: errors persist for about {alike:.0f} readings, so the data count for too much. "
                 f"Multiply sigma by {factor:.1f}."
             )
+
+
+def _scatter(fit: Any) -> float:
+    """The errors' size in sigmas. Under a robust loss it goes by their median, so that a wild one does not set it."""
+    squares = []
+    for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
+        own = (errors / data.sigma)[data._is_measured] ** 2
+        if data.loss != "squared" and own.size:
+            own = np.full(own.size, min(own.mean(), np.median(own) / _MEDIAN_SQUARE))
+        squares.append(own)
+    return float(np.sqrt(np.concatenate(squares).mean()))
 
 
 def persistence(errors: np.ndarray) -> float:

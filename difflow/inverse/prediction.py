@@ -13,6 +13,7 @@ from difflow.inverse.parameters import Parameters
 from difflow.inverse.sensitivity import require_finished
 from difflow.inverse.tables import table
 from difflow.inverse.uncertainty import NINETY_FIVE, Uncertainty
+from difflow.observe.running import Arrival
 
 _MOST_LISTED = 5
 
@@ -51,11 +52,13 @@ def responses(
         raise SimulationError("The fit has no errors to carry forward, since a run close to its values failed.")
     outcome, (changes,) = event.tangents(parameters.split(values), parameters.split(uncertainty.changes(runs).T))
     require_finished(outcome)
-    return np.asarray(outcome.predicted[0], np.float64), changes
+    value = np.asarray(outcome.predicted[0], np.float64)
+    # Only the loss takes the end of the run for a wave that never arrives.
+    return np.where(outcome.dry[0], np.nan, value) if isinstance(event.data[0].observer, Arrival) else value, changes
 
 
 def band(value: np.ndarray, changes: np.ndarray) -> Band:
-    stderr = np.sqrt(np.sum(changes**2, axis=0))
+    stderr = np.where(np.isnan(value), np.nan, np.sqrt(np.sum(changes**2, axis=0)))
     return Band(value, stderr, value - NINETY_FIVE * stderr, value + NINETY_FIVE * stderr)
 
 

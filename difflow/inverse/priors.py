@@ -34,6 +34,11 @@ class FieldPrior:
 
     def __post_init__(self) -> None:
         _read_positive(self, "sigma", self.sigma)
+        if isinstance(self.length, str):
+            raise InputError(
+                f"The length of a {type(self).__name__} is {self.length!r:.60}, but must be a number of metres or "
+                "seconds, or a duration such as datetime.timedelta(hours=3)."
+            )
         _read_positive(self, "length", None if self.length is None else as_seconds(self.length, "length")[0])
 
 

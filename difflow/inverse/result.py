@@ -95,7 +95,7 @@ class Fit:
     def correlation_with(self, label: str, index: Any = ()) -> dict[str, Any]:
         """Of every error with one, shaped like `values`. `label` is as in the report, and `index` picks a cell."""
         numbers = self.problem._parameters.split(np.arange(len(self._best.values)))
-        if label not in numbers:
+        if not isinstance(label, str) or label not in numbers:
             raise unknown_name("Unknown", label, "this fit", numbers)
         try:
             number = np.asarray(numbers[label])[index].item()
@@ -112,6 +112,8 @@ class Fit:
 
     def sample(self, count: int, *, seed: int = 0) -> dict[str, Any]:
         """Values that are about as likely as the best, within the bounds, with a leading axis of `count`."""
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed is {seed!r:.60}, but must be a whole number, 0 or more.")
         positions = self._summary.best.free + self._uncertainty.draws(read_count(count, "count", 10**7), seed).T
         return self.problem._shaped(np.array([self.problem._coordinates.values(row) for row in positions]))
 

@@ -1,7 +1,7 @@
 """Chooses the weight of priors from the data."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 from difflow.base.errors import InputError, SimulationError, unknown_name, warn
-from difflow.inverse.fitting import fit
+from difflow.core.schedule import read_count
+from difflow.inverse.fitting import check_options, fit
 from difflow.inverse.priors import FieldPrior
 from difflow.inverse.problem import Problem
 from difflow.inverse.result import RANK, Fit
@@ -33,6 +34,8 @@ def tune(
     names = _read_names(problem, unknowns)
     if "restart" in options:
         raise InputError("tune makes several fits, so it takes no restart. Save its result, and go on with start=.")
+    check_options("tune", options, ["unknowns", "rank"])
+    rank = read_count(rank, "rank", 10**5)
     began, found = time.perf_counter(), fit(problem, *arguments, **options)
     rounds = [found._summary]
     for remaining in reversed(range(_ROUNDS)):
@@ -48,7 +51,7 @@ def tune(
             break
         factors = found.problem._factors
         factors = factors | {
-            name: factors.get(name, 1) * np.exp(change) for name, change in zip(names, changes, strict=True)
+            name: float(factors.get(name, 1) * np.exp(change)) for name, change in zip(names, changes, strict=True)
         }
         found = fit(problem._with_factors(factors), *arguments, **options | {"start": found})
         rounds.append(found._summary)
@@ -66,9 +69,15 @@ def _read_names(problem: Problem, unknowns: Any) -> list[str]:
         raise InputError(f"tune needs an inverse.Problem, not {problem!r:.80}.")
     priors = {part.name: part.prior for part in problem._parameters.parts if part.prior}
     names = [name for name, prior in priors.items() if isinstance(prior, FieldPrior)]
-    names = names if unknowns is None else [unknowns] if isinstance(unknowns, str) else list(unknowns)
+    if unknowns is not None:
+        is_many = isinstance(unknowns, Iterable) and not isinstance(unknowns, str)
+        names = list(dict.fromkeys(map(str, unknowns if is_many else [unknowns])))
     for name in set(names) - priors.keys():
         raise unknown_name("Unknown", name, "those with a prior", priors)
+    if not names and priors:
+        raise InputError(
+            f"There is nothing to tune. By default only a Smooth or a TotalVariation is: give unknowns={list(priors)}."
+        )
     if not names:
         raise InputError("There is nothing to tune. Give an Unknown a prior, as prior=inverse.Smooth(0.01, 200).")
     return names
@@ -97,4 +106,10 @@ def _likeliest(found: Fit, names: list[str]) -> np.ndarray:
             data @ np.linalg.solve(covariance, data) + np.linalg.slogdet(covariance)[1] + 0.2 * changes @ changes
         )
 
-    return minimize(surprise, np.zeros(len(names)), method="Powell", bounds=[(-_FURTHEST, _FURTHEST)] * len(names)).x
+    best = minimize(surprise, np.zeros(len(names)), method="Powell", bounds=[(-_FURTHEST, _FURTHEST)] * len(names))
+    # Around a sigma that is far too small the evidence is flat, and would pass for settled.
+    is_far_too_small = [
+        any(surprise(best.x + decades * step) < best.fun for decades in range(2, _ROUNDS))
+        for step in _FURTHEST * np.eye(len(names))
+    ]
+    return np.where(is_far_too_small, _FURTHEST, best.x)

@@ -14,7 +14,7 @@ from difflow.base.time_series import find_time_series
 from difflow.core.model import Model
 from difflow.core.run import State
 from difflow.inverse.priors import FieldPrior, Prior
-from difflow.inverse.spaces import Space, find_space
+from difflow.inverse.spaces import Space, field_shape, find_space
 
 _ELEVATION_SCALE = 1.0
 
@@ -115,8 +115,9 @@ class Selection:
             if needs_space and space is None:
                 raise InputError(
                     f"{label} has shape {start.shape}, but {type(unknown.prior).__name__} needs a value for each "
-                    "cell, for each along a side or boundary, or for each time of a TimeSeries. Build the model with "
-                    "such an array, as np.full(len(mesh.areas), 0.03). For separate numbers, use Prior."
+                    "cell, for each along a side or boundary, or for each time of a TimeSeries. Start from "
+                    f"such an array, of shape {field_shape(self.subject[0].geometry)} for the cells. For separate "
+                    "numbers, use Prior."
                 )
             self.parts.append(Part(name, label, inside, (low, high), scale or size, not scale, unknown.prior, space))
             self.places += (places,)
@@ -128,7 +129,10 @@ class Selection:
             raise InputError(f'Unknown "{name}" has of={unknown.of!r}. Give "model" or "initial".')
         cure = "It must pick whole leaves of the model, such as m.manning, and compute nothing from them."
         if unknown.of == "initial":
-            cure = f"It must pick whole fields by name. These can be fitted: {quoted(self._roots['initial'])}."
+            cure = (
+                f"It must pick whole fields by name. These can be fitted: {quoted(self._roots['initial'])}. "
+                "Give any other its first guess in the Problem's initial."
+            )
         try:
             picked = unknown.select(self._roots[unknown.of])
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:

@@ -1,15 +1,14 @@
 """Cross-validation: each gauge is predicted by a fit that never saw it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from difflow.base.errors import InputError, unknown_name
-from difflow.core.schedule import read_count
 from difflow.inverse.data import Observed, root_mean_square
-from difflow.inverse.fitting import fit
+from difflow.inverse.fitting import check_options, fit
 from difflow.inverse.problem import Problem
 from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
@@ -50,7 +49,8 @@ class CrossValidation:
             for name, picked in picks.items():
                 scores = (root_mean_square(np.where(picked, found, np.nan)) for found in errors)
                 rows.append((name, *("" if np.isnan(score) else f"{score:.3g} {unit}" for score in scores)))
-        text = f"RMSE in {len(self.fits)} folds:\n" + table(("data", "at start", "fitted", "held out"), rows)
+        text = f"RMSE in {len(self.fits)} fold{'s' * (len(self.fits) > 1)}:\n"
+        text += table(("data", "at start", "fitted", "held out"), rows)
         if unsettled := sum(not found.converged for found in (self.fit, *self.fits)):
             text += f"\nNote: {unsettled} of the fits did not converge."
         return text
@@ -72,6 +72,7 @@ def cross_validate(
         raise InputError(f"cross_validate needs an inverse.Problem, not {problem!r:.80}.")
     if "restart" in options:
         raise InputError("cross_validate makes several fits, so it takes no restart.")
+    check_options("cross_validate", options, ["folds"])
     masks = _hidden_by_fold(problem.data, folds)
     whole, fits = fit(problem, *arguments, **options), []
     predicted, errors = ([np.full(item.values.shape, np.nan) for item in problem.data] for _ in range(2))
@@ -89,13 +90,23 @@ def _hidden_by_fold(data: Sequence[Observed], folds: Any) -> list[list[np.ndarra
     measured = list(dict.fromkeys(gauge for own in gauges for gauge in own if gauge is not None))
     if len(measured) < 2:
         raise InputError(f"Cross-validation needs two or more gauges, but the data have {len(measured)}.")
+    folds = min(_FOLDS, len(measured)) if folds is None else folds
     if isinstance(folds, list | tuple):
-        groups = [_named(data, gauges, [names] if isinstance(names, str) else names) for names in folds]
+        groups = [_named(data, gauges, names) for names in folds]
+    elif isinstance(folds, int | np.integer) and 1 <= folds <= len(measured):
+        groups = [set(measured[first::folds]) for first in range(folds)]
     else:
-        count = min(_FOLDS, len(measured)) if folds is None else read_count(folds, "folds", len(measured))
-        groups = [set(measured[first::count]) for first in range(count)]
+        raise InputError(
+            f"folds is {folds!r:.60}, but must be a whole number from 2 to {len(measured):,}, which is the count of "
+            'gauges, or lists of their names, as [["Bridge"], ["Weir", "Mill"]].'
+        )
     if not groups or not all(0 < len(group) < len(measured) for group in groups):
         raise InputError(f"folds is {folds!r:.60}, but each fold must leave out some gauges, and keep some.")
+    if sum(map(len, groups)) > len(set().union(*groups)):
+        raise InputError(
+            f"folds is {folds!r:.60}, which leaves a gauge out twice. Put each in one fold; all that was measured at "
+            "one point is one gauge."
+        )
     return [
         [_by_point(item, np.array([gauge in group for gauge in own])) for item, own in zip(data, gauges, strict=True)]
         for group in groups
@@ -112,7 +123,8 @@ def _gauges(item: Observed) -> list[Any]:
     ]
 
 
-def _named(data: Sequence[Observed], gauges: list[list[Any]], names: Sequence[Any]) -> set[Any]:
+def _named(data: Sequence[Observed], gauges: list[list[Any]], names: Any) -> set[Any]:
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     known: dict[str, set[Any]] = {}
     for item, own in zip(data, gauges, strict=True):
         for name, gauge in zip(map(str, own) if item.points is None else item.names, own, strict=True):

@@ -1,17 +1,21 @@
 """A fit as one figure: the map, the data beside the model, fitted fields, and the convergence."""
 
+import os
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from difflow.base.errors import InputError
 from difflow.base.files import PathLike, atomic_path
 from difflow.geometry.grid import AXES, Grid
 from difflow.geometry.mesh import Mesh
@@ -34,6 +38,9 @@ _KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": (""
 
 def fit(result: Fit, path: PathLike | None = None) -> Figure:
     """Draw a fit, which takes one more simulation for the map. Save the figure too, if `path` is given."""
+    kind = Path(path).suffix[1:].lower() if isinstance(path, str | os.PathLike) else ""
+    if kind and kind not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path} is no kind of picture that can be written. End its name in .png, .svg or .pdf.")
     data, fields = result.problem.data, drawable_parts(result)
     count = len(data) + len(fields) + 1
     columns = 2 if count == 4 else min(count, _PANELS_PER_ROW)
@@ -57,7 +64,9 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
     for ax, part in zip(panels[len(data) :], fields, strict=False):
         draw_part(ax, result, *part)
     panels[-1].plot(result.history, "o-", markersize=4)
-    panels[-1].set(xlabel="step", ylabel="loss", yscale="log" if result.history[0] > 10 * result.loss else "linear")
+    # An extent can be met exactly, and a loss of zero has no logarithm.
+    is_steep = result.history[0] > 10 * result.loss > 0
+    panels[-1].set(xlabel="step", ylabel="loss", yscale="log" if is_steep else "linear")
     panels[-1].set_title("Converged" if result.converged else "Not converged", fontsize=10)
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     if path is not None:

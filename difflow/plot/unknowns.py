@@ -15,12 +15,12 @@ _MOST_DRAWN = 3
 
 
 def drawable_parts(result: Fit) -> list[tuple[Part, slice]]:
-    """Those along a line, and those with one number in each cell."""
+    """Those along a line, and those with one number or one vector in each cell."""
     return [
         (part, span)
         for part, span in result.problem._parameters
         if (space := part.space)
-        and (space.dimensions == 1 or (space.side is None and part.start.size == len(space.graph.sizes)))
+        and (space.dimensions == 1 or (space.side is None and space.rows(part.start).shape[1] in (1, space.dimensions)))
     ][:_MOST_DRAWN]
 
 
@@ -29,7 +29,10 @@ def draw_part(ax: Axes, result: Fit, part: Part, span: slice) -> None:
     values, uncertainty = result._best.values[span], result._cheap_uncertainty
     title = f"Fitted {part.label}"
     if space.dimensions > 1:
-        field(space.support, values.reshape(part.start.shape), ax=ax, label="")
+        values = values.reshape(part.start.shape)
+        if values.size > len(space.graph.sizes):
+            values, title = np.linalg.norm(values, axis=-1), f"{title}, in magnitude"
+        field(space.support, values, ax=ax, label="")
     else:
         along = space.graph.centres[:, 0]
         ax.plot(along, space.rows(part.start), ":", color="gray")

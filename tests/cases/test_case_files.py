@@ -235,6 +235,31 @@ sources.0.discharge = { bounds = [0, inf], prior = { sigma = 0.5 } }
     assert_array_equal(found.unknowns["wind.velocity"].select(model), [[1, 2], [3, 4]])
 
 
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("unknowns.manning = { bounds = [0.01, 1], priors = { sigma = 1 } }", 'priors: .* Did you mean "prior"'),
+        ("unknowns.manning = { priors = { sigma = 1 } }", 'priors: .* Did you mean "prior"'),
+        ("unknowns.manning = { bounds = { min = 0, max = 1 } }", "must be the lowest and the highest"),
+        ("unknowns.manning = { prior = 0.01 }", "must be a table, as { sigma = 0.01 }"),
+        ("unknowns.manning = { prior = { sigma = 1, lenght = 5 } }", 'Did you mean "length"'),
+        ("unknowns.manning = { prior = { sigma = 1, length = 5 } }", "manning is neither. Leave out the length"),
+        ('unknowns.wind.velocity = { prior = { sigma = 1, length = "30 m" } }', 'length: it is "30 m", .* "min"'),
+        ("tolerance = 5", "line .*tolerance: it is 5, but must be a share"),
+        ("steps = 2e10", "line .* must be at most"),
+        ('optimiser = "adam"', 'not one of "l-bfgs", "levenberg-marquardt"'),
+    ],
+)
+def test_a_slip_in_the_calibration_is_named(read, lines, message):
+    wind = "[wind]\nvelocity = { times = [0, 60], values = [[1, 2], [3, 4]] }"
+    with pytest.raises(dfl.InputError, match=message):
+        read(case(rest=f"{wind}\n[calibration]\n{lines}"))
+
+
+def test_the_default_optimiser_can_be_named(read):
+    assert read(case(rest='[calibration]\noptimiser = "L-BFGS"'))._fitting == {"optimiser": None}
+
+
 def test_a_double_precision_case_reads_under_x64(read):
     with jax.enable_x64():
         assert read(case('precision = "float64"')).model.manning.dtype == np.float64

@@ -40,6 +40,20 @@ def test_check_reports_the_cost_and_the_doubts_and_writes_nothing(command, tmp_p
     assert not (tmp_path / "flume_results").exists()
 
 
+def test_check_refuses_too_many_unknowns_for_the_optimiser(command):
+    text = f"""version = 1
+until = 60
+bed = 0
+manning = 0.03
+mesh = {{ size = [10, 1], cells = [2, 1] }}
+rain = {{ times = {list(range(501))}, values = {[1e-6] * 501} }}
+output = {{ maps = [] }}
+observed = {{ marks = {{ Church = [1, 0.5, 0.1] }}, sigma = 0.1 }}
+calibration = {{ optimiser = "levenberg-marquardt", unknowns = {{ rain = {{}} }} }}"""
+    code, output = command("check", text)
+    assert code == 1 and "This problem has 501" in output
+
+
 @pytest.mark.parametrize("name", ["check", "run", "calibrate"])
 def test_an_error_is_one_message_and_a_failing_exit(command, name):
     code, output = command(name, CASE.replace("until", "untill"))
