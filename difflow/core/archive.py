@@ -45,7 +45,8 @@ class Archive:
         try:
             with zipfile.ZipFile(self.path) as file:
                 self._check(json.loads(_read(file, "header.npy").tobytes()))
-                return Saved(self.path, {name.removesuffix(".npy"): _read(file, name) for name in file.namelist()})
+                arrays = {name.removesuffix(".npy"): _read(file, name) for name in file.namelist()}
+                return Saved(self.path, arrays, self._cure)
         except InputError:
             raise
         except (PermissionError, IsADirectoryError) as error:
@@ -73,12 +74,12 @@ class Archive:
 class Saved:
     """The arrays of a restart file."""
 
-    def __init__(self, path: Path, arrays: dict[str, np.ndarray]) -> None:
-        self._path, self._arrays = path, arrays
+    def __init__(self, path: Path, arrays: dict[str, np.ndarray], cure: str) -> None:
+        self._path, self._arrays, self._cure = path, arrays, cure
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._arrays:
-            raise InputError(f'{self._path} has no "{name}", which is needed to go on. {_CURE}')
+            raise InputError(f'{self._path} has no "{name}", which is needed to go on. {self._cure}')
         return self._arrays[name]
 
     def has(self, name: str) -> bool:
@@ -86,7 +87,7 @@ class Saved:
 
     def shaped(self, name: str, like: Any) -> np.ndarray:
         if (array := self[name]).shape != np.shape(like):
-            raise InputError(f'{self._path} has "{name}" of shape {array.shape}, not {np.shape(like)}. {_CURE}')
+            raise InputError(f'{self._path} has "{name}" of shape {array.shape}, not {np.shape(like)}. {self._cure}')
         return array.astype(like.dtype, copy=False)
 
     def tree(self, name: str, like: Any) -> Any:

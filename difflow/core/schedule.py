@@ -28,8 +28,8 @@ def read_until(until: Any, origin: Date | None, start: float) -> float:
 
 def read_count(value: Any, name: str, most: int) -> int:
     number = concrete(value, name)
-    if number.ndim or not 1 <= number <= most:
-        raise InputError(f"{name} is {value}, but must be a number from 1 to {most:,}.")
+    if number.ndim or number % 1 or not 1 <= number <= most:
+        raise InputError(f"{name} is {value!s:.60}, but must be a whole number from 1 to {most:,}.")
     return int(number)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.base.time_series import find_time_series
@@ -63,7 +64,7 @@ def simulate(
     options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
     forcings, observers = find_time_series(model), dict(options.observers)
     until, max_steps = read_until(until, options.date, start), read_max_steps(max_steps)
-    memory = None if memory is None else read_count(memory, "memory", 2**60)
+    memory = None if memory is None else read_count(concrete(memory, "memory").round(), "memory", 2**60)
     times = observer_times(observers, start, until)
     schedule = make_schedule(forcings, times, start, until, max_steps)
     restart_every = read_interval(restart_every, "restart_every")

@@ -74,9 +74,7 @@ def field_shape(geometry: Any) -> tuple[int, ...]:
     return (geometry.weights if isinstance(geometry, Nodes) else geometry.areas).shape
 
 
-def find_space(
-    geometry: Any, shape: tuple[int, ...], times: np.ndarray | None, try_sides: bool, path: str = ""
-) -> Space | None:
+def find_space(geometry: Any, shape: tuple[int, ...], times: np.ndarray | None, path: str) -> Space | None:
     """`path` leads from the model to the values."""
     if times is not None:
         return Space(Hashed(times)) if len(times) > 1 else None
@@ -84,12 +82,12 @@ def find_space(
         if f".boundaries[{name!r}]" in path and shape[:1] == geometry._on_facets(facets).shape:
             return Space(geometry, name)
     cells = field_shape(geometry)
-    if shape[: len(cells)] == cells:
-        return Space(geometry)
-    for axis in range(len(cells)) if try_sides and isinstance(geometry, Grid) else ():
-        if shape[: len(cells) - 1] == cells[:axis] + cells[axis + 1 :]:
-            return Space(geometry, axis)
-    return None
+    for name, (axis, _) in geometry._sides.items() if isinstance(geometry, Grid) else ():
+        if f".boundaries[{name!r}]" in path:
+            # One vector for the whole side is no field, however short the side.
+            is_field = shape[: len(cells) - 1] == cells[:axis] + cells[axis + 1 :] and shape != (len(cells),)
+            return Space(geometry, axis) if is_field else None
+    return Space(geometry) if shape[: len(cells)] == cells else None
 
 
 class Filter:

@@ -111,7 +111,7 @@ class Selection:
             scale = given or (_ELEVATION_SCALE if places[0] in self._elevations else None)
             needs_space = isinstance(unknown.prior, FieldPrior)
             times, path = self._times.get(places[0]), jax.tree_util.keystr(self._paths[places[0]])
-            space = find_space(self.subject[0].geometry, start.shape, times, needs_space, path)
+            space = find_space(self.subject[0].geometry, start.shape, times, path)
             if needs_space and space is None:
                 raise InputError(
                     f"{label} has shape {start.shape}, but {type(unknown.prior).__name__} needs a value for each "

@@ -15,6 +15,7 @@ from difflow.base.errors import InputError, unknown_name
 from difflow.base.names import by_name
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, Model
+from difflow.core.schedule import read_count
 from difflow.geometry.nodes import Nodes
 from difflow.kernels.backend import Backend
 from difflow.spectral import drives, loads, reading
@@ -80,12 +81,12 @@ class NavierStokes(Model):
     ) -> None:
         self.viscosity = read_number(viscosity, "viscosity", "positive, in m²/s: 1e-6 for water", 1e-30)
         self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
-        self.order = reading.read_whole(order, "order", 3)
+        self.order = read_count(order, "order", 3)
         step, share = read_fixed(time_step, "time_step"), read_fixed(tolerance, "tolerance")
         if step is None or (share or 0) >= 1:
             raise InputError(f"time_step is {step} and tolerance {share}. Give a step in seconds, and a share under 1.")
         self._settings = Frozen.of(np.array([step, share or _TOLERANCES[float_type().itemsize]]))
-        self._max_iterations = jnp.asarray([reading.read_whole(max_iterations, "max_iterations", 10**6)], jnp.int32)
+        self._max_iterations = jnp.asarray([read_count(max_iterations, "max_iterations", 10**6)], jnp.int32)
         given = reading.read_conditions(mesh, boundaries)
         self._layout = layout = reading.read_layout(mesh, degree, given)
         self.boundaries = {name: drives.bind(layout, name, condition) for name, condition in given.items()}

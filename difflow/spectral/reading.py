@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import as_leaf, concrete
+from difflow.base.arrays import as_leaf
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import evaluate
 from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries, as_forcing
+from difflow.core.schedule import read_count
 from difflow.geometry.elements import as_elements
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
@@ -22,13 +23,6 @@ MOST_DEGREE = 24
 _MOST_POINTS = 2**31 // 3
 
 
-def read_whole(value: Any, name: str, most: int) -> int:
-    number = concrete(value, name)
-    if number.ndim or number % 1 or not 1 <= number <= most:
-        raise InputError(f"{name} is {value!s:.60}, but must be a whole number from 1 to {most:,}.")
-    return int(number)
-
-
 def read_conditions(mesh: Any, boundaries: Any) -> dict[str, Any]:
     """With the sides that a grid wraps round."""
     given = by_name(boundaries, "boundary")
@@ -39,7 +33,7 @@ def read_conditions(mesh: Any, boundaries: Any) -> dict[str, Any]:
 
 
 def read_layout(mesh: Any, degree: Any, conditions: dict[str, Any]) -> Layout:
-    degree = read_whole(degree, "degree", MOST_DEGREE)
+    degree = read_count(degree, "degree", MOST_DEGREE)
     if isinstance(mesh, Grid | Mesh):
         _check_size(*((mesh._count, len(mesh.cells)) if isinstance(mesh, Grid) else (len(mesh.cells), 2)), degree)
     elements = as_elements(mesh)

@@ -99,3 +99,21 @@ def test_a_fitted_field_of_vectors_is_drawn():
     figure = inverse.fit(Problem(model, until=0.02, initial=start, unknowns=unknowns, data=data), steps=2).plot()
     assert "Fitted u, in magnitude" in [ax.get_title() for ax in figure.axes]
     plt.close(figure)
+
+
+def test_a_side_is_known_by_its_name_and_not_by_its_length():
+    def space(grid, side, profile, prior=SMOOTH):
+        model = lbm.LatticeBoltzmann(
+            grid, viscosity=0.1, max_speed=1, boundaries={side: lbm.Wall((0.1, 0), profile=profile)}
+        )
+        unknowns = {"profile": Unknown(lambda m: m.boundaries[side].profile, prior=prior)}
+        data = [Observed(observe.Gauges("speed", [(1, 1)]), [0.0], 0.01)]
+        return Problem(model, until=1, unknowns=unknowns, data=data)._parameters.parts[0].space
+
+    # It wraps round, so it has as many pairs of neighbours as cells.
+    for prior in (SMOOTH, Prior(0.1)):
+        assert (
+            len(space(dfl.Grid(size=(8, 8), cells=(8, 8), periodic="x"), "bottom", np.ones(8), prior).graph.pairs) == 8
+        )
+    with pytest.raises(dfl.InputError, match=r"has shape \(24,\), but Smooth needs"):
+        space(dfl.Grid(size=(8, 24), cells=(8, 24), periodic="x"), "bottom", lambda x, y: 1 + 0 * x)
