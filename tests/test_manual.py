@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 def test_notebooks_run_at_a_small_size(path, real_data, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     monkeypatch.setenv("DIFFLOW_QUICK", "1")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     monkeypatch.setenv("DIFFLOW_DATA", str(real_data.resolve()))
     monkeypatch.delenv("MPLBACKEND")
     monkeypatch.chdir(path.parent)
