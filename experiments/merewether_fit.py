@@ -21,7 +21,7 @@ def calibrate(folder, cell_size):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cell-sizes", type=float, nargs="+", default=[4.0, 2.0], help="in metres")
+    parser.add_argument("--cell-sizes", type=float, nargs="+", default=[4.0], help="in metres")
     for size in parser.parse_args().cell_sizes:
         with tempfile.TemporaryDirectory() as scratch:
             print(f"\nCells of {size:g} m\n{calibrate(Path(scratch), size)}", flush=True)

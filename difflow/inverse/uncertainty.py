@@ -16,6 +16,8 @@ _WIDE, _ENDLESS = 1e6, 1e3
 # A direction that the data see this weakly, against the prior, would narrow it by 2 %.
 _WEAK = 0.2
 _PROBES = 256
+# The widest difference, in typical changes; and how far it must raise a standard error to be believed.
+_WIDEST_SHARE, _ROUGH_GROWTH = 0.4, 1.3
 
 
 class Linearisation(NamedTuple):
@@ -32,13 +34,10 @@ class Linearisation(NamedTuple):
 def linearise(problem: Problem, trial: Trial, rank: int) -> Linearisation:
     """With at most `rank` runs of each mode."""
     values, (residuals, slopes) = trial.values, problem._least_squares(trial)
+    if len(values) <= FEW:
+        return _across_the_errors(problem, trial, residuals, slopes)
     if trial.jacobian is not None:
         jacobian = trial.jacobian
-    elif len(values) <= FEW:
-        # Differences reuse the compiled fit, and pass over roughness finer than any error bar.
-        steps = problem._parameters.typical_change(values) * (1e-2 if float_type().itemsize == 4 else 1e-3)
-        nearby = np.array([problem._measured(problem._try(values + step).predicted) for step in np.diag(steps)])
-        jacobian = (nearby - problem._measured(trial.predicted)) * slopes / steps[:, None]
     elif len(values) <= rank and len(values) <= 4 * len(slopes):
         jacobian = problem._linearise(values).jacobian
     elif len(slopes) <= rank:
@@ -46,8 +45,42 @@ def linearise(problem: Problem, trial: Trial, rank: int) -> Linearisation:
     else:
         return _strongest(problem, values, residuals, slopes, rank)
     assert jacobian is not None
+    return _whole(jacobian, residuals)
+
+
+def _across_the_errors(problem: Problem, trial: Trial, residuals: np.ndarray, slopes: np.ndarray) -> Linearisation:
+    """A rough model's steep ripples look like information, so differences widen until they span the standard errors."""
+    parameters, values = problem._parameters, trial.values
+    typical = parameters.typical_change(values)
+
+    def differences(shares: np.ndarray, is_central: bool) -> Linearisation:
+        def at(place: np.ndarray) -> np.ndarray:
+            return problem._measured((trial if place is values else problem._try(place)).predicted)
+
+        rows = []
+        for step in np.diag(shares * typical):
+            back = values - step if is_central and parameters.contains(values - step) else values
+            rows.append((at(values + step) - at(back)) / np.sum(values + step - back))
+        return _whole(np.array(rows) * slopes, residuals)
+
+    def errors_of(linearisation: Linearisation) -> np.ndarray:
+        return Uncertainty(problem, values, linearisation).stderr / np.abs(typical)
+
+    narrowest = 1e-2 if float_type().itemsize == 4 else 1e-3
+    shares = np.full(len(values), narrowest if trial.jacobian is None else 0)
+    found = differences(shares, False) if trial.jacobian is None else _whole(trial.jacobian, residuals)
+    while np.any((wanted := np.clip(errors := errors_of(found), narrowest, _WIDEST_SHARE)) > 2 * shares):
+        wider = differences(shares := np.maximum(shares, wanted), True)
+        # A smooth model keeps its own slopes: wide differences would only add its curvature.
+        if not np.any(errors_of(wider) > _ROUGH_GROWTH * errors):
+            break
+        found = wider
+    return found
+
+
+def _whole(jacobian: np.ndarray, residuals: np.ndarray) -> Linearisation:
     if not np.isfinite(jacobian).all():
-        return Linearisation(np.zeros(1), np.full((1, len(values)), np.nan), True)
+        return Linearisation(np.zeros(1), np.full((1, len(jacobian)), np.nan), True)
     combinations, rows = np.linalg.qr(jacobian.T)
     return Linearisation(residuals @ combinations, rows, True)
 

@@ -243,6 +243,11 @@ class Rough(Tricky):
         return inflow + 1e-4 * jnp.sin(9e3 * inflow)
 
 
+class Rippled(Tricky):
+    def trick(self, inflow):
+        return inflow + 2e-4 * jnp.sin(5e4 * (inflow - 2))
+
+
 class Chaotic(Tricky):
     def trick(self, inflow):
         return inflow + 1e-2 * jax.lax.fori_loop(0, 40, lambda _, x: 3.9 * x * (1 - x), 0.3 * inflow)
@@ -259,6 +264,12 @@ def test_check_gradient_names_the_trouble(kind, precise):
     with jax.enable_x64(precise), pytest.warns(dfl.InputWarning, match=f"is {kind.__name__.lower()}|does not respond"):
         check = problem(unknowns={"q": INFLOW}, model=kind(0.7, 1.0)).check_gradient()
     assert check.verdict == kind.__name__.lower()
+
+
+def test_ripples_do_not_pass_for_information():
+    """They are up to ten times as steep as the trend, and a thousandth as high as the error."""
+    rippled = problem(EXACT, {"q": INFLOW}, Rippled(0.7, 2.0), sigma=2.0)
+    assert inverse.fit(rippled, LM).stderr["q"] == pytest.approx(2 / np.sqrt(5 * np.sum(SLOPES[:, 0] ** 2)), rel=0.02)
 
 
 def test_check_gradient_stays_within_the_bounds():
