@@ -1,6 +1,7 @@
 """A mesh of quadrilaterals or hexahedra that may be curved."""
 
 import functools
+import inspect
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -140,13 +141,15 @@ class ElementMesh:
 
     def _select(self, name: str, rule: Any) -> np.ndarray:
         if callable(rule):
+            check_takes_position(rule, self._dimensions, f'Boundary "{name}"')
             chosen = _as_mask(rule(*self._middles()[0][self._outer].T), len(self._outer), f'Boundary "{name}"')
         else:
-            wanted, outer = concrete(rule, f'Boundary "{name}"').astype(np.int64), self._facet_corners[self._outer]
-            if wanted.ndim != 2 or wanted.shape[1] != outer.shape[1]:
+            wanted, outer = concrete(rule, f'Boundary "{name}"'), self._facet_corners[self._outer]
+            if wanted.ndim != 2 or wanted.shape[1] != outer.shape[1] or np.any(wanted % 1):
                 raise InputError(
-                    f'Boundary "{name}" must be a function of position, or rows of {outer.shape[1]} nodes.'
+                    f'Boundary "{name}" must be a function of position, or rows of {outer.shape[1]} node numbers.'
                 )
+            wanted = wanted.astype(np.int64)
             if not (found := among_rows(wanted, outer)).all():
                 raise InputError(
                     f'Boundary "{name}" has the facet {wanted[~found][0].tolist()}, which is not on the outside of '
@@ -165,6 +168,21 @@ def as_elements(mesh: Any) -> ElementMesh:
     if not isinstance(mesh, ElementMesh | Mesh | Grid):
         raise InputError(f"Spectral elements need a Mesh of quads, a Grid or an ElementMesh, not {mesh!r:.80}.")
     return mesh if isinstance(mesh, ElementMesh) else _converted(mesh)
+
+
+def check_takes_position(value: Any, dimensions: int, name: str) -> None:
+    """If it is a function, that it takes one argument for each axis."""
+    try:
+        signature = inspect.signature(value)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*range(dimensions))
+    except TypeError:
+        raise InputError(
+            f"{name} is a function of {signature}, but in this mesh it is called with ({', '.join('xyz'[:dimensions])})"
+            ". Take just those. A boundary value or an acceleration that changes in time is a TimeSeries."
+        ) from None
 
 
 def on_facets(values: np.ndarray, dimensions: int) -> np.ndarray:
@@ -228,6 +246,7 @@ def _read_cells(cells: Any, nodes: np.ndarray) -> np.ndarray:
         raise InputError(
             f"With nodes in {nodes.shape[1]}-D, cells must be rows of {widths[0]}, {widths[1]} or {widths[2]} whole "
             f"node numbers, but they have shape {table.shape}."
+            + (" For a flat mesh, give nodes[:, :2]." if nodes.shape[1] == 3 and not np.ptp(nodes[:, 2]) else "")
         )
     if (bad := np.flatnonzero(((table < 0) | (table >= len(nodes))).any(axis=1))).size:
         raise InputError(

@@ -56,7 +56,8 @@ def fit(result: Fit, path: PathLike | None = None) -> Figure:
             _draw_extent(ax, result, number)
             score = f"success {item._success(after, result.dry[number]):.2f}"
         else:
-            draw = _draw_marks if item.times is None else _draw_series
+            # A line through one time would not show.
+            draw = _draw_marks if item.times is None or len(item.times) == 1 else _draw_series
             quantity = "arrival" if isinstance(item.observer, Arrival) else item.observer.field
             draw(ax, item, before, after, f"{quantity} ({units[number]})")
             score = f"RMSE {result.rmse[number]:.3g}"

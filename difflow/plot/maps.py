@@ -42,7 +42,8 @@ def field(
         drawn, ax = _draw_mesh(geometry, values, ax, style)
     else:
         raise InputError(
-            f"plot.field needs a Grid, spectral nodes, or a Mesh with no plane or solid, not {geometry!r:.60}."
+            f"plot.field needs a Grid, spectral nodes, or a Mesh with no plane or solid, not {geometry!r:.60}. "
+            "Give run.geometry."
         )
     if label is not None:
         bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.015, 0, 0.018, 1)))

@@ -47,6 +47,12 @@ class Plane(NamedTuple):
     def _of_nodes(cls, nodes: Nodes, plane: Mapping[str, float] | None) -> "Plane":
         origin, size = nodes.points.min(axis=0), np.ptp(nodes.points, axis=0)
         cells = np.ones(len(size), int)
+        for name, low, high in zip(AXES, origin, origin + size, strict=False):
+            slack = 1e-9 * (high - low)
+            if isinstance(plane, Mapping) and name in plane and not low - slack <= plane[name] <= high + slack:
+                raise InputError(
+                    f"The plane {name} = {plane[name]} misses the mesh. Give one from {low:.7g} to {high:.7g} m."
+                )
         axes = list(cls.of(Grid(size=size, cells=cells, origin=origin), plane).axes)
         cells[axes] = np.clip(size[axes] * np.sqrt(_PIXELS[len(size)] / size[axes].prod()), 32, 2000)
         for name, position in (plane or {}).items():
@@ -71,7 +77,12 @@ class Plane(NamedTuple):
     def cut(self, values: Any, name: str, tails: tuple[tuple[int, ...], ...]) -> np.ndarray:
         """With rows upward, as matplotlib wants."""
         if self.nodes is not None:
-            values = self._on_pixels(self.nodes, concrete(values, name, finite=False))
+            values = concrete(values, name, finite=False)
+            if values.shape not in (shapes := [(len(self.nodes.points), *tail) for tail in tails]):
+                raise InputError(
+                    f"{name} has shape {values.shape}, but these nodes need {' or '.join(map(str, shapes))}."
+                )
+            values = self._on_pixels(self.nodes, values)
         if np.shape(values) not in (shapes := [(*self.grid.cells, *tail) for tail in tails]):
             raise InputError(
                 f"{name} has shape {np.shape(values)}, but this grid needs {' or '.join(map(str, shapes))}."

@@ -12,6 +12,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, point_text
 from difflow.base.fields import evaluate
 from difflow.base.time_series import TimeSeries, forcing_at, forcing_values
+from difflow.geometry.elements import check_takes_position
 from difflow.spectral.boundaries import Boundary, Moving, Outflow, Velocity, Wall
 from difflow.spectral.layout import Layout
 from difflow.spectral.tables import Patch, Tables
@@ -63,7 +64,13 @@ def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
     for part in ("velocity", "profile") if isinstance(condition, Moving) else ():
         if callable(function := getattr(condition, part)):
             points = layout.nodes.points[layout.nodes._on_facets(layout.nodes.mesh._facets[name])]
-            value = as_leaf(evaluate(function, list(points.T)), f'The {part} of "{name}"')
+            label = f'The {part} of "{name}"'
+            check_takes_position(function, layout.dimensions, label)
+            value = as_leaf(evaluate(function, list(points.T)), label)
+            if value.shape == (len(points),) == (layout.dimensions,):
+                # With as many nodes as axes, a number for each would pass for a vector. A column does not.
+                is_vector = np.shape(evaluate(function, list(points[:1].T))) == value.shape
+                value = value if is_vector else value[:, None]
             condition = eqx.tree_at(lambda old, part=part: getattr(old, part), condition, value)
     return condition
 
@@ -76,7 +83,7 @@ def check_shapes(layout: Layout, name: str, condition: Boundary) -> None:
     count, axes, vectors = len(layout.nodes._on_facets(layout.nodes.mesh._facets[name])), layout.dimensions, 0
     for part, value in (("velocity", condition.velocity), ("profile", condition.profile)):
         shape = np.shape(value.values)[1:] if isinstance(value, TimeSeries) else np.shape(value)
-        if shape not in ((), (axes,), (count,), (count, axes)):
+        if shape not in ((), (axes,), (count,), (count, 1), (count, axes)):
             raise InputError(
                 f'The {part} of "{name}" has shape {shape}. Give a number, a vector of {axes}, a function of position, '
                 f'or shape {(count,)} or {(count, axes)}, with a row for each of model.boundary_points("{name}").'
@@ -97,16 +104,20 @@ def check_slides(layout: Layout, name: str, condition: Boundary) -> None:
     at_nodes = np.zeros(nodes.points.shape)
     at_nodes[nodes._numbers.ravel()[slots]] = (normals / np.linalg.norm(normals, axis=0)).T
     values: Any = np.asarray(forcing_values(condition.velocity))
-    strongest = (
-        values[np.abs(values).reshape(len(values), -1).max(axis=1).argmax()]
-        if isinstance(condition.velocity, TimeSeries)
-        else values
-    )
-    velocity = np.ones((len(listed), 1))
-    for part in (strongest, np.asarray(1.0 if condition.profile is None else condition.profile)):
-        velocity = velocity * (part if part.shape in ((), (layout.dimensions,)) else part.reshape(len(listed), -1))
-    across = np.abs(np.sum(velocity * at_nodes[listed], axis=1))
-    if np.median(across) > _MOST_ACROSS * np.linalg.norm(velocity, axis=1).max():
+    values = values if isinstance(condition.velocity, TimeSeries) else values[None]
+    profile = np.asarray(1.0 if condition.profile is None else condition.profile)
+    across, fastest = np.zeros(len(listed)), 0.0
+    for value in values:
+        velocity = np.ones((len(listed), 1))
+        for part in (value, profile):
+            velocity = velocity * (part if part.shape in ((), (layout.dimensions,)) else part.reshape(len(listed), -1))
+        across = np.maximum(across, np.abs(np.sum(velocity * at_nodes[listed], axis=1)))
+        fastest = max(fastest, np.linalg.norm(velocity, axis=1).max())
+    by_node = np.zeros(len(nodes.points))
+    by_node[listed] = across
+    by_facet = by_node[nodes._numbers.ravel()[slots]].reshape(-1, len(facets))
+    # Most of the wall, or plainly all of one facet. A single node may be a corner, with either facet's normal.
+    if np.median(across) > _MOST_ACROSS * fastest or by_facet.min(axis=0).max() > 4 * _MOST_ACROSS * fastest:
         raise InputError(
             f'The Wall "{name}" moves across itself at {across.max():.3g} m/s, at '
             f"{point_text(nodes.points[listed[across.argmax()]])}. For a flow through it, use Velocity."

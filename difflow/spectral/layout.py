@@ -100,7 +100,7 @@ class Layout:
             point = self.nodes.points[self.nodes._numbers.ravel()[slots[is_bent][0]]]
             raise InputError(
                 f"A Symmetry must be flat, but one of {quoted(self.named(SYMMETRY))} bends at {point_text(point)}. "
-                "Make that part a Wall."
+                "Two may meet at a right angle or a sharper one. Make any other part a Wall."
             )
         across = np.zeros((len(values), self.dimensions, self.dimensions))
         np.add.at(across, entries, normals[:, :, None] * normals[:, None])

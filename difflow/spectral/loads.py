@@ -1,6 +1,6 @@
 """Sums over a boundary: flow rate, and force and torque from the stress."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +33,7 @@ def flow_in(patch: Patch, velocity: Array) -> Array:
 
 
 def integrate(stepper: "FlowStepper", velocity: Array, pressure: Array, integral: Integral) -> Array:
-    """`pressure` is in Pa."""
+    """`pressure` is in Pa, above the datum."""
     tables, layout = stepper.splitting.tables, stepper.domain.layout
     patch = tables.patches[integral.boundary]
     if integral.kind == "flow rate":
@@ -43,10 +43,14 @@ def integrate(stepper: "FlowStepper", velocity: Array, pressure: Array, integral
     shear = shear.reshape(*shear.shape[:2], -1)[..., patch.places]
     drag = dot(patch.normals[:, None], shear + jnp.swapaxes(shear, 0, 1))
     forces = pressure[None, patch.values] * patch.normals - stepper.density * stepper.splitting.viscosity * drag
-    if integral.kind == "force":
-        return forces.sum(axis=1)
-    slots = layout.surface(layout.nodes.mesh._facets[integral.boundary]).slots
-    arms = (layout.nodes.points[layout.nodes._numbers.ravel()[slots]] - np.array(integral.about)).T.astype(forces.dtype)
-    if layout.dimensions == 2:
-        return jnp.sum(arms[0] * forces[1] - arms[1] * forces[0])
-    return jnp.cross(arms, forces, axis=0).sum(axis=1)
+    slots, normals = layout.surface(layout.nodes.mesh._facets[integral.boundary])
+    if integral.kind == "torque":
+        arms = (layout.nodes.points[layout.nodes._numbers.ravel()[slots]] - np.array(integral.about)).T
+        forces, normals = jnp.asarray(_moments(arms.astype(forces.dtype), forces)), np.array(_moments(arms, normals))
+    # The datum's part is summed in float64. Round a body it cancels, and its rounding would swamp the rest.
+    return forces.sum(axis=-1) + stepper.datum * normals.sum(axis=-1).astype(forces.dtype)
+
+
+def _moments(arms: np.ndarray, forces: Any) -> Any:
+    about = [arms[i - 2] * forces[i - 1] - arms[i - 1] * forces[i - 2] for i in range(3 if len(arms) == 3 else 1)]
+    return about if len(arms) == 3 else about[0]

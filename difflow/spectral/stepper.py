@@ -167,7 +167,7 @@ class FlowStepper(Stepper):
     def integrate(self, state: Flow, integral: Integral) -> Array:
         if integral.kind == "flow rate" and integral.boundary in self._open:
             return state.inflows[self._open.index(integral.boundary)]
-        return loads.integrate(self, state.velocities[0], self.datum + self.density * state.pressure, integral)
+        return loads.integrate(self, state.velocities[0], self.density * state.pressure, integral)
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
         return state.velocities[0], ()

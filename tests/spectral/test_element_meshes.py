@@ -8,6 +8,7 @@ from meshes import bent
 from numpy.testing import assert_allclose, assert_array_equal
 
 import difflow as dfl
+from difflow.geometry import element_search
 from difflow.geometry.elements import as_elements, places
 from difflow.geometry.nodes import Nodes
 from difflow.inverse.spaces import Filter, Space
@@ -146,3 +147,29 @@ def test_cells_between_nodes_tile_the_mesh(cells):
     assert_array_equal(
         corners[:, :4, :2] > corners[:, :1, :2] + 1e-9, [[(0, 0), (1, 0), (1, 1), (0, 1)]] * len(corners)
     )
+
+
+@pytest.mark.parametrize(
+    ("depth", "boundaries", "message"),
+    [
+        (0, {"a": lambda x, y, z: x < 0}, r"function of \(x, y, z\).* called with \(x, y\)"),
+        (0, {"a": [[0.5, 1]]}, "rows of 2 node numbers"),
+        (1, None, r"give nodes\[:, :2\]"),
+    ],
+)
+def test_slips_in_a_hand_made_mesh_are_named(depth, boundaries, message):
+    nodes = np.pad([[0, 0], [1, 0], [1, 1], [0, 1]], ((0, 0), (0, depth)))
+    with pytest.raises(dfl.InputError, match=message):
+        dfl.ElementMesh(nodes, [[0, 1, 2, 3]], boundaries)
+
+
+def test_a_search_among_slanting_elements_tries_few_for_each_point(monkeypatch):
+    """Their upright boxes overlap severalfold. In a straight element, Newton's method ends after two steps."""
+    shear, sizes, mapped = np.array([[1, 0, 0], [3, 1, 0], [3, 3, 1]]), [], element_search._mapped
+    mesh, spots = bent((3, 3, 3), lambda x: x @ shear), np.random.default_rng(0).uniform(-0.1, 1.1, (5000, 3))
+    spots = spots[(np.abs(np.abs(spots - 0.5) - 0.5) > 0.01).all(axis=1)]
+    monkeypatch.setattr(element_search, "_mapped", lambda shape, at: sizes.append(at.shape[1]) or mapped(shape, at))
+    inside = (np.abs(spots - 0.5) < 0.5).all(axis=1)
+    expected = np.where(inside, np.floor(3 * spots) @ [9, 3, 1], -1)
+    assert_array_equal(mesh._search.find(spots @ shear)[0], expected)
+    assert sum(sizes) < 2.5 * inside.sum()

@@ -9,11 +9,11 @@ from meshes import bent
 from numpy.testing import assert_allclose
 
 import difflow as dfl
-from difflow import observe, spectral
+from difflow import inverse, observe, plot, spectral
 from difflow.base.arrays import thawed
 from difflow.geometry.nodes import Nodes
 from difflow.kernels.backend import Backend
-from difflow.spectral import operators
+from difflow.spectral import drives, operators
 from difflow.spectral.krylov import Solver
 
 MESH = dfl.Mesh.rectangle(size=(2, 1), cells=(3, 2))
@@ -69,6 +69,61 @@ def test_an_atmosphere_costs_no_digits():
     assert_allclose(raised["pressure"] - 101325, plain["pressure"], atol=0.008)
 
 
+@pytest.mark.slow
+def test_an_atmosphere_costs_a_force_no_digits():
+    """Air at rest buoys up a body of 2 cm² by ρ g A, at its centroid; and presses on a lid of 3 cm."""
+    x, y = np.meshgrid([0, 0.007, 0.017, 0.03], [0, 0.003, 0.023, 0.03], indexing="ij")
+    cells = [[k, k + 4, k + 5, k + 1] for k in (0, 1, 2, 4, 6, 8, 9, 10)]
+    sides = {"lid": lambda x, y: y > 0.029, "body": lambda x, y: np.hypot(x - 0.012, y - 0.013) < 0.0101}
+    mesh = dfl.ElementMesh(np.stack([x.ravel(), y.ravel()], axis=1), cells, sides)
+    options = {"degree": 2, "order": 1, "density": 1.2, "acceleration": (0, -10)}
+    record = {
+        "lift": observe.Force("body"),
+        "turn": observe.Torque("body", about=(0, 0)),
+        "lid": observe.Torque("lid", about=(0, 0)),
+    }
+    air = channel(mesh=mesh, boundaries={"lid": spectral.Outflow(101325.0)}, **options)
+    found = dfl.simulate(air, until=0.1, record=record).records
+    assert_allclose(found["lift"], [0, 2.4e-3], atol=1e-7)
+    assert_allclose([found["turn"], found["lid"]], [0.012 * 2.4e-3, 101325 * 0.03**2 / 2], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("velocity", "expected"),
+    [(lambda x, y: 1 + 2 * y, [[1, 3], [0, 0]]), (lambda x, y: (1, 3), [[1, 1], [3, 3]])],
+)
+def test_a_function_on_two_nodes_is_told_from_a_vector(velocity, expected):
+    inlet = {"left": spectral.Velocity(velocity)}
+    model = channel(mesh=dfl.Grid(size=(1, 1), cells=(1, 1)), degree=1, boundaries=inlet)
+    found = drives.velocity_on(thawed(model._tables.patches["left"]), model.boundaries["left"], None)
+    assert_allclose(jnp.broadcast_to(found, (2, 2)), expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_fit_to_data_at_one_time_draws_its_residuals():
+    """Between mirrors the flow is a plug, so the fit goes from 0.5 to the mean of 0.9 and 1.1."""
+    sides = {"left": spectral.Velocity(0.5), "right": spectral.Outflow(), ("top", "bottom"): spectral.Symmetry()}
+    gauges = observe.Gauges("speed", [(0.5, 0.5), (1.5, 0.5)], times=[0.1])
+    problem = inverse.Problem(
+        channel(degree=2, order=1, boundaries=sides),
+        until=0.1,
+        unknowns={"speed": inverse.Unknown(lambda m: m.boundaries["left"].velocity)},
+        data=[inverse.Observed(gauges, [[0.9, 1.1]], sigma=0.1)],
+    )
+    lines = {line.get_label(): line.get_ydata() for ax in inverse.fit(problem).plot().axes for line in ax.lines}
+    assert_allclose([lines["start"], lines["fitted"]], [[-0.4, -0.6], [0.1, -0.1]], atol=5e-3)
+
+
+def test_bad_plots_are_refused_in_the_users_terms():
+    nodes = Nodes(bent((1, 1, 1)), 1)
+    with pytest.raises(dfl.InputError, match="plane x = 3 misses the mesh"):
+        plot.field(nodes, np.ones(8), plane={"x": 3})
+    with pytest.raises(dfl.InputError, match=r"shape \(8, 2\), but these nodes need \(8,\) or \(8, 3\)"):
+        plot.field(nodes, np.ones((8, 2)))
+    with pytest.raises(dfl.InputError, match=r"Give run\.geometry"):
+        plot.field(nodes.mesh, np.ones(8))
+
+
 def test_an_inflow_with_no_way_out_says_so():
     with pytest.raises(dfl.SimulationError, match=r"a net 1 m³/s .* Give a boundary an Outflow"):
         dfl.simulate(channel(order=1, boundaries={"left": spectral.Velocity(1.0)}), until=1)
@@ -105,6 +160,13 @@ def test_a_run_goes_on_from_its_state_at_full_order():
         ({"boundaries": {"left": spectral.Velocity((1, 0), profile=lambda x, y: (x, y))}}, "both vectors"),
         ({"boundaries": {"top": spectral.Wall(1.0)}}, "needs a direction"),
         ({"boundaries": {"left": spectral.Wall((1, 0))}}, "moves across itself"),
+        ({"boundaries": {"top": spectral.Wall(lambda x, y: (0, 1.0 * (x < 0.7)))}}, "moves across itself at 1 m/s"),
+        ({"boundaries": {"top": spectral.Wall(dfl.TimeSeries([0, 1], [(2, 0), (0, 1)]))}}, "across itself at 1 m/s"),
+        (
+            {"boundaries": {"left": spectral.Velocity(lambda x, y, t: t)}},
+            r'"left" is a function of \(x, y, t\).*Series',
+        ),
+        ({"acceleration": lambda y: (y, 0)}, r"acceleration is a function of \(y\).* called with \(x, y\)"),
         ({"boundaries": {("left", "top"): spectral.Periodic()}}, "is a shifted copy"),
         (
             {"mesh": bent((2, 1), lambda x: x * (1 + x[:, ::-1] ** 2 / 5)), "boundaries": {"top": spectral.Symmetry()}},
