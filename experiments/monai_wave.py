@@ -46,7 +46,7 @@ def calibrate(cell_sizes, steps):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cell-sizes", type=float, nargs="+", default=[0.112, 0.056, 0.028], help="in metres")
+    parser.add_argument("--cell-sizes", type=float, nargs="+", default=[0.112, 0.056], help="in metres")
     parser.add_argument("--steps", type=int, default=40, help="on each mesh")
     options = parser.parse_args()
     case, fit = calibrate(options.cell_sizes, options.steps)

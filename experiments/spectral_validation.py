@@ -158,18 +158,25 @@ def show_exact():
         print(f"Ethier-Steinman, degree {degree}: {ethier_steinman_error(degree):.1e}", flush=True)
 
 
-def show_cylinder():
-    from lattice_validation import steady_cylinder as on_a_lattice
-
-    cases = [("degree", steady_cylinder, degree) for degree in (3, 5, 7, 9)]
-    for label, solve, size in [*cases, *(("lattice, cells across", on_a_lattice, cells) for cells in (10, 20, 40))]:
+def show_timed(label, solve, sizes):
+    for size in sizes:
         began = time.perf_counter()
-        # The lattice gains nothing here from float64.
-        with jax.enable_x64(solve is steady_cylinder):
-            errors = ", ".join(f"{error:+.3%}" for error in solve(size) / PUBLISHED - 1)
+        errors = ", ".join(f"{error:+.3%}" for error in solve(size) / PUBLISHED - 1)
         print(
             f"Cylinder, {label} {size}: drag, lift, pressure {errors}; {time.perf_counter() - began:.0f} s", flush=True
         )
+
+
+def show_cylinder():
+    show_timed("degree", steady_cylinder, (3, 5, 7, 9))
+
+
+def show_lattice():
+    from lattice_validation import steady_cylinder as on_a_lattice
+
+    # It gains nothing here from float64.
+    with jax.enable_x64(False):
+        show_timed("lattice, cells across", on_a_lattice, (10, 20, 30))
 
 
 def show_fit():
@@ -178,7 +185,7 @@ def show_fit():
 
 
 if __name__ == "__main__":
-    parts = {"exact": show_exact, "cylinder": show_cylinder, "fit": show_fit}
+    parts = {"exact": show_exact, "cylinder": show_cylinder, "lattice": show_lattice, "fit": show_fit}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     jax.config.update("jax_enable_x64", True)

@@ -196,10 +196,10 @@ CASES = {
 }
 # These compile a whole program each, to test code that all models share. The cheapest models stand for the rest.
 SLOW = {
-    "test_forward_mode_equals_reverse_mode": ("electrokinetics", "lattice_boltzmann", "shallow_water"),
-    "test_kernels_equal_xla_in_value_and_gradient": ("electrokinetics",),
-    "test_the_steady_gradient_matches_central_differences": ("electrokinetics", "shallow_water"),
-    "test_vmap_equals_separate_runs_of_unequal_length": ("electrokinetics",),
+    "test_forward_mode_equals_reverse_mode": ("electrokinetics", "lattice_boltzmann", "shallow_water", "spectral"),
+    "test_kernels_equal_xla_in_value_and_gradient": ("electrokinetics", "spectral"),
+    "test_the_steady_gradient_matches_central_differences": ("electrokinetics", "shallow_water", "spectral"),
+    "test_vmap_equals_separate_runs_of_unequal_length": ("electrokinetics", "lattice_boltzmann", "spectral"),
 }
 
 

@@ -6,13 +6,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# Their errors take minutes even at a small size. tests/inverse has smaller cases.
+SLOW = ("05_manning_field", "06_hydrograph")
+NOTEBOOKS = [
+    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in SLOW))
+    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_notebooks_run_at_a_small_size(path, real_data, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     monkeypatch.setenv("DIFFLOW_QUICK", "1")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     monkeypatch.setenv("DIFFLOW_DATA", str(real_data.resolve()))
     monkeypatch.delenv("MPLBACKEND")
     monkeypatch.chdir(path.parent)

@@ -1,5 +1,6 @@
 """Fields as users give them: a number, an array per cell, a function of position or a Zoned."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +16,25 @@ from difflow.base.zoned import Zoned, spread
 Field = Array | Zoned
 
 
-def evaluate(value: Any, coordinates: Sequence[np.ndarray]) -> Any:
+def check_takes_position(value: Any, dimensions: int, name: str) -> None:
+    """If it is a function, that it takes one argument for each axis."""
+    try:
+        signature = inspect.signature(value)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*range(dimensions))
+    except TypeError:
+        raise InputError(
+            f"{name} is a function of {signature}, but here it is called with ({', '.join('xyz'[:dimensions])})"
+            ". Take just those. A value that changes in time is a TimeSeries."
+        ) from None
+
+
+def evaluate(value: Any, coordinates: Sequence[np.ndarray], name: str = "A value") -> Any:
     """A function of position at the coordinates, with any components on a last axis. Other values pass through."""
     if callable(value):
+        check_takes_position(value, len(coordinates), name)
         value = value(*coordinates)
         if isinstance(value, tuple | list) and len(value) == len(coordinates):
             maths = jnp if is_traced(value) else np
@@ -35,7 +52,7 @@ def as_field(
     if isinstance(value, Zoned) and not components:
         field, shape, remainder = value, value._zone_of_cell.shape, remainder_of(0.0)
     else:
-        value = evaluate(value, coordinates)
+        value = evaluate(value, coordinates, name)
         field = as_leaf(value, name)
         shape, remainder = field.shape, remainder_of(value)
     if shape not in allowed:

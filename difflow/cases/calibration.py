@@ -95,7 +95,8 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
             ends = item["bounds"].items()
             if len(ends) != 2:
                 raise item["bounds"].wrong("the lowest and the highest, as [0.01, 0.2] or [0.0, inf]")
-            options["bounds"] = tuple(end.value if end.value in (np.inf, -np.inf) else end.number() for end in ends)
+            limits = zip(ends, (-np.inf, np.inf), strict=True)
+            options["bounds"] = tuple(None if end.value == limit else end.number() for end, limit in limits)
         found[path] = Unknown(functools.partial(_select, path), **options)
         with item.blamed():
             _select(path, model)

@@ -1,7 +1,6 @@
 """A mesh of quadrilaterals or hexahedra that may be curved."""
 
 import functools
-import inspect
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from difflow.base.arrays import concrete, digest, read_only
 from difflow.base.errors import InputError, point_text, warn
+from difflow.base.fields import check_takes_position
 from difflow.base.names import by_name
 from difflow.geometry.element_search import Search
 from difflow.geometry.grid import Grid
@@ -168,21 +168,6 @@ def as_elements(mesh: Any) -> ElementMesh:
     if not isinstance(mesh, ElementMesh | Mesh | Grid):
         raise InputError(f"Spectral elements need a Mesh of quads, a Grid or an ElementMesh, not {mesh!r:.80}.")
     return mesh if isinstance(mesh, ElementMesh) else _converted(mesh)
-
-
-def check_takes_position(value: Any, dimensions: int, name: str) -> None:
-    """If it is a function, that it takes one argument for each axis."""
-    try:
-        signature = inspect.signature(value)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind(*range(dimensions))
-    except TypeError:
-        raise InputError(
-            f"{name} is a function of {signature}, but in this mesh it is called with ({', '.join('xyz'[:dimensions])})"
-            ". Take just those. A boundary value or an acceleration that changes in time is a TimeSeries."
-        ) from None
 
 
 def on_facets(values: np.ndarray, dimensions: int) -> np.ndarray:

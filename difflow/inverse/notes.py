@@ -55,7 +55,7 @@ def _of_bounds(fit: Any) -> Iterator[str]:
 
 def _of_numbers(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
     parameters, best = fit.problem._parameters, fit._best.values
-    is_loose = NINETY_FIVE * uncertainty.stderr > np.abs(parameters.typical_change(best))
+    is_loose = 2 * NINETY_FIVE * uncertainty.stderr > np.abs(parameters.typical_change(best))
     pairs = _entangled(uncertainty, is_loose)
     # Along a loose direction the linearised errors do not hold, so its partner's cannot be trusted either.
     is_loose[[number for pair in pairs for number in pair[:2]]] = True

@@ -122,8 +122,9 @@ def _assemble(raw: Any, groups_of: Any) -> MeshParts:
     kinds = {block.type for block in raw.cells}
     if others := {block.type for block in raw.cells if block.dim > 1} - _CORNERS.keys():
         raise InputError(
-            f"it has elements of type {quoted(sorted(others))}. Mesh it in 2-D at first order; or for spectral "
-            "elements, with quads or hexahedra of first or second order."
+            f"it has elements of type {quoted(sorted(others))}. For shallow water, mesh it in 2-D at first order. "
+            "Spectral elements are quads or hexahedra of first or second order: set Mesh.ElementOrder = 2, and "
+            "Mesh.SubdivisionAlgorithm = 1 for quads or 2 for hexahedra."
         )
     if not kinds & {"triangle", "quad"}:
         raise InputError(

@@ -36,7 +36,7 @@ def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
     for part, value in settings(condition).items():
         if callable(value):
             points = layout.meeting_points(layout.links(name))
-            exact = evaluate(value, list(points.T))
+            exact = evaluate(value, list(points.T), f'The {part} of "{name}"')
             value = as_leaf(exact, f'The {part} of "{name}"')
             condition = eqx.tree_at(lambda old, part=part: getattr(old, part), condition, value)
             condition = Pressure(exact) if part == "pressure" else condition

@@ -12,7 +12,6 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, point_text
 from difflow.base.fields import evaluate
 from difflow.base.time_series import TimeSeries, forcing_at, forcing_values
-from difflow.geometry.elements import check_takes_position
 from difflow.spectral.boundaries import Boundary, Moving, Outflow, Velocity, Wall
 from difflow.spectral.layout import Layout
 from difflow.spectral.tables import Patch, Tables
@@ -65,8 +64,7 @@ def bind(layout: Layout, name: str, condition: Boundary) -> Boundary:
         if callable(function := getattr(condition, part)):
             points = layout.nodes.points[layout.nodes._on_facets(layout.nodes.mesh._facets[name])]
             label = f'The {part} of "{name}"'
-            check_takes_position(function, layout.dimensions, label)
-            value = as_leaf(evaluate(function, list(points.T)), label)
+            value = as_leaf(evaluate(function, list(points.T), label), label)
             if value.shape == (len(points),) == (layout.dimensions,):
                 # With as many nodes as axes, a number for each would pass for a vector. A column does not.
                 is_vector = np.shape(evaluate(function, list(points[:1].T))) == value.shape

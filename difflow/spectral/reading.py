@@ -11,7 +11,7 @@ from difflow.base.fields import evaluate
 from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries, as_forcing
 from difflow.core.schedule import read_count
-from difflow.geometry.elements import as_elements, check_takes_position
+from difflow.geometry.elements import as_elements
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.nodes import Nodes, shared_nodes
@@ -60,8 +60,7 @@ def kind_of(condition: Boundary) -> str:
 
 def read_field(nodes: Nodes, value: Any, name: str, is_vector: bool) -> Any:
     tail = nodes.points.shape[1:] if is_vector else ()
-    check_takes_position(value, nodes.points.shape[1], name)
-    field = as_leaf(evaluate(np.zeros(tail) if value is None else value, list(nodes.points.T)), name)
+    field = as_leaf(evaluate(np.zeros(tail) if value is None else value, list(nodes.points.T), name), name)
     if field.shape not in (tail, (len(nodes.points), *tail)):
         raise InputError(
             f"{name} has shape {field.shape}. Give shape {tail} for the same everywhere, {(len(nodes.points), *tail)} "

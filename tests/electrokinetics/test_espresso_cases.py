@@ -33,6 +33,7 @@ def test_reactions_on_two_walls_balance_diffusion():
     assert cases.wall_reactions() < 5e-3
 
 
+@pytest.mark.many_steps
 def test_particles_in_a_cell_have_poissons_distribution():
     for step in (cases.NS, None):
         histogram, variance = cases.fluctuations(step)

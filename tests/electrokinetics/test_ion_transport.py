@@ -95,6 +95,7 @@ def microchannel(volts=1.0, pressure=0.0, **options):
     )
 
 
+@pytest.mark.slow
 def test_a_microchannel_has_its_conductance_and_flow_and_carries_a_dye_at_its_own_speed():
     field, record = 1.0 / 240e-6, {"flow": observe.FlowRate("left"), "current": observe.Current("right")}
     slip = PERMITTIVITY * 0.05 * field / VISCOSITY
@@ -109,6 +110,7 @@ def test_a_microchannel_has_its_conductance_and_flow_and_carries_a_dye_at_its_ow
     assert_allclose((dye * x).sum() / dye.sum() - 80e-6, 0.5 * (slip - 4e-10 * field / THERMAL), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_an_even_salt_stays_even_round_the_corners_of_a_junction():
     corners = shapes.Box((-1, 20e-6), (50e-6, 1)) | shapes.Box((70e-6, 20e-6), (1, 1))
     ports = {("left", "top"): ek.Reservoir(2.0), "right": ek.Reservoir(), ("solid", "bottom"): ek.Wall(zeta=-0.05)}
@@ -124,6 +126,7 @@ def test_an_even_salt_stays_even_round_the_corners_of_a_junction():
     assert_allclose(ratios, PERMITTIVITY * 0.05 / VISCOSITY / CONDUCTIVITY, rtol=0.07)
 
 
+@pytest.mark.slow
 def test_flow_delay_is_how_late_the_fluid_is_and_a_short_step_gives_the_true_time():
     for step, slack in ((None, 0.6), (5e-14, 0.03)):
         model = slit(40, 40e-9, zeta=-0.075, across=1, time_step=step)
@@ -184,6 +187,7 @@ def test_concentrations_velocities_and_fluxes_can_be_read_set_and_added_to():
     assert abs(model.read(model.set(run.state, "A flux", None), "A flux", at=(2, 2))[0]) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_noisy_run_keeps_its_ions_and_goes_on_as_if_it_had_never_stopped(kernel_backend):
     grid, key = box((5, 4, 3), 3e-9, "x"), jax.random.key(1)
     model = ek.Electrokinetics(grid, ions=salt(), fluctuations=True, flow=False, time_step=1e-10)

@@ -178,6 +178,7 @@ def test_finer_cells_take_no_more_steps_and_a_coarse_fit_saves_some(fitted):
 @pytest.mark.parametrize(
     "optimiser", ["levenberg-marquardt", optax.adam(0.03), optax.lbfgs()], ids=["lm", "adam", "lbfgs"]
 )
+@pytest.mark.slow
 def test_other_optimisers_fit_a_field(optimiser, fitted):
     fit = inverse.fit(fitted.problem, optimiser, steps=800, tolerance=1e-4)
     assert fit.loss < 1.05 * fitted.loss

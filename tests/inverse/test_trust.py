@@ -58,6 +58,7 @@ def test_levenberg_marquardt_stops_on_a_bound_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("optimiser", [None, LM], ids=["lbfgs", "lm"])
+@pytest.mark.slow
 def test_95_percent_intervals_hold_the_truth_that_often(optimiser):
     held = []
     for seed in range(200):
@@ -208,6 +209,7 @@ def test_the_log_density_integrates_to_the_exact_posterior(bounds):
     assert np.sqrt(np.cov(values, aweights=weights, ddof=0)) == pytest.approx(exact.std(), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_log_density_of_a_field_is_the_fits_loss(float64):
     fit = inverse.fit(kept_problem(), LM, tolerance=1e-9)
     free = Problem.joint({"only": kept_problem()}).log_density()

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import difflow as dfl
@@ -64,6 +65,7 @@ def test_each_wall_carries_half_the_force():
     assert_allclose(list(run.records.values()), 2 * [force * np.prod(slit.size) / 2], rtol=0.02)
 
 
+@pytest.mark.many_steps
 def test_a_thermal_fluid_has_its_temperature():
     box, energy = grid(0.8, (12, 12, 12), "xyz"), 0.2
     model = lbm.LatticeBoltzmann(box, viscosity=0.3, density=0.8, time_step=0.005, temperature=energy / 1.380649e-23)

@@ -51,6 +51,7 @@ def slit(inlet, outlet=0.0, **step):
 
 @pytest.mark.xdist_group("slit")
 @pytest.mark.parametrize("ambient", [0, 101325.003])
+@pytest.mark.many_steps
 def test_a_pressure_drives_water_through_a_slit_and_then_it_rests(ambient):
     """L2."""
     model, record = slit(ambient + 1, ambient), {"flow": observe.FlowRate("left"), "drag": observe.Force("top")}
@@ -140,6 +141,7 @@ def test_a_blow_up_stops_with_its_time_and_place():
     assert_allclose(run.records["u"][:, 0], [1, np.nan], atol=0.1)
 
 
+@pytest.mark.many_steps
 def test_the_regularised_collision_survives_it():
     energy = np.mean(shear_layers("regularised").fields["speed"] ** 2)
     assert 0.5 < energy < 0.97

@@ -82,6 +82,7 @@ def test_streaming_loses_and_doubles_nothing_whatever_the_boundaries(seed):
     assert np.array_equal(np.sort(sources.ravel()), np.arange(sources.size))
 
 
+@pytest.mark.slow
 def test_a_symmetry_gives_half_the_flow_round_a_mirrored_body(float64):
     def run(low, **sides):
         grid = dfl.Grid(size=(24, 6 - low), cells=(24, 6 - low), origin=(0, low))

@@ -9,6 +9,8 @@ from difflow import datasets, inverse, lbm, observe
 from experiments import fda_nozzle
 from experiments import lattice_validation as cases
 
+pytestmark = pytest.mark.many_steps
+
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
