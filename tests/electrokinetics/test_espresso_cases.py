@@ -1,5 +1,7 @@
 """The eight cases of ESPResSo's electrokinetics, at its tolerances."""
 
+import pytest
+
 from experiments import electrokinetic_validation as cases
 
 
