@@ -56,7 +56,7 @@ def save(tmp_path_factory):
         USGS,
         USGS.replace("\n", "\r\n").encode("utf-16"),
         USGS.replace("\t", ";").replace(".", ","),
-        gzip.compress(USGS.encode()),
+        gzip.compress(USGS.encode(), mtime=0),
     ],
     ids=["clean", "UTF-16", "semicolons", "gzip"],
 )

@@ -83,7 +83,7 @@ def read(tmp_path):
         GMSH_2.replace("\n", "\r").encode("cp1252"),
         gmsh_4(binary=False),
         gmsh_4(binary=True),
-        gzip.compress(GMSH_2.encode()),
+        gzip.compress(GMSH_2.encode(), mtime=0),
     ],
     ids=["2.2", "Windows", "UTF-16", "CR and Latin", "4.1", "4.1 binary", "gzip"],
 )

@@ -161,7 +161,7 @@ def test_a_clockwise_cell_reads_as_an_anticlockwise_one(read):
         (FORT.replace("2 5 !", "2 5000000000 !"), "promises 2 cells and 5,000,000,000 nodes"),
         (FORT.replace("2 3 2 12 5", "2 6 2 12 5"), "line 9"),
         (FORT[: FORT.index("12\n2 24")], "cut short at land boundary 1"),
-        (gzip.compress(SMS.encode())[:-9], "cut short or damaged"),
+        (gzip.compress(SMS.encode(), mtime=0)[:-9], "cut short or damaged"),
     ],
     ids=range(11),
 )

@@ -118,7 +118,7 @@ def test_a_geopackage_with_several_layers_gives_the_one_that_fits_or_asks(tmp_pa
         SQUARE[4:] + "0.5,0.5\n",
         SQUARE.replace(",", ";").replace(".", ",").replace("\n", "\r\n").encode("utf-8-sig"),
         SQUARE.replace(",", "\t").replace("4.5", "0.45D+01").encode("utf-16"),
-        gzip.compress(SQUARE.encode()),
+        gzip.compress(SQUARE.encode(), mtime=0),
         "The yard\n\n# surveyed\n" + SQUARE.replace(",", "  "),
         "id,Northing (cm),Easting (cm)\n1,50,50\n2,50,450\n3,250,450\n4,250,50\n",
     ],

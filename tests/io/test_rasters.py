@@ -128,7 +128,7 @@ def test_web_mercator_is_doubted(tmp_path):
         GRID,
         GRID.replace("\n", "\r\n").replace(" ", "\t").encode("utf-8-sig"),
         GRID.replace("\n", "\r").upper().encode("utf-16"),
-        gzip.compress(GRID.encode()),
+        gzip.compress(GRID.encode(), mtime=0),
         GRID.replace(".", ","),
         GRID.replace("2.5", "0.25D+01").replace("3.5\n", "\n3.5 "),
         GRID.replace("xllcorner 100", "xllcenter 105").replace("yllcorner 200", "yllcenter 205"),
@@ -149,7 +149,7 @@ def test_an_ascii_grid_reads_alike_however_it_was_saved(tmp_path, content):
 )
 def test_a_prj_file_gives_the_crs(tmp_path, prj):
     saved(tmp_path, prj, "ground.prj")
-    assert dfl.read_raster(saved(tmp_path, gzip.compress(GRID.encode()), "ground.asc.gz")).crs == "EPSG:32633"
+    assert dfl.read_raster(saved(tmp_path, gzip.compress(GRID.encode(), mtime=0), "ground.asc.gz")).crs == "EPSG:32633"
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def test_a_prj_file_gives_the_crs(tmp_path, prj):
         (HEADER + "1 2\n3 4\n5 6\n", "says the reverse"),
         (GRID.replace("ncols 3", "ncols 3000000000"), "over the limit"),
         (HEADER + "-77 " * 6, "only nodata"),
-        (gzip.compress(GRID.encode())[:-12], "cut short"),
+        (gzip.compress(GRID.encode(), mtime=0)[:-12], "cut short"),
         ("ncols 2\nnrows 1\nxllcorner 18\nyllcorner 45\ncellsize 0.0003\n80 95\n", "look like degrees"),
         ("<VRTDataset/>", "neither a GeoTIFF"),
         ("", "empty"),
