@@ -88,7 +88,7 @@ class FlowStepper(Stepper):
         def blend(table: np.ndarray, most: int) -> Array:
             return dot(jnp.asarray(table[:, :order], step.dtype)[jnp.minimum(state.known, most) - 1], state.velocities)
 
-        # At third order the walls' vorticity would make the step unstable, and it is not needed for the order.
+        # Second order in the walls' vorticity is enough for third in the velocity.
         past = Past(
             jnp.asarray(_LEADING, step.dtype)[state.known - 1] / step,
             blend(_HISTORY, 3) / step,
