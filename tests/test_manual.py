@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# Their errors take minutes even at a small size. tests/inverse has smaller cases.
-SLOW = ("05_manning_field", "06_hydrograph")
+# These take a minute or more even at a small size.
+SLOW = ("02_inlet_profile", "03_patterned_channel", "05_manning_field", "06_hydrograph")
 NOTEBOOKS = [
     pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in SLOW))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -26,6 +26,7 @@ def simulate(bed, manning, until, **initial):
         return jax.tree.map(np.asarray, dfl.simulate(model, initial=whole, until=until))
 
 
+@pytest.mark.many_steps
 def test_a_lake_with_an_island_stays_at_rest_and_its_ripples_do_not_grow():
     depth = np.maximum(1 - ISLAND, 0)
     assert simulate(ISLAND, 0.0, 100, depth=depth).fields["speed"].max() < 1e-12
@@ -54,6 +55,7 @@ def test_water_falls_down_a_steep_dry_slope_with_its_solute_and_no_clipping(mann
     assert run.fields["salt"].min() >= 0 and run.fields["salt"].max() < 1.01
 
 
+@pytest.mark.slow
 def test_halving_the_step_cuts_the_error_of_a_tide_fourfold(float64):
     """S9."""
     assert_allclose(cases.tide_in_time(), 4, rtol=0.1)
