@@ -69,6 +69,11 @@ class Nodes:
         offsets = self.points[found] - self.points[found[0]]
         return found[np.lexsort(np.round(offsets / np.abs(offsets).max(), 7).T[::-1])]
 
+    def _rows_on_facets(self, facets: np.ndarray) -> np.ndarray:
+        """(a facet's points, facets): where each point stands in `_on_facets`."""
+        listed, numbers = self._on_facets(facets), on_facets(self._numbers, self.mesh._dimensions)[:, facets]
+        return np.argsort(listed)[np.searchsorted(np.sort(listed), numbers)]
+
     @functools.cached_property
     def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
         mesh, dimensions = self.mesh, self.mesh._dimensions

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from difflow.base.arrays import Hashed
 from difflow.geometry import polygons
-from difflow.geometry.elements import lattice_cells, on_facets, places
+from difflow.geometry.elements import lattice_cells, places
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.nodes import Nodes
@@ -187,12 +187,8 @@ def _node_graph(nodes: Nodes, boundary: str | None) -> Graph:
     dimensions, centres, cells = nodes.mesh._dimensions, nodes.points, nodes.cells
     if boundary is not None:
         facets, dimensions = nodes.mesh._facets[boundary], dimensions - 1
-        listed, numbers = nodes._on_facets(facets), on_facets(nodes._numbers, dimensions + 1)[:, facets]
-        numbers = np.argsort(listed)[np.searchsorted(np.sort(listed), numbers)]
-        cells, centres = (
-            lattice_cells(numbers.reshape(*dimensions * [nodes.degree + 1], -1), dimensions),
-            centres[listed],
-        )
+        rows = nodes._rows_on_facets(facets).reshape(*dimensions * [nodes.degree + 1], -1)
+        cells, centres = lattice_cells(rows, dimensions), centres[nodes._on_facets(facets)]
     corners = places(dimensions)[: 2**dimensions]
     # Along each axis, the pairs of corners that an edge joins.
     edges = [np.argwhere((corners[None] - corners[:, None] == 2 * step).all(axis=2)) for step in np.eye(dimensions)]

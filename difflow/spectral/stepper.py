@@ -11,6 +11,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.maths import dot, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
+from difflow.core.status import has_fault
 from difflow.spectral import loads, operators
 from difflow.spectral.boundaries import Boundary, Velocity
 from difflow.spectral.domain import NodeDomain
@@ -79,8 +80,7 @@ class FlowStepper(Stepper):
         return self.time_step
 
     def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
-        has_failed = jnp.stack([fault.where.any() for fault in self.faults(lax.stop_gradient(state))]).any()
-        return jnp.where(has_failed, jnp.nan, self.time_step)
+        return jnp.where(has_fault(self.faults(lax.stop_gradient(state))), jnp.nan, self.time_step)
 
     def advance(self, state: Flow, time: Compensated, dt: Array) -> Flow:
         moving, order, step = dt > 0, len(state.velocities), self.time_step

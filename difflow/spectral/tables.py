@@ -101,8 +101,7 @@ def _host_tables(layout: Layout) -> Tables:
 def _patch(layout: Layout, name: str) -> Patch:
     nodes, kind, numbers = layout.nodes, dict(layout.kinds).get(name, RESTING), layout.numbers.ravel()
     slots, normals = layout.surface(nodes.mesh._facets[name])
-    listed = nodes._on_facets(nodes.mesh._facets[name])
-    given = np.argsort(listed)[np.searchsorted(np.sort(listed), nodes._numbers.ravel()[slots])]
+    given = nodes._rows_on_facets(nodes.mesh._facets[name]).ravel()
     rivals = np.bincount(numbers[layout.surface(layout.facets(kind)).slots], minlength=layout.size)
     is_beaten = np.isin(numbers[slots], layout.values_on(*HELD[: HELD.index(kind)] if kind in HELD else ()))
     place, element = np.divmod(slots, len(nodes.mesh.cells))
