@@ -13,7 +13,7 @@ from difflow import spectral
 from difflow.base.arrays import thawed
 from difflow.base.compensated import Compensated
 from difflow.kernels.backend import Backend
-from difflow.spectral.operators import laplacian
+from difflow.spectral.operators import FastLaplacian
 
 SIDES = ("left", "right", "bottom", "top", "back", "front")
 START = {"velocity": ethier_steinman}
@@ -34,14 +34,15 @@ def operator(model, backend, bandwidth):
     stiffness, repeats = thawed(model._tables.metrics.stiffness), 100
 
     @jax.jit
-    def repeat(stiffness, values):
+    def repeat(laplacian, values):
         def apply(_, values):
-            return jax.lax.optimization_barrier(laplacian(stiffness, values, Backend(backend)))
+            return jax.lax.optimization_barrier(laplacian(values))
 
         return jax.lax.fori_loop(0, repeats // 2, lambda _, values: apply(_, apply(_, values)), values)
 
     values = jax.random.normal(jax.random.key(0), stiffness[0].shape)
-    result, seconds = timed(lambda: repeat(stiffness, values))
+    laplacian = FastLaplacian(stiffness, Backend(backend))
+    result, seconds = timed(lambda: repeat(laplacian, values))
     assert jnp.isfinite(result).all()
     show(f"  Laplacian on {backend}", f"{64 * values.size * repeats / seconds / bandwidth:.1%} of the bandwidth")
 
@@ -67,7 +68,7 @@ def steps(model, backend):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("elements", type=int, nargs="*", default=(8, 16, 32), help="along each side")
+    parser.add_argument("elements", type=int, nargs="*", default=(8, 16), help="along each side")
     sizes, has_gpu = parser.parse_args().elements, jax.default_backend() == "gpu"
     jax.config.update("jax_enable_x64", True)
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}" + ": only iterations are counted" * (not has_gpu))

@@ -168,8 +168,6 @@ class Model(eqx.Module):
 
     # Fields that give the height of a free surface.
     levels: ClassVar[tuple[str, ...]] = ()
-    # Whether backend="auto" takes the Pallas kernels where they run.
-    prefers_kernels: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -192,6 +190,11 @@ class Model(eqx.Module):
     @property
     def is_random(self) -> bool:
         return False
+
+    @property
+    def prefers_kernels(self) -> bool:
+        """Whether backend="auto" takes the Pallas kernels where they run."""
+        return True
 
     def integral_unit(self, integral: Integral) -> str:
         """Raises an InputError for an integral that the model cannot give."""

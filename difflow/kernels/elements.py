@@ -1,52 +1,77 @@
 """Runs a function of whole elements as one Pallas kernel, a few elements to a program, on Triton."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from difflow.base.maths import total
 from difflow.kernels.triton import pallas_call
 
 # Points to a program, and to a warp.
-_POINTS, _WARP_POINTS = 2048, 256
+_POINTS, _WARP_POINTS = 2048, 512
 
 
-def contract(matrix: Array, values: Array, axis: int, dimensions: int) -> Array:
-    """`polynomials.along` without a matrix product, which Triton has only from 16 rows up."""
-    rows = matrix.reshape((1,) * axis + matrix.shape + (1,) * (dimensions - axis))
-    return jnp.sum(rows * jnp.expand_dims(values, axis), axis=axis + 1)
+def contract(matrix: np.ndarray, values: Array, axis: int, dimensions: int) -> Array:
+    """`polynomials.along` inside a kernel. Splitting the axis puts each line of points in one thread's registers."""
+    width, rest = values.shape[axis], values.shape[:axis] + values.shape[axis + 1 :]
+    parts = [part.reshape(rest) for part in jnp.split(values, width, axis)]
+    rows = [total(entry * part for entry, part in zip(row, parts, strict=False)) for row in matrix.tolist()]
+    return jnp.moveaxis(_joined(rows + rows[-1:] * (width - len(rows))).reshape(*rest, width), -1, axis)
+
+
+def in_blocks(factors: Sequence[Array]) -> tuple[Array, ...]:
+    """Arrays of shape (n, n[, n], elements), rearranged so that each program reads one stretch of each."""
+    together, count = _block(factors[0].shape)[-1], factors[0].shape[-1]
+    padded = (jnp.pad(factor.reshape(-1, count), ((0, 0), (0, -count % together)), "edge") for factor in factors)
+    return tuple(factor.reshape(len(factor), -1, together).transpose(1, 0, 2).ravel() for factor in padded)
 
 
 def map_elements(
-    function: Callable[..., Array], matrix: Array, arrays: Sequence[Array], *, interpret: bool, name: str
+    function: Callable[[Array, Iterator[Array]], Array],
+    values: Array,
+    blocks: Sequence[Array],
+    *,
+    interpret: bool,
+    name: str,
 ) -> Array:
-    """`function((matrix, its transpose), *arrays)`, for an (n, n) matrix and arrays of shape (n, n[, n], elements).
+    """`function(values, factors)`, for values of shape (n, n[, n], elements) and factors `in_blocks`.
 
-    Triton's blocks are powers of two. Places past an element's last node repeat it, and the matrix is zero there.
+    Each factor is loaded when the function takes it, which spares registers. Triton's blocks are powers of two, so
+    places past an element's last node repeat it.
     """
     from jax.experimental import pallas as pl
 
-    *sides, count = shape = arrays[0].shape
-    width = pl.next_power_of_2(sides[0])
-    together = max(1, _POINTS // width ** len(sides))
-    block = (*len(sides) * [width], together)
+    *sides, count = values.shape
+    *_, together = block = _block(values.shape)
 
-    def kernel(matrix: Any, *refs: Any) -> None:
-        index = jnp.zeros(block, jnp.int32)
-        for axis, size in enumerate(shape):
-            first = pl.program_id(0) * together if axis == len(sides) else 0
-            index = index * size + jnp.minimum(first + lax.broadcasted_iota(jnp.int32, block, axis), size - 1)
-        square = [lax.broadcasted_iota(jnp.int32, (width, width), axis) for axis in (0, 1)]
-        row, column = (jnp.minimum(side, sides[0] - 1) for side in square)
-        rows, columns = (
-            jnp.where(square[1] < sides[0], matrix[place], 0)
-            for place in (row * sides[0] + column, column * sides[0] + row)
-        )
-        refs[-1][index] = function((rows, columns), *(ref[index] for ref in refs[:-1]))
+    def kernel(source: Any, *refs: Any) -> None:
+        point, first = jnp.zeros(block, jnp.int32), pl.program_id(0) * together
+        for axis, size in enumerate(sides):
+            point = point * size + jnp.minimum(lax.broadcasted_iota(jnp.int32, block, axis), size - 1)
+        element = lax.broadcasted_iota(jnp.int32, block, len(sides))
+        place = point * count + (jnp.minimum(first + element, count - 1) if count % together else first + element)
+        blocked = first * (values.size // count) + point * together + element
+        refs[-1][place] = function(source[place], (ref[blocked] for ref in refs[:-1]))
 
-    warps = min(16, max(1, together * width ** len(sides) // _WARP_POINTS))
-    result = jax.ShapeDtypeStruct((arrays[0].size,), arrays[0].dtype)
-    flat = [array.ravel() for array in (matrix, *arrays)]
-    return pallas_call(kernel, flat, [result], -(-count // together), warps, interpret, name, {})[0].reshape(shape)
+    warps = min(16, max(1, int(np.prod(block)) // _WARP_POINTS))
+    result = jax.ShapeDtypeStruct((values.size,), values.dtype)
+    (flat,) = pallas_call(
+        kernel, [values.ravel(), *blocks], [result], -(-count // together), warps, interpret, name, {}
+    )
+    return flat.reshape(values.shape)
+
+
+def _block(shape: tuple[int, ...]) -> tuple[int, ...]:
+    width, dimensions = 1 << (shape[0] - 1).bit_length(), len(shape) - 1
+    return *dimensions * [width], max(1, _POINTS // width**dimensions)
+
+
+def _joined(rows: list[Array]) -> Array:
+    """On new last axes of two, which is all that Triton can join."""
+    if len(rows) == 1:
+        return rows[0]
+    return jnp.concatenate([_joined(rows[half::2])[..., None] for half in (0, 1)], axis=-1)

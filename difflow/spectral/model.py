@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from difflow.spectral.boundaries import Outflow
 from difflow.spectral.domain import NodeDomain
 from difflow.spectral.krylov import Effort, Solver
 from difflow.spectral.layout import Layout
+from difflow.spectral.operators import FastLaplacian
 from difflow.spectral.splitting import Splitting
 from difflow.spectral.stepper import Flow, FlowStepper
 from difflow.spectral.tables import Tables, device_tables
@@ -63,7 +64,6 @@ class NavierStokes(Model):
     _max_iterations: Array = eqx.field(repr=False)
     _layout: Layout = eqx.field(static=True, repr=False)
     _tables: Tables = eqx.field(repr=False)
-    prefers_kernels: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -118,6 +118,11 @@ class NavierStokes(Model):
     def field_units(self) -> Mapping[str, str]:
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "vorticity": "1/s"}
 
+    @property
+    def prefers_kernels(self) -> bool:
+        """Only where the kernel is known to beat XLA. At other degrees it computes padding too."""
+        return (self._layout.dimensions, self.nodes.degree) == (3, 7)
+
     def integral_unit(self, integral: Integral) -> str:
         return loads.integral_unit(self._layout, integral)
 
@@ -142,7 +147,8 @@ class NavierStokes(Model):
         outflows = [item for item in self.boundaries.values() if isinstance(item, Outflow)]
         # Pressures are held above it, so that an atmosphere costs float32 no digits.
         datum = forcing_at(outflows[0].pressure, time) if outflows else 0 * step
-        splitting = Splitting(tables, self.viscosity, Solver(tolerance, self._max_iterations[0]), not outflows, backend)
+        solver, laplacian = Solver(tolerance, self._max_iterations[0]), FastLaplacian(tables.metrics.stiffness, backend)
+        splitting = Splitting(tables, self.viscosity, solver, not outflows, laplacian)
         domain = NodeDomain(layout, tables.value_of_node, tables.node_of_value)
         acceleration = reading.read_acceleration(layout.nodes, self.acceleration)
         stepper = FlowStepper(domain, splitting, self.boundaries, acceleration, self.density, datum, step, None)

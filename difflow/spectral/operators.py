@@ -2,9 +2,10 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +16,7 @@ from difflow.base.maths import dot, total
 from difflow.geometry.nodes import Nodes
 from difflow.geometry.polynomials import along, along_all, differentiation, interpolation, lobatto, outer, slopes
 from difflow.kernels.backend import Backend
-from difflow.kernels.elements import contract, map_elements
+from difflow.kernels.elements import contract, in_blocks, map_elements
 
 
 class Metrics(NamedTuple):
@@ -53,15 +54,32 @@ def against_gradients(inverse: Any, weighted: Array) -> Array:
     return total(along(matrix, dot(row, weighted), i, len(inverse)) for i, row in enumerate(inverse))
 
 
-def laplacian(stiffness: Sequence[Any], values: Any, backend: Backend | None = None) -> Any:
-    """(∇q, ∇v) for each node's q. The kernel of a `backend` has no derivative, and needs none inside a solve."""
+def laplacian(stiffness: Sequence[Any], values: Any) -> Any:
+    """(∇q, ∇v) for each node's q."""
     matrix = differentiation(values.shape[-2] - 1)
-    if backend is None or backend.name == "xla":
-        return _laplacian(along, (matrix, matrix.T), values, *(_like(part, values) for part in stiffness))
-    if values.ndim > stiffness[0].ndim:
-        return jax.vmap(lambda component: laplacian(stiffness, component, backend))(values)
-    function, matrix = functools.partial(_laplacian, contract), jnp.asarray(matrix, values.dtype)
-    return map_elements(function, matrix, [values, *stiffness], interpret=backend.name == "interpret", name="laplacian")
+    return _laplacian(along, matrix, stiffness[0].ndim - 1, values, (_like(part, values) for part in stiffness))
+
+
+class FastLaplacian(eqx.Module):
+    """`laplacian` on a back end. Its kernel has no derivative, and needs none inside a solve."""
+
+    factors: tuple[Array, ...]
+    shape: tuple[int, ...] = eqx.field(static=True)
+    backend: Backend = eqx.field(static=True)
+
+    def __init__(self, stiffness: Sequence[Array], backend: Backend) -> None:
+        self.factors = tuple(stiffness) if backend.name == "xla" else in_blocks(stiffness)
+        self.shape, self.backend = stiffness[0].shape, backend
+
+    def __call__(self, values: Array) -> Array:
+        if self.backend.name == "xla":
+            return laplacian(self.factors, values)
+        if values.ndim > len(self.shape):
+            return jax.vmap(self)(values)
+        function = functools.partial(_laplacian, contract, differentiation(self.shape[0] - 1), len(self.shape) - 1)
+        return map_elements(
+            function, values, self.factors, interpret=self.backend.name == "interpret", name="laplacian"
+        )
 
 
 def laplacian_diagonal(metrics: Metrics) -> np.ndarray:
@@ -91,12 +109,14 @@ def courant_rate(inverse: Any, velocity: Array) -> Array:
     )
 
 
-def _laplacian(apply: Callable[..., Any], matrices: tuple[Any, Any], values: Any, *stiffness: Any) -> Any:
-    axes = range(dimensions := 2 if len(stiffness) == 3 else 3)
+def _laplacian(
+    apply: Callable[..., Any], matrix: np.ndarray, dimensions: int, values: Any, stiffness: Iterable[Any]
+) -> Any:
+    axes = range(dimensions)
+    rises = [apply(matrix, values, axis, dimensions) for axis in axes]
     factors = dict(zip(_pairs(dimensions), stiffness, strict=True))
-    rises = [apply(matrices[0], values, axis, dimensions) for axis in axes]
     fluxes = [dot([factors[min(i, j), max(i, j)] for j in axes], rises) for i in axes]
-    return total(apply(matrices[1], fluxes[axis], axis, dimensions) for axis in axes)
+    return total(apply(matrix.T, fluxes[axis], axis, dimensions) for axis in axes)
 
 
 def _pairs(dimensions: int) -> list[tuple[int, int]]:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.maths import dot
-from difflow.kernels.backend import Backend
 from difflow.spectral import operators
 from difflow.spectral.drives import Given
 from difflow.spectral.krylov import Effort, Solver
@@ -39,7 +38,7 @@ class Splitting(eqx.Module):
     viscosity: Array
     solver: Solver
     is_closed: bool = eqx.field(static=True)
-    backend: Backend = eqx.field(static=True)
+    fast_laplacian: operators.FastLaplacian
 
     def step(self, past: Past, given: Given, acceleration: Array, is_wanted: Array) -> Solved:
         """A step that is not wanted takes no iterations."""
@@ -71,12 +70,9 @@ class Splitting(eqx.Module):
         def free(values: Array) -> Array:
             return values - values.mean() if self.is_closed else jnp.where(tables.is_open, 0, values)
 
-        def multiply(values: Array, backend: Backend | None = None) -> Array:
-            return free(assembly.add_up(operators.laplacian(metrics.stiffness, assembly.spread(values), backend)))
-
         change, effort = self.solver.solve(
-            multiply,
-            lambda values: multiply(values, self.backend),
+            lambda values: free(self._bending(values)),
+            lambda values: free(self._bending(values, is_fast=True)),
             lambda residual: free(tables.schwarz(assembly, residual)),
             jnp.where(is_wanted, free(load), 0),
         )
@@ -88,19 +84,23 @@ class Splitting(eqx.Module):
         """rate (q, u) + ν (∇q, ∇u) = (q, force), for all components at once, since a slanting mirror couples them."""
         tables, assembly = self.tables, self.tables.assembly
 
-        def helmholtz(values: Array, backend: Backend | None = None) -> Array:
-            bending = assembly.add_up(operators.laplacian(tables.metrics.stiffness, assembly.spread(values), backend))
-            return past.rate * tables.mass[None] * values + self.viscosity * bending
+        def helmholtz(values: Array, is_fast: bool = False) -> Array:
+            return past.rate * tables.mass[None] * values + self.viscosity * self._bending(values, is_fast)
 
         guess = jnp.where(tables.is_held[None], given.velocity, self.allowed(past.spinner))
         relaxation = 1 / (past.rate * tables.mass + self.viscosity * tables.diagonal)
         change, effort = self.solver.solve(
             lambda values: self.allowed(helmholtz(values)),
-            lambda values: self.allowed(helmholtz(values, self.backend)),
+            lambda values: self.allowed(helmholtz(values, is_fast=True)),
             lambda residual: relaxation[None] * residual,
             jnp.where(is_wanted, self.allowed(assembly.add_up(force) - helmholtz(guess)), 0),
         )
         return guess + self.allowed(change), effort
+
+    def _bending(self, values: Array, is_fast: bool = False) -> Array:
+        assembly, stiffness = self.tables.assembly, self.tables.metrics.stiffness
+        local = assembly.spread(values)
+        return assembly.add_up(self.fast_laplacian(local) if is_fast else operators.laplacian(stiffness, local))
 
     def allowed(self, vectors: Array) -> Array:
         """Without what crosses a mirror, and zero where the velocity is given."""

@@ -200,7 +200,7 @@ def test_the_laplacians_kernel_gives_the_exact_energy(cells, degree, kernel_back
     nodes = Nodes(bent(cells), degree)
     stiffness, (x, y, *_) = jax.tree.map(jnp.asarray, operators.Metrics.of(nodes).stiffness), nodes.points.T
     values = jnp.asarray((x + 2 * y)[nodes._numbers])
-    found = operators.laplacian(stiffness, values, Backend(kernel_backend))
+    found = operators.FastLaplacian(stiffness, Backend(kernel_backend))(values)
     assert jnp.sum(values * found) == pytest.approx(5, rel=1e-12)
     assert_allclose(found, operators.laplacian(stiffness, values), atol=1e-13)
 
