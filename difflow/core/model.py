@@ -69,7 +69,10 @@ class Fault(NamedTuple):
 
 
 class Integral(NamedTuple):
-    """A "force", a "torque" `about` a point, a "flow rate" or a "current", over a boundary or along a line's points."""
+    """A "force", a "torque" `about` a point, a "flow rate" or a "current", over a boundary or along a line's points.
+
+    A body also has a "position", a "velocity", an "orientation" and a "spin".
+    """
 
     kind: str
     boundary: Any
@@ -83,16 +86,20 @@ FLOW_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/
 class Domain(eqx.Module):
     """Where values live. Points are concrete, (points, dimensions), in the user's coordinates."""
 
+    # Particles move, so only their stepper can read them at a point: see `Stepper.gauge`.
+    is_moving: ClassVar[bool] = False
+
     @abc.abstractmethod
     def publish(self, values: Array) -> Array:
         """Values whose last axis is in private order, rearranged as the user numbers them."""
 
-    @abc.abstractmethod
-    def sample(self, values: Array, points: np.ndarray) -> Array: ...
+    def sample(self, values: Array, points: np.ndarray) -> Array:
+        """Unless it `is_moving`."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def nearest(self, allowed: Array, points: np.ndarray) -> Array:
         """The private number of each point's own cell if allowed, or else of the nearest allowed cell."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def user_number(self, cell: Array) -> Array: ...
@@ -113,6 +120,11 @@ class Stepper(eqx.Module):
         return None
 
     @property
+    def longest_step(self) -> Array | None:
+        """A length that no step passes, if one is known."""
+        return self.fixed_step
+
+    @property
     def crossing_steps(self) -> int:
         """About how many steps news takes to cross the domain: no shorter time shows that a flow is steady."""
         return 64
@@ -131,8 +143,12 @@ class Stepper(eqx.Module):
     def sample(self, state: Any, name: str, points: np.ndarray) -> Values:
         return jax.tree.map(lambda values: self.domain.sample(values, points), self.field(state, name))
 
+    def gauge(self, state: Any, name: str, points: np.ndarray) -> tuple[Values, Array]:
+        """A field at points, and whether there is fluid at each."""
+        return self.sample(state, name, points), self.domain.sample(self.is_wet(state), points)
+
     def is_costly(self, name: str, everywhere: bool) -> bool:
-        """Whether reading a field is worth skipping in the steps that no record needs. Fixed steps only."""
+        """Whether reading a field is worth skipping in the steps that no record needs, if there is a `longest_step`."""
         return False
 
     def integrate(self, state: Any, integral: Integral) -> Array:
@@ -168,6 +184,8 @@ class Model(eqx.Module):
 
     # Fields that give the height of a free surface.
     levels: ClassVar[tuple[str, ...]] = ()
+    # Whether a steady flow is a state that stops changing.
+    can_settle: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -178,6 +196,11 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def field_units(self) -> Mapping[str, str]:
         """The name and unit of each field."""
+
+    @property
+    def gauge_units(self) -> Mapping[str, str]:
+        """The same, of what can be read at a point."""
+        return self.field_units
 
     @abc.abstractmethod
     def read_initial(self, initial: Any) -> Any:

@@ -63,10 +63,13 @@ class FieldObserver(Observer):
         return None if self._points is None else self._points.array
 
     def check(self, model: Model) -> None:
-        check_field(model, self.field)
+        if self.points is None or model.gauge_units == model.field_units:
+            check_field(model, self.field)
+        elif not isinstance(self.field, str) or self.field not in model.gauge_units:
+            raise unknown_name("Field", self.field, "what this model gives at points", model.gauge_units)
 
     def unit(self, model: Model) -> str:
-        return model.field_units[self.field]
+        return (model.field_units if self.points is None else model.gauge_units)[self.field]
 
 
 class TimedObserver(Observer):

@@ -95,6 +95,8 @@ def _check_steady(model: Model, record: Any) -> None:
         raise InputError(f"model{path} changes in time, so the flow cannot be steady. Make it a constant.")
     if isinstance(model, Model) and model.is_random:
         raise InputError("A fluid with thermal noise never settles. Use simulate and observe.Mean.")
+    if isinstance(model, Model) and not model.can_settle:
+        raise InputError("Particles move on even in a steady flow. Use simulate, and observe.Mean at points.")
     for name, observer in record.items() if isinstance(record, Mapping) else ():
         if isinstance(observer, Observer) and not observer.suits_steady:
             raise InputError(f'"{name}" is an {type(observer).__name__}, which a steady flow has not. Give a time.')

@@ -79,7 +79,7 @@ class Course(eqx.Module):
         """Given the `time`, a costly probe is zero unless a row is interpolated from it."""
 
         def probe_one(name: str, observer: TimedObserver) -> Any:
-            step, read = self.stepper.fixed_step, functools.partial(observer.probe, self.stepper)
+            step, read = self.stepper.longest_step, functools.partial(observer.probe, self.stepper)
             if time is None or step is None or not observer.is_costly(self.stepper):
                 return read(state)
             is_due = (jnp.abs(self.schedule.times[name].minus(time)) < 1.75 * step).any()

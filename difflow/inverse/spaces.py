@@ -18,6 +18,7 @@ from difflow.geometry.elements import lattice_cells, places
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.nodes import Nodes
+from difflow.geometry.particles import Tank
 
 _PROBES = 32
 
@@ -71,6 +72,8 @@ class Space:
 def field_shape(geometry: Any) -> tuple[int, ...]:
     if isinstance(geometry, Grid):
         return geometry.cells
+    if isinstance(geometry, Tank):
+        return (geometry.rows,)
     return (geometry.weights if isinstance(geometry, Nodes) else geometry.areas).shape
 
 
@@ -78,6 +81,8 @@ def find_space(geometry: Any, shape: tuple[int, ...], times: np.ndarray | None, 
     """`path` leads from the model to the values."""
     if times is not None:
         return Space(Hashed(times)) if len(times) > 1 else None
+    if isinstance(geometry, Tank):
+        return None
     for name, facets in geometry.mesh._facets.items() if isinstance(geometry, Nodes) else ():
         if f".boundaries[{name!r}]" in path and shape[:1] == geometry._on_facets(facets).shape:
             return Space(geometry, name)

@@ -16,9 +16,9 @@ from jax.extend import core
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
-def on_hardware(function: Callable[..., Any], *arguments: Array) -> Any:
+def on_hardware(function: Callable[..., Any], *arguments: Any) -> Any:
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    return jax.tree.structure(shapes).unflatten(_evaluate(traced, arguments))
+    return jax.tree.structure(shapes).unflatten(_evaluate(traced, jax.tree.leaves(arguments)))
 
 
 def _evaluate(traced: Any, arguments: Sequence[Any]) -> list[Any]:

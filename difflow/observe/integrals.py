@@ -1,4 +1,4 @@
-"""Observers of sums over a boundary. Those of a 2-D flow are per metre of depth."""
+"""Observers of sums over a boundary, and of bodies. Those of a 2-D flow are per metre of depth."""
 
 from typing import Any, ClassVar
 
@@ -6,6 +6,7 @@ import equinox as eqx
 from jax import Array
 
 from difflow.base.arrays import Hashed
+from difflow.base.errors import unknown_name
 from difflow.base.times import Date
 from difflow.core.model import Integral, Model, Stepper
 from difflow.core.observer import Record
@@ -31,6 +32,9 @@ class _OverBoundary(AtTimes):
     def unit(self, model: Model) -> str:
         return model.integral_unit(Integral(self.field, self.boundary, self.about))
 
+    def is_costly(self, stepper: Stepper) -> bool:
+        return stepper.is_costly(self.field, everywhere=False)
+
     def probe(self, stepper: Stepper, state: Any) -> Array:
         return stepper.integrate(state, Integral(self.field, self.boundary, self.about))
 
@@ -52,6 +56,22 @@ class Torque(_OverBoundary):
     def __init__(self, boundary: str, times: Any = None, *, about: Any, start: Any = None) -> None:
         super().__init__(boundary, times, start=start)
         self.about = tuple(as_points(about, "about").ravel().tolist())
+
+
+class Motion(_OverBoundary):
+    """A rigid body's "position", "velocity", "orientation" or "spin": (times, components), or its last value.
+
+    The first two are its centre's. The orientation is the turn from how it started: in 2-D an angle, anticlockwise,
+    and in 3-D a quaternion (w, x, y, z).
+    """
+
+    field: str = eqx.field(static=True)
+
+    def __init__(self, field: str, body: str, times: Any = None, *, start: Any = None) -> None:
+        if field not in (known := ("position", "velocity", "orientation", "spin")):
+            raise unknown_name("Field", field, "what a Motion records", known)
+        self.field = field
+        super().__init__(body, times, start=start)
 
 
 class FlowRate(_OverBoundary):

@@ -11,7 +11,7 @@ from difflow.base.arrays import Hashed, concrete
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.times import as_seconds
-from difflow.core.model import Model, Stepper, join_components
+from difflow.core.model import Model, Stepper, Values, join_components
 from difflow.core.observer import FieldObserver, Record, RunningObserver
 from difflow.geometry.locate import as_points
 
@@ -31,7 +31,10 @@ class Peak(FieldObserver, RunningObserver):
         self.field, self._points = field, _hashed(points)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
-        return _scalar_field(stepper, state, self.field), stepper.is_wet(state)
+        if self.points is not None and stepper.domain.is_moving:
+            values, wet = stepper.gauge(state, self.field, self.points)
+            return _scalar(values, self.field), wet
+        return _scalar(stepper.field(state, self.field), self.field), stepper.is_wet(state)
 
     def begin(self, probe: Any, time: Array) -> Any:
         return probe
@@ -42,7 +45,7 @@ class Peak(FieldObserver, RunningObserver):
 
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         (peak, wetted), domain = gathered, stepper.domain
-        if self.points is None:
+        if self.points is None or domain.is_moving:
             return Record(domain.publish(peak), ~domain.publish(wetted))
         dry = ~domain.sample(wetted, self.points)
         if self.field in stepper.levels:
@@ -72,7 +75,9 @@ class Arrival(FieldObserver, RunningObserver):
         return "s"
 
     def probe(self, stepper: Stepper, state: Any) -> Array:
-        values = _scalar_field(stepper, state, self.field)
+        if self.points is not None and stepper.domain.is_moving:
+            return _scalar(stepper.gauge(state, self.field, self.points)[0], self.field)
+        values = _scalar(stepper.field(state, self.field), self.field)
         return values if self.points is None else stepper.domain.sample(values, self.points)
 
     def begin(self, probe: Array, time: Array) -> Any:
@@ -107,10 +112,9 @@ class Mean(FieldObserver, RunningObserver):
         self.field, self.after, self._points = field, float(seconds), _hashed(points)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
-        wet = stepper.is_wet(state)
         if self.points is None:
-            return stepper.field(state, self.field), wet
-        return stepper.sample(state, self.field, self.points), stepper.domain.sample(wet, self.points)
+            return stepper.field(state, self.field), stepper.is_wet(state)
+        return stepper.gauge(state, self.field, self.points)
 
     def begin(self, probe: Any, time: Array) -> Any:
         values, wet = probe
@@ -144,8 +148,7 @@ def _hashed(points: Any) -> Hashed | None:
     return None if points is None else Hashed(as_points(points))
 
 
-def _scalar_field(stepper: Stepper, state: Any, name: str) -> Array:
-    values = stepper.field(state, name)
+def _scalar(values: Values, name: str) -> Array:
     if isinstance(values, tuple):
         raise InputError(f'"{name}" is a vector, which has no peak or threshold. Use a scalar, such as "speed".')
     return values

@@ -65,8 +65,8 @@ class Gauges(AtTimes):
         return stepper.is_costly(self.field, everywhere=False)
 
     def probe(self, stepper: Stepper, state: Any) -> Any:
-        wet = stepper.domain.sample(stepper.is_wet(state), self._points.array)
-        return stepper.sample(state, self.field, self._points.array), wet.astype(float_type())
+        values, wet = stepper.gauge(state, self.field, self._points.array)
+        return values, wet.astype(float_type())
 
     def finish(self, stepper: Stepper, gathered: Any) -> Record:
         values, wet = self._rows(gathered)

@@ -1,0 +1,61 @@
+"""The box that particles move in, as a run's `geometry`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from difflow.base.arrays import Hashed
+from difflow.geometry.grid import Grid
+
+
+@dataclass(frozen=True, repr=False)
+class Tank:
+    """A field has a row for each of `capacity` slots for water, and then for each body's markers.
+
+    Attributes:
+        grid: its cells' centres are where particles start.
+        bounds: the lowest and highest corners of all that water can be in. An empty slot lies outside them.
+    """
+
+    grid: Grid
+    capacity: int
+    bounds: tuple[tuple[float, ...], tuple[float, ...]]
+    _solid: Hashed
+    _markers: tuple[tuple[str, int], ...]
+
+    @property
+    def solid(self) -> np.ndarray:
+        """The cells of `grid` that are in a fixed solid."""
+        return self._solid.array
+
+    @property
+    def bodies(self) -> dict[str, slice]:
+        """The rows of each body's markers."""
+        ends = self.capacity + np.cumsum([0, *(count for _, count in self._markers)])
+        return {name: slice(int(ends[i]), int(ends[i + 1])) for i, (name, _) in enumerate(self._markers)}
+
+    @property
+    def rows(self) -> int:
+        return self.capacity + sum(count for _, count in self._markers)
+
+    def is_water(self, position: Any) -> np.ndarray:
+        """Which rows hold water, from their positions in any frame of Snapshots."""
+        position = np.asarray(position)
+        low, high = np.asarray(self.bounds, position.dtype)
+        inside = ((position >= low) & (position <= high)).all(axis=-1)
+        return inside & (np.arange(position.shape[-2]) < self.capacity)
+
+    def wrapped(self, position: Any) -> np.ndarray:
+        """Positions run on through periodic sides. This brings them back into the box."""
+        position, grid = np.asarray(position), self.grid
+        return np.where(grid._wraps, (position - grid.origin) % grid.size + grid.origin, position)
+
+    def describe(self, row: int) -> str:
+        for name, rows in self.bodies.items():
+            if rows.start <= row < rows.stop:
+                return f'the body "{name}"'
+        return f"particle {row}"
+
+    def __repr__(self) -> str:
+        return f"Tank(size={self.grid.size}, capacity={self.capacity:,}, bodies={list(self.bodies)})"

@@ -1,0 +1,91 @@
+"""Walks each point's neighbours and sums a term over them: as array operations, or as one Pallas kernel."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.kernels import triton, xla
+from difflow.kernels.backend import Backend
+from difflow.kernels.bins import Bins
+from difflow.kernels.body import BLOCK, Load, Results
+from difflow.kernels.hardware_maths import on_hardware
+
+# Neighbours taken in one pass of the inner loop.
+_TOGETHER = {"xla": 4, "pallas": 2, "interpret": 2}
+
+# term(gap, own, other, shared) gives a list of values. Each argument is a list too.
+FlatTerm = Callable[[list[Array], list[Array], list[Array], list[Array]], list[Array]]
+
+
+class Side(NamedTuple):
+    """Points and their values. Those that are sought are sorted, and have their bins' `starts`."""
+
+    place: Sequence[Array]
+    values: Sequence[Array]
+    starts: Any
+
+
+def walk(
+    term: FlatTerm,
+    bins: Bins,
+    own: Side,
+    is_wanted: Array,
+    other: Side,
+    shared: Sequence[Array],
+    backend: Backend,
+    name: str,
+) -> list[Array]:
+    """For each of `own` the term's sums over `other`; or zero if it is not wanted."""
+    inputs = own._replace(starts=None), is_wanted.astype(jnp.int32), other, [value[None] for value in shared]
+    arrays, structure = jax.tree.flatten(inputs)
+    last, together = len(other.place[0]) - 1, _TOGETHER[backend.name]
+
+    def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+        seekers, wanted, sought, numbers = structure.unflatten(refs)
+        place, values = ([load(ref, ids) for ref in part] for part in seekers[:2])
+        wanted, numbers = load(wanted, ids) > 0, [load(ref, 0) for ref in numbers]
+
+        def terms(stretch: Any, values: list[Array], step: Array) -> list[Array]:
+            index = jnp.minimum(stretch.first + step, last)
+            gap = [here - load(ref, index) for here, ref in zip(stretch.place, sought.place, strict=True)]
+            # Out of reach, where every term is zero.
+            gap[0] = jnp.where(step < stretch.count, gap[0], 2)
+            arguments = gap, values, [load(ref, index) for ref in sought.values], [*numbers]
+            arguments = jax.tree.map(lambda value: jnp.broadcast_to(value, index.shape), arguments)
+            return on_hardware(term, *arguments) if backend.name == "pallas" else term(*arguments)
+
+        def add_stretch(number: Array, sums: list[Array]) -> list[Array]:
+            stretch = bins.stretch(number, place, functools.partial(load, sought.starts))
+            stretch = stretch._replace(count=jnp.where(wanted, stretch.count, 0))
+
+            def add(turn: Array, sums: list[Array]) -> list[Array]:
+                if backend.name == "xla":
+                    steps = turn * together + jnp.arange(together, dtype=jnp.int32)[None]
+                    columns = jax.tree.map(lambda value: value[:, None], (stretch, values))
+                    return list(map(jnp.add, sums, _row_sums(terms(*columns, steps))))
+                for step in range(together):
+                    sums = list(map(jnp.add, sums, terms(stretch, values, turn * together + step)))
+                return sums
+
+            turns = lax.div(jnp.max(stretch.count) + (together - 1), jnp.int32(together))
+            return lax.fori_loop(jnp.int32(0), turns, add, sums)
+
+        like = place[0]
+        shapes = jax.eval_shape(term, *([like] * len(part) for part in (place, values, sought.values, numbers)))
+        zeros = [jnp.zeros_like(like) for _ in shapes]
+        return Results(lax.fori_loop(jnp.int32(0), jnp.int32(bins.stretches), add_stretch, zeros), [])
+
+    if backend.name == "xla":
+        return xla.launch(body, arrays, len(is_wanted)).cells
+    interpret = backend.name == "interpret"
+    return triton.launch(body, arrays, len(is_wanted), block=BLOCK, interpret=interpret, name=name).cells
+
+
+def _row_sums(terms: list[Array]) -> list[Array]:
+    """As one reduction, so that what the terms share is computed once."""
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    return list(lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))

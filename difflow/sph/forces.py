@@ -1,0 +1,131 @@
+"""All that particles and markers do to each other at one moment."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import at_least, positive_part
+from difflow.base.time_series import Forcing, forcing_at
+from difflow.kernels.backend import Backend
+from difflow.kernels.pairs import Cloud, rearranged, sum_pairs
+from difflow.sph import physics
+from difflow.sph.layout import Layout
+from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Matter, Medium, Nearby, Touching
+from difflow.sph.solids import Markers, Solids, effective_mass
+from difflow.sph.state import Poses, Water
+
+# A marker's weight of water, below which it feels none.
+_TRACE = 1e-9
+
+
+class Exchange(NamedTuple):
+    """The water's rates of change; and on each marker, the force of the water and that of other solids."""
+
+    rates: Water
+    markers: Markers
+    loads: Array
+    contacts: Array
+
+
+class Forces(eqx.Module):
+    solids: Solids
+    density: Array
+    sound: Array
+    gravity: Forcing
+    # But for its lapse, which follows gravity.
+    medium: Medium
+    backend: Backend = eqx.field(static=True)
+
+    @property
+    def layout(self) -> Layout:
+        return self.solids.layout
+
+    @property
+    def mass(self) -> Array:
+        """Of one particle."""
+        return self.density * self.layout.volume
+
+    @property
+    def stiffness(self) -> Array:
+        return self.density * self.sound**2
+
+    @property
+    def unit_acceleration(self) -> Array:
+        return self.sound**2 / self.layout.reach
+
+    def exchange(self, water: Water, is_live: Array, poses: Poses, time: Compensated) -> Exchange:
+        layout, solids, gravity, slots = self.layout, self.solids, forcing_at(self.gravity, time), len(is_live)
+        markers = solids.markers(solids.driven(poses, time), time)
+        kinds = solids.for_markers({name: number for number, name in enumerate(layout.accounts, WATER + 1)})
+        solid = Matter(tuple(markers.velocity / self.sound), 0 * kinds, kinds)
+        place = layout.in_bins(markers.place)
+        everything = _joined((layout.in_bins(water.place), self.matter(water)), (place, solid))
+        cloud, ranks = Cloud.sorted(layout.bins, *everything, jnp.pad(is_live, (0, len(kinds)), constant_values=True))
+        is_wanted, contacts = jnp.arange(len(ranks), dtype=jnp.int32) < cloud.starts[-1], 0 * markers.place  # pyright: ignore
+        if solids.free:
+            contacts = self._contacts(cloud, ranks[slots:], place, solid)
+        if len(kinds):
+            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud)
+            changed = _put((cloud.values, is_wanted), ranks[slots:], (_mirrored(solid, near), near.weight > 0))
+            cloud, is_wanted = cloud._replace(values=changed[0]), changed[1]
+        medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
+        rates = rearranged(self._sum(physics.interact, cloud, is_wanted, cloud, medium), ranks)
+        acceleration = jnp.stack(rates.acceleration) * self.unit_acceleration
+        changes = Water(
+            water.velocity,
+            jnp.where(is_live[None], acceleration[:, :slots] + gravity[:, None], 0),
+            rates.compression[:slots] * (self.stiffness * self.sound / layout.reach),
+        )
+        return Exchange(changes, markers, self.mass * acceleration[:, slots:], contacts)
+
+    def matter(self, water: Water) -> Matter:
+        return Matter(
+            tuple(water.velocity / self.sound), water.pressure / self.stiffness, jnp.full_like(water.pressure, WATER)
+        )
+
+    def nearby(self, place: Any, gravity: Array, cloud: Cloud) -> Nearby:
+        points = Cloud(place, tuple(gravity / self.unit_acceleration))
+        return self._sum(physics.gather, points, jnp.ones(len(place[0]), bool), cloud, None)
+
+    def upright(self, gravity: Array) -> Array:
+        """Along a periodic axis gravity drives a flow, and no pressure builds up."""
+        return jnp.where(jnp.array(self.layout.grid._wraps), 0, gravity)
+
+    def _contacts(self, cloud: Cloud, ranks: Array, place: Any, solid: Matter) -> Array:
+        """A body's springs are as stiff as the step allows for its mass."""
+        solids, layout = self.solids, self.layout
+        skins = dict(zip(solids.bodies, layout.skins, strict=True))
+        masses = {name: effective_mass(body, solids.tables.gyrations[name]) for name, body in solids.free.items()}
+        softness = solids.for_markers(
+            {name: skins[name] * self.mass / (2 * SPACINGS_IN_REACH**2 * mass) for name, mass in masses.items()}
+        )
+        first = solids.spans[next(iter(solids.bodies))].start
+        own = jax.tree.map(lambda part: part[first:], Cloud(place, Touching(solid.velocity, solid.kind, softness)))
+        matter = cloud.values
+        others = Touching(matter.velocity, matter.kind, _put(jnp.zeros_like(matter.kind), ranks, softness))
+        spacing = jnp.asarray(min(layout.grid.spacing) / layout.reach, softness.dtype)
+        pushes = self._sum(physics.touch, own, own.values.softness > 0, cloud._replace(values=others), spacing)
+        return jnp.pad(jnp.stack(pushes) * (self.mass * self.unit_acceleration), ((0, 0), (first, 0)))
+
+    def _sum(self, term: Any, own: Cloud, is_wanted: Array, other: Cloud, shared: Any) -> Any:
+        return sum_pairs(term, own, is_wanted, other, shared, bins=self.layout.bins, backend=self.backend)
+
+
+def _mirrored(solid: Matter, near: Nearby) -> Matter:
+    """A marker as the water sees it. It never sucks, or water would hang from walls."""
+    share = 1 / at_least(near.weight, _TRACE)
+    velocity = tuple(2 * own - share * water for own, water in zip(solid.velocity, near.velocity, strict=True))
+    return Matter(velocity, positive_part(share * near.excess), solid.kind)
+
+
+def _joined(*trees: Any) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)
+
+
+def _put(tree: Any, places: Array, new: Any) -> Any:
+    options: Any = {"mode": "promise_in_bounds", "unique_indices": True, "wrap_negative_indices": False}
+    return jax.tree.map(lambda old, values: old.at[places].set(values, **options), tree, new)

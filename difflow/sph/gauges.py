@@ -1,0 +1,60 @@
+"""Reads moving particles at fixed points."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import at_least, dot, safe_sqrt
+from difflow.base.time_series import forcing_at
+from difflow.core.model import Values
+from difflow.kernels.pairs import Cloud
+from difflow.sph.forces import Forces
+from difflow.sph.state import Water
+
+GAUGE_UNITS = {"pressure": "Pa", "velocity": "m/s", "speed": "m/s", "stage": "m"}
+# The weight of water under which a gauge's reading fades to zero. In a submerged corner of a box it is 1/8.
+_DAMP = 0.1
+
+
+def read_gauges(
+    forces: Forces, water: Water, is_live: Array, time: Compensated, name: str, points: np.ndarray
+) -> tuple[Values, Array]:
+    """The values, and where there is water to read."""
+    layout = forces.layout
+    layout.grid.locate(points)
+    places, gravity = (points - layout.grid.origin).T, forces.upright(forcing_at(forces.gravity, time))
+    if name == "stage":
+        return _stage(forces, water, is_live, gravity, places)
+    cloud, _ = Cloud.sorted(layout.bins, layout.in_bins(water.place), forces.matter(water), is_live)
+    here = jnp.asarray(places, gravity.dtype)
+    near = forces.nearby(layout.in_bins(here), jnp.broadcast_to(gravity[:, None], here.shape), cloud)
+    share = 1 / at_least(near.weight, _DAMP)
+    velocity = tuple(forces.sound * share * part for part in near.velocity)
+    readings = {"pressure": forces.stiffness * share * near.excess, "speed": safe_sqrt(dot(velocity, velocity))}
+    return readings.get(name, velocity), near.weight > _DAMP
+
+
+def _stage(forces: Forces, water: Water, is_live: Array, gravity: Array, places: np.ndarray) -> tuple[Array, Array]:
+    """As a wire gauge does: the point's height, and the length of water on the line straight up from it."""
+    layout, grid, dtype = forces.layout, forces.layout.grid, gravity.dtype
+    reach, here = layout.reach, jnp.asarray(places, dtype)
+    # Without gravity, up is along y.
+    axis_up = jnp.argmax(jnp.abs(gravity).at[1].add(1e-20))
+    up = jnp.where(gravity[axis_up] > 0, -1, 1).astype(dtype)
+    lengths = jnp.where(is_live, layout.volume / (1 + water.pressure / forces.stiffness), 0)[None]
+    for axis, (size, pitch, wraps) in enumerate(zip(grid.size, grid.spacing, grid._wraps, strict=True)):
+        gap, width = water.place[axis][None] - here[axis][:, None], np.full(len(places[axis]), reach)
+        if wraps:
+            gap = jnp.mod(gap + size / 2, size) - size / 2
+        else:
+            # Less what a side cuts off the window.
+            cuts = np.clip(1 - np.array([places[axis], size - places[axis]]) / reach, 0, 1)
+            width -= reach * np.sum(cuts - np.sin(np.pi * cuts) / np.pi, axis=0) / 2
+        window = (1 + jnp.cos(np.pi * jnp.clip(gap / reach, -1, 1))) / (2 * width[:, None]).astype(dtype)
+        # A point on the floor counts all of a particle that is pressed into it.
+        floor = jnp.where(up > 0, here[axis] < pitch / 4, here[axis] > size - pitch / 4)[:, None]
+        above = jnp.where(floor, 1, jnp.clip(0.5 + up * gap / pitch, 0, 1))
+        lengths = lengths * jnp.where(axis == axis_up, above, window)
+    depth, height = lengths.sum(axis=1), (here + jnp.asarray(grid.origin, dtype)[:, None])[axis_up]
+    return height + up * depth, depth > _DAMP * min(grid.spacing)

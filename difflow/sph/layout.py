@@ -1,0 +1,244 @@
+"""Where the water and the solids' markers start: worked out once on the host, on a lattice that fills the tank."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import ndimage
+
+from difflow.base.arrays import Frozen, Hashed, float_type
+from difflow.base.errors import InputError, point_text
+from difflow.geometry.grid import Grid
+from difflow.geometry.particles import Tank
+from difflow.geometry.solids import Shape
+from difflow.kernels.backend import default_device
+from difflow.kernels.bins import Bins
+from difflow.sph import rigid
+from difflow.sph.physics import SPACINGS_IN_REACH
+
+_LAYERS = SPACINGS_IN_REACH
+
+
+class Plan(NamedTuple):
+    """All that a layout depends on. A body has a name, a shape and perhaps a centre."""
+
+    grid: Grid
+    water: Shape | None
+    solids: tuple[tuple[str, Shape], ...]
+    bodies: tuple[tuple[str, Shape, tuple[float, ...] | None], ...]
+    open_sides: tuple[str, ...]
+    capacity: int | None
+
+
+class Tables(NamedTuple):
+    """Places are in metres from the tank's origin, with their components on the first axis.
+
+    Attributes:
+        water: where each slot starts.
+        pool: which connected piece of water it is in.
+        tops, is_held: for gravity towards each side and for each pool, its surface and whether it rests on something.
+        fixed: the markers of each wall and solid.
+        arms, centres, gyrations: of each body: its markers from its centre, that centre, and a unit mass's inertia.
+    """
+
+    water: Any
+    pool: Any
+    tops: Any
+    is_held: Any
+    fixed: dict[str, Any]
+    arms: dict[str, Any]
+    centres: dict[str, Any]
+    gyrations: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`count` slots start with water. `skins` are the numbers of markers in each body's outermost layer."""
+
+    plan: Plan
+    tank: Tank
+    count: int
+    skins: tuple[int, ...]
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.grid
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.grid.cells)
+
+    @property
+    def volume(self) -> float:
+        """Of one particle."""
+        return math.prod(self.grid.spacing)
+
+    @property
+    def reach(self) -> float:
+        return reach_of(self.grid)
+
+    @property
+    def sides(self) -> dict[str, tuple[int, int]]:
+        return _sides(self.grid)
+
+    @property
+    def accounts(self) -> list[str]:
+        """All that can push on the water, or let it out."""
+        return [*self.sides, *dict(self.plan.solids), *self.tank.bodies]
+
+    @property
+    def bins(self) -> Bins:
+        """They cover the walls too."""
+        spans = zip(self.grid.size, self.grid._wraps, strict=True)
+        return Bins(tuple(length / self.reach + 2 * (not wraps) for length, wraps in spans), self.grid._wraps)
+
+    @property
+    def parking(self) -> np.ndarray:
+        """Where an empty slot lies."""
+        return np.full(self.dimensions, -2 * self.reach)
+
+    def in_bins(self, place: Any) -> tuple[Any, ...]:
+        """From metres."""
+        return tuple(
+            jnp.mod(part, length) / self.reach if wraps else part / self.reach + 1
+            for part, length, wraps in zip(place, self.grid.size, self.grid._wraps, strict=True)
+        )
+
+    def centres_of(self, mask: np.ndarray) -> np.ndarray:
+        return _centres(self.grid, mask)
+
+
+def reach_of(grid: Grid) -> float:
+    return SPACINGS_IN_REACH * math.prod(grid.spacing) ** (1 / len(grid.cells))
+
+
+def lay_out(plan: Plan) -> tuple[Layout, Tables]:
+    return _device_layout(plan, float_type(), default_device())
+
+
+@functools.lru_cache(maxsize=4)
+def _device_layout(plan: Plan, precision: np.dtype, device: Any) -> tuple[Layout, Tables]:
+    layout, tables = host_layout(plan)
+    # The model may be built under a trace, which these outlive.
+    with jax.ensure_compile_time_eval():
+        return layout, jax.tree.map(lambda a: Frozen.of(a) if a.dtype.kind == "f" else jnp.asarray(a), tables)
+
+
+@functools.lru_cache(maxsize=4)
+def host_layout(plan: Plan) -> tuple[Layout, Tables]:
+    grid, solids, solid = plan.grid, {}, np.zeros(plan.grid.cells, bool)
+    for name, shape in plan.solids:
+        solids[name] = _cells_of(grid, shape, f'The solid "{name}"') & ~solid
+        solid |= solids[name]
+    taken, arms, centres, gyrations, skins = solid.copy(), {}, {}, {}, []
+    for name, shape, centre in plan.bodies:
+        cells = _cells_of(grid, shape, f'The body "{name}"')
+        if (cells & taken).any():
+            where = point_text(_centres(grid, cells & taken)[0] + grid.origin)
+            raise InputError(f'The body "{name}" overlaps a solid or another body at {where}. Move them apart.')
+        taken |= cells
+        points = _centres(grid, cells)
+        centres[name] = points.mean(axis=0) if centre is None else np.subtract(centre, grid.origin)
+        gyrations[name] = rigid.gyration(points - centres[name], np.array(grid.spacing))
+        layers, skin = (cells & _near(~cells, depth, "constant", True) for depth in (_LAYERS, 1))
+        arms[name] = (_in_rows(grid, _centres(grid, layers)) - centres[name]).T
+        skins.append(int(skin.sum()))
+    water = np.zeros_like(solid) if plan.water is None else _cells_of(grid, plan.water, "The water") & ~taken
+    count, walls = int(water.sum()), _walls(plan)
+    capacity = _capacity(plan, count)
+    markers = tuple((name, part.shape[1]) for name, part in arms.items())
+    layout = Layout(plan, Tank(grid, capacity, _bounds(plan), Hashed(solid), markers), count, tuple(skins))
+    places = np.concatenate([_centres(grid, water), np.tile(layout.parking, (capacity - count, 1))])
+    pool, tops, is_held = _pools(grid, water, taken, walls)
+    fixed = _fixed_markers(grid, walls, solids, solid)
+    return layout, Tables(places.T, np.pad(pool, (0, capacity - count)), tops, is_held, fixed, arms, centres, gyrations)
+
+
+def _capacity(plan: Plan, count: int) -> int:
+    if plan.water is not None and not count:
+        raise InputError(f"The water, {plan.water!r:.80}, lies wholly in solids and bodies. Give it room.")
+    if plan.capacity is None and not count:
+        raise InputError("A tank with no water needs a capacity: the most particles that it will be given.")
+    if (plan.capacity or count) < count:
+        raise InputError(
+            f"capacity is {plan.capacity:,}, but the water is {count:,} particles. Raise it, or leave it out."
+        )
+    return plan.capacity or count
+
+
+def _cells_of(grid: Grid, shape: Shape, name: str) -> np.ndarray:
+    if not (cells := shape.mask(grid)).any():
+        raise InputError(
+            f"{name}, {shape!r:.80}, holds no particle. The tank spans {point_text(grid.origin)} to "
+            f"{point_text(np.add(grid.origin, grid.size))}: move it inside, or make spacing smaller than it is thick."
+        )
+    return cells
+
+
+def _sides(grid: Grid) -> dict[str, tuple[int, int]]:
+    return {name: side for name, side in grid._sides.items() if not grid._wraps[side[0]]}
+
+
+def _walls(plan: Plan) -> dict[str, tuple[int, int]]:
+    return {name: side for name, side in _sides(plan.grid).items() if name not in plan.open_sides}
+
+
+def _bounds(plan: Plan) -> Any:
+    """Water is lost as it crosses an open side, but only once it is right through a wall."""
+    grid = plan.grid
+    bounds = np.array([[-np.inf], [np.inf]]).repeat(len(grid.cells), axis=1)
+    for name, (axis, sign) in _sides(grid).items():
+        margin = 0 if name in plan.open_sides else reach_of(grid)
+        bounds[int(sign > 0), axis] = grid.origin[axis] + grid.size[axis] * (sign > 0) + sign * margin
+    return tuple(map(tuple, bounds.tolist()))
+
+
+def _fixed_markers(grid: Grid, walls: dict[str, Any], solids: dict[str, np.ndarray], solid: np.ndarray) -> Any:
+    """Only those that water can come within reach of. A corner belongs to the wall across the first axis."""
+    pads = np.zeros((len(grid.cells), 2), int)
+    for axis, sign in walls.values():
+        pads[axis, int(sign > 0)] = _LAYERS
+    modes = ["wrap" if wraps else "nearest" for wraps in grid._wraps]
+    left = np.pad(solid, pads, constant_values=True)
+    left &= _near(~left, _LAYERS, modes, False)
+    markers = {}
+    for name in (*walls, *solids):
+        if name in solids:
+            own = np.pad(solids[name], pads)
+        else:
+            (axis, sign), own = walls[name], np.zeros_like(left)
+            np.moveaxis(own, axis, 0)[::-sign][:_LAYERS] = True
+        markers[name] = _in_rows(grid, _centres(grid, own & left) - pads[:, 0] * grid.spacing).T
+        left &= ~own
+    return markers
+
+
+def _pools(grid: Grid, water: np.ndarray, taken: np.ndarray, walls: dict[str, Any]) -> Any:
+    labels, count = ndimage.label(water)  # pyright: ignore[reportGeneralTypeIssues]
+    tops, is_held = np.zeros((len(grid._sides), count + 1)), np.zeros((len(grid._sides), count + 1), bool)
+    boxes = ndimage.find_objects(labels)
+    for number, (name, (axis, sign)) in enumerate(grid._sides.items()):
+        tops[number, 1:] = [grid.spacing[axis] * (box[axis].stop if sign < 0 else box[axis].start) for box in boxes]
+        pools, under = (np.moveaxis(part, axis, 0)[::-sign] for part in (labels, taken))
+        is_held[number, pools[1:][under[:-1]]] = not grid._wraps[axis]
+        is_held[number, pools[0]] |= name in walls
+    is_held[:, 0] = False
+    return labels[water].astype(np.int32), tops, is_held
+
+
+def _near(mask: np.ndarray, cells: int, mode: Any, beyond: bool) -> np.ndarray:
+    return ndimage.maximum_filter(mask, 2 * cells + 1, mode=mode, cval=beyond)
+
+
+def _centres(grid: Grid, mask: np.ndarray) -> np.ndarray:
+    return (np.argwhere(mask) + 0.5) * grid.spacing
+
+
+def _in_rows(grid: Grid, points: np.ndarray) -> np.ndarray:
+    """Sorted along the bins' rows, so that a GPU's threads read the same neighbours."""
+    along = Bins(grid.size, grid._wraps).along
+    return points[np.lexsort((points[:, along], *np.delete(points, along, axis=1).T))]

@@ -1,0 +1,43 @@
+"""The forces on solids, and the motion of bodies, as observers ask for them."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.core.model import FLOW_UNITS, Integral
+from difflow.sph import rigid
+from difflow.sph.forces import Forces
+from difflow.sph.layout import Layout
+from difflow.sph.state import Splash, plain
+
+# In 2-D and in 3-D.
+_MOTIONS = {"position": ("m", "m"), "velocity": ("m/s", "m/s"), "orientation": ("rad", ""), "spin": ("rad/s", "rad/s")}
+_UNITS = {kind: FLOW_UNITS[kind] for kind in ("force", "torque")} | _MOTIONS
+
+
+def integral_unit(layout: Layout, integral: Integral) -> str:
+    kind, name, about = integral
+    if kind not in _UNITS:
+        raise InputError(f"Fluid gives no {kind}. It gives {quoted(_UNITS)}. For what leaves, see run.balance.")
+    if kind in _MOTIONS and name not in layout.tank.bodies:
+        raise unknown_name("Body", name, "this model's bodies", layout.tank.bodies)
+    if name not in (known := [name for name in layout.accounts if name not in layout.plan.open_sides]):
+        raise unknown_name("Boundary", name, "this model's walls, solids and bodies", known)
+    if about is not None and len(about) != layout.dimensions:
+        raise InputError(f"A torque is asked for about {about}, but points here have {layout.dimensions} coordinates.")
+    return _UNITS[kind][layout.dimensions - 2]
+
+
+def integrate(forces: Forces, state: Splash, integral: Integral) -> Array:
+    (kind, name, about), (water, poses), grid = integral, plain(state), forces.layout.grid
+    if kind in _MOTIONS:
+        place, turn, velocity, spin = (part[list(forces.solids.bodies).index(name)] for part in poses)
+        motions = place + jnp.asarray(grid.origin, place.dtype), velocity, turn, spin
+        return dict(zip(_MOTIONS, motions, strict=True))[kind].squeeze()
+    found, span = forces.exchange(water, state.is_live, poses, state.time), forces.solids.spans[name]
+    pushes = found.loads[:, span]
+    if about is not None:
+        pivot = jnp.asarray(np.subtract(about, grid.origin), pushes.dtype)
+        pushes = rigid.moment(found.markers.place[:, span] - pivot[:, None], pushes)
+    return pushes.sum(axis=1).squeeze()

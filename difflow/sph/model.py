@@ -1,0 +1,152 @@
+"""The SPH model: what the user describes, checked, and prepared for a run."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import equinox as eqx
+from jax import Array
+
+from difflow.base.arrays import is_traced, read_number
+from difflow.base.compensated import Compensated
+from difflow.base.errors import warn
+from difflow.core.model import Balance, Integral, Model
+from difflow.core.run import State
+from difflow.core.schedule import read_count
+from difflow.geometry.particles import Tank
+from difflow.geometry.solids import Shape
+from difflow.kernels.backend import Backend
+from difflow.sph import doubts, loads, reading, starting
+from difflow.sph.editing import Editor
+from difflow.sph.gauges import GAUGE_UNITS
+from difflow.sph.layout import Layout, Plan, Tables, lay_out
+from difflow.sph.preparation import prepare
+
+_MOST_PARTICLES = 10**8
+
+
+class Fluid(Model):
+    """Weakly compressible water with a free surface, as particles in a tank, in 2-D or 3-D.
+
+        dρ/dt = -ρ ∇·u,    du/dt = -∇p/ρ + ν ∇²u + gravity,    p = c² (ρ - density),    c = 10 max_speed
+
+    Fields are "position", "velocity", "speed", "pressure" and "density". They have a row for each slot of water and
+    then for each body's markers; `run.wet` picks the water. Gauges read "pressure", "velocity", "speed" and "stage".
+    A run's `initial` takes "position", "velocity" and "pressure"; by default the water is at rest, and hydrostatic.
+    Its ledgers are `run.balance["mass"]` and `run.balance["momentum"]`.
+
+    Args:
+        size, origin, periodic: of the tank, as for a Grid.
+        water: the shape that starts full. Solids and bodies displace it.
+        spacing: between particles, in metres. Shapes are rounded to it.
+        viscosity: kinematic, in m²/s.
+        density: at rest, in kg/m³.
+        max_speed: the greatest that the flow reaches, in m/s. Under gravity that is about 2 √(g × depth).
+        gravity: a vector or a TimeSeries, in m/s². By default 9.81 down y.
+        solid: a fixed shape, or several by name.
+        bodies: a FreeBody or a DrivenBody by name.
+        boundaries: conditions by name of side or solid. All others are walls at rest.
+        capacity: the slots for particles. By default as many as `water` fills.
+        artificial_viscosity: Monaghan's α. By default what `viscosity` lacks of α = 0.02, so none in a viscous flow.
+        density_diffusion: δ, which smooths the pressure.
+    """
+
+    viscosity: Array
+    density: Array
+    max_speed: Array
+    gravity: Any
+    bodies: dict[str, Any]
+    boundaries: dict[str, Any]
+    artificial_viscosity: Array | None
+    density_diffusion: Array
+    water: Shape | None = eqx.field(static=True)
+    _layout: Layout = eqx.field(static=True, repr=False)
+    _tables: Tables = eqx.field(repr=False)
+    can_settle: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        size: Any,
+        water: Shape | None,
+        spacing: float,
+        max_speed: Any,
+        viscosity: Any = 1e-6,
+        density: Any = 1000.0,
+        gravity: Any = None,
+        origin: Any = None,
+        periodic: str = "",
+        solid: Shape | Mapping[str, Shape] | None = None,
+        bodies: Mapping[str, Any] | None = None,
+        boundaries: Mapping[Any, Any] | None = None,
+        capacity: int | None = None,
+        artificial_viscosity: Any = None,
+        density_diffusion: Any = 0.1,
+    ) -> None:
+        self.viscosity = read_number(viscosity, "viscosity", "not negative, in m²/s: 1e-6 for water")
+        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
+        self.max_speed = read_number(max_speed, "max_speed", "positive, in m/s", 1e-30)
+        self.density_diffusion = read_number(density_diffusion, "density_diffusion", "from 0 to 0.5", 0, 0.5)
+        alpha = artificial_viscosity
+        self.artificial_viscosity = (
+            None if alpha is None else read_number(alpha, "artificial_viscosity", "0 to 1", 0, 1)
+        )
+        grid = reading.read_lattice(size, spacing, origin, periodic)
+        self.water, solids = water, reading.read_shapes(grid, water, solid)
+        self.gravity, self.bodies = reading.read_gravity(grid, gravity), reading.read_bodies(grid, solids, bodies)
+        self.boundaries = reading.read_boundaries(grid, solids, self.bodies, boundaries)
+        slots = None if capacity is None else read_count(capacity, "capacity", _MOST_PARTICLES)
+        shapes = tuple(solids.items()), reading.outlines(self.bodies)
+        self._layout, self._tables = lay_out(Plan(grid, water, *shapes, reading.open_sides(self.boundaries), slots))
+        for doubt in doubts.of_shapes(self._layout) + self.doubts():
+            warn(doubt)
+
+    def read(self, state: Any, field: str, at: Any = None) -> Array:
+        """A field of the live particles in a run's `state`, or in an `initial`; None is the model's own start.
+
+        `at` picks particles: by a shape, to within a spacing, or by a mask or numbers of the rows of `run.fields`.
+        """
+        return Editor(self, state).read(field, at)
+
+    def set(self, state: Any, field: str, value: Any, at: Any = None) -> State:
+        """A new state, with the "velocity" or "pressure" of the particles `at` replaced."""
+        return Editor(self, state).set(field, value, at)
+
+    def insert(self, state: Any, where: Any, *, velocity: Any = None, pressure: Any = 0.0) -> State:
+        """A new state, with water in all of a shape that is empty, or with a particle at each of some points."""
+        return Editor(self, state).insert(where, velocity, pressure)
+
+    def remove(self, state: Any, at: Any) -> State:
+        """A new state, in which the slots of the particles `at` are free."""
+        return Editor(self, state).remove(at)
+
+    @property
+    def geometry(self) -> Tank:
+        return self._layout.tank
+
+    @property
+    def field_units(self) -> Mapping[str, str]:
+        return {"speed": "m/s", "position": "m", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³"}
+
+    @property
+    def gauge_units(self) -> Mapping[str, str]:
+        return GAUGE_UNITS
+
+    def integral_unit(self, integral: Integral) -> str:
+        return loads.integral_unit(self._layout, integral)
+
+    def read_initial(self, initial: Any) -> dict[str, Any]:
+        return starting.read_initial(self._layout, initial)
+
+    def initial_fields(self, initial: Any) -> dict[str, Any]:
+        return {name: initial[name] for name in ("velocity", "pressure") if name in initial}
+
+    def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+        stepper = prepare(self, backend)
+        return stepper, starting.first_state(stepper.forces, initial, time)
+
+    def doubts(self) -> list[str]:
+        return [] if is_traced(self) else doubts.of_speeds(self)
+
+    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+        for doubt in doubts.of_results(self, fields, balance):
+            warn(doubt)

@@ -1,0 +1,120 @@
+"""What one particle does to another. docs/sph.md gives the equations.
+
+Lengths are in reaches of the kernel, which are two smoothing lengths or three spacings, and speeds in that of sound.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from difflow.base.maths import at_least, dot, reciprocal, safe_sqrt
+
+SPACINGS_IN_REACH = 3
+# Of the speed of sound over the greatest of the flow. The density then varies by about 1 %.
+SOUND_RATIO = 10
+WATER = 0
+
+_WENDLAND = {2: 7 / math.pi, 3: 21 / (2 * math.pi)}
+# A hundredth of the smoothing length squared.
+_CLOSE = 0.0025
+# Of the force between two touching solids, the share that resists their motion; and the speed from which it all does.
+_FRICTION, _CREEP = 0.5, 0.02
+
+Vector = tuple[Array, ...]
+
+
+class Matter(NamedTuple):
+    """A particle of water or a solid's marker.
+
+    Attributes:
+        excess: its density over that at rest, less 1. This is also its pressure, over ρc².
+        kind: WATER, or the number of the solid.
+    """
+
+    velocity: Vector
+    excess: Array
+    kind: Array
+
+
+class Medium(NamedTuple):
+    viscosity: Array
+    artificial_viscosity: Array
+    diffusion: Array
+    # The gradient of the excess in still water.
+    lapse: Vector
+
+
+class Rates(NamedTuple):
+    acceleration: Vector
+    compression: Array
+
+
+class Nearby(NamedTuple):
+    """Sums over the water near a point, each times its `weight`, which is 1 in all if the point is submerged."""
+
+    weight: Array
+    excess: Array
+    velocity: Vector
+
+
+class Touching(NamedTuple):
+    """`softness` is one over a marker's stiffness, and zero if nothing can move it."""
+
+    velocity: Vector
+    kind: Array
+    softness: Array
+
+
+def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
+    """Pressure, viscosity (Morris, 1997; Monaghan, 1992) and density diffusion (Fourtakas and others, 2019).
+
+    The accelerations of the two are equal and opposite. A solid takes no artificial viscosity, so that water whose
+    boundary layer is not resolved slides along it.
+    """
+    square = dot(gap, gap)
+    is_own_water, is_other_water = own.kind == WATER, other.kind == WATER
+    slope = jnp.where(is_own_water | is_other_water, 20 * _height(len(gap)) * _nearness(safe_sqrt(square)) ** 3, 0)
+    between_water = jnp.where(is_own_water & is_other_water, slope, 0)
+    slip = tuple(mine - theirs for mine, theirs in zip(own.velocity, other.velocity, strict=True))
+    parting = dot(slip, gap)
+    own_volume, other_volume = reciprocal(1 + own.excess), reciprocal(1 + other.excess)
+    half_volume = reciprocal(2 + own.excess + other.excess)
+    push = slope * (own.excess * own_volume * own_volume + other.excess * other_volume * other_volume)
+    push -= between_water * medium.artificial_viscosity * half_volume * parting * reciprocal(square + _CLOSE)
+    drag = slope * (8 * medium.viscosity) * half_volume * half_volume
+    unrest = own.excess - other.excess - dot(medium.lapse, gap)
+    return Rates(
+        tuple(push * apart - drag * sliding for apart, sliding in zip(gap, slip, strict=True)),
+        -slope * parting - between_water * medium.diffusion * other_volume * unrest,
+    )
+
+
+def gather(gap: Vector, gravity: Vector, other: Matter, _: None) -> Nearby:
+    """The water's pressure carried to a point under the gravity felt there (Adami, Hu and Adams, 2012)."""
+    distance = safe_sqrt(dot(gap, gap))
+    weight = jnp.where(other.kind == WATER, _height(len(gap)) * _nearness(distance) ** 4 * (1 + 4 * distance), 0)
+    excess = other.excess + (1 + other.excess) * dot(gravity, gap)
+    return Nearby(weight, weight * excess, tuple(weight * part for part in other.velocity))
+
+
+def touch(gap: Vector, own: Touching, other: Touching, spacing: Array) -> Vector:
+    """A spring with friction between markers of two solids that are less than a `spacing` apart."""
+    square = dot(gap, gap)
+    inverse_distance = lax.rsqrt(square + 1e-12)
+    overlap = at_least(spacing * (1 - 1e-3) - square * inverse_distance, 0.0)
+    are_two = (other.kind != WATER) & (other.kind != own.kind)
+    push = jnp.where(are_two, overlap * reciprocal(at_least(own.softness + other.softness, 1e-12)), 0)
+    slip = tuple(mine - theirs for mine, theirs in zip(own.velocity, other.velocity, strict=True))
+    grip = _FRICTION * lax.rsqrt(dot(slip, slip) + _CREEP**2)
+    return tuple(push * (apart * inverse_distance - grip * sliding) for apart, sliding in zip(gap, slip, strict=True))
+
+
+def _nearness(distance: Array) -> Array:
+    return at_least(1 - distance, 0.0)
+
+
+def _height(dimensions: int) -> float:
+    """Of Wendland's kernel, times a particle's volume."""
+    return _WENDLAND[dimensions] / SPACINGS_IN_REACH**dimensions

@@ -1,0 +1,56 @@
+"""Turns a model's parameters into a stepper, inside the trace."""
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from difflow.base.arrays import is_float, thawed
+from difflow.base.maths import at_least
+from difflow.kernels.backend import Backend
+from difflow.sph import reading
+from difflow.sph.boundaries import FreeBody
+from difflow.sph.forces import Forces
+from difflow.sph.physics import SOUND_RATIO, Medium
+from difflow.sph.solids import Solids, effective_mass
+from difflow.sph.stepper import ParticleStepper, Rows
+
+if TYPE_CHECKING:
+    from difflow.sph.model import Fluid
+
+# The smoothing lengths that sound crosses in a step; and those squared that momentum diffuses over.
+_COURANT, _FOURIER = 0.5, 0.125
+# Of Monaghan's α: the least viscosity that keeps particles orderly.
+_LEAST_VISCOSITY = 0.02
+
+
+def prepare(model: "Fluid", backend: Backend) -> ParticleStepper:
+    layout, tables = model._layout, thawed(model._tables)
+    reading.check_unedited(layout, model.boundaries, model.bodies, model.gravity)
+    sound, smoothing = SOUND_RATIO * model.max_speed, layout.reach / 2
+    per_alpha = smoothing * sound / (2 * (layout.dimensions + 2))
+    alpha = model.artificial_viscosity
+    if alpha is None:
+        alpha = at_least(_LEAST_VISCOSITY - model.viscosity / per_alpha, 0.0)
+    masses = [
+        effective_mass(body, tables.gyrations[name]) / (skin * layout.volume * model.density)
+        for (name, body), skin in zip(model.bodies.items(), layout.skins, strict=True)
+        if isinstance(body, FreeBody)
+    ]
+    rate = jnp.hypot(sound / (_COURANT * smoothing), (model.viscosity + alpha * per_alpha) / (_FOURIER * smoothing**2))
+    # A body that is lighter than the water in its skin rings faster than the water does.
+    step = jnp.sqrt(jnp.min(jnp.stack([jnp.ones_like(rate), *masses]))) / rate
+    medium = Medium(model.viscosity / (sound * layout.reach), alpha, model.density_diffusion, ())
+    solids = Solids(layout, tables, model.boundaries, model.bodies, step)
+    forces = Forces(solids, model.density, sound, model.gravity, medium, backend)
+    return ParticleStepper(Rows(), forces, ~_is_fit(model, alpha, masses))
+
+
+def _is_fit(model: "Fluid", alpha: Array, masses: list[Array]) -> Array:
+    finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model) if is_float(leaf)]
+    positive = [value > 0 for value in (model.density, model.max_speed, *masses)]
+    diffusion = model.density_diffusion
+    return jnp.stack(
+        [*finite, *positive, *(x >= 0 for x in (model.viscosity, alpha, diffusion, 0.5 - diffusion))]
+    ).all()

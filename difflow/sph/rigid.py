@@ -1,0 +1,63 @@
+"""The motion of a rigid body. Vectors have their components on the first axis.
+
+In 2-D a spin and a torque have one component, and a turn is an angle. In 3-D a turn is a quaternion, (w, x, y, z).
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.maths import dot
+
+
+def no_turn(dimensions: int) -> np.ndarray:
+    return np.array([0.0] if dimensions == 2 else [1.0, 0, 0, 0])
+
+
+def moment(arm: Any, force: Any) -> Array:
+    pairs = [(0, 1)] if len(arm) == 2 else [(1, 2), (2, 0), (0, 1)]
+    return jnp.stack([arm[i] * force[j] - arm[j] * force[i] for i, j in pairs])
+
+
+def swirl(spin: Array, arm: Array) -> Array:
+    """The velocity that a spin gives the end of an arm."""
+    return jnp.stack([-spin[0] * arm[1], spin[0] * arm[0]]) if len(arm) == 2 else moment(spin, arm)
+
+
+def turned(turn: Array, arm: Array) -> Array:
+    if len(arm) == 2:
+        return jnp.cos(turn[0]) * arm + swirl(jnp.sin(turn), arm)
+    return arm + 2 * swirl(turn[1:], swirl(turn[1:], arm) + turn[0] * arm)
+
+
+def turn_rate(turn: Array, spin: Array) -> Array:
+    if len(turn) == 1:
+        return spin
+    return 0.5 * jnp.concatenate([-dot(spin, turn[1:])[None], turn[0] * spin + swirl(spin, turn[1:])])
+
+
+def normalised(turns: Array) -> Array:
+    """With a row for each body."""
+    return turns if turns.shape[1] == 1 else turns / jnp.sqrt(jnp.sum(turns * turns, axis=1, keepdims=True))
+
+
+def spin_rate(turn: Array, spin: Array, torque: Array, inertia: Array) -> Array:
+    """Euler's equations, for the inertia that the body has before it is turned."""
+    if len(turn) == 1:
+        return torque / inertia[0]
+    back = turn.at[1:].multiply(-1)
+    spin = turned(back, spin)
+    torque = turned(back, torque) - moment(spin, dot(inertia, spin))
+    # Cramer's rule, at a size where a product of three moments stays within float32.
+    size = jnp.trace(inertia)
+    a, b, c = inertia / size
+    adjugate = moment(b, c), moment(c, a), moment(a, b)
+    return turned(turn, dot(adjugate, torque) / (size * dot(a, adjugate[0])))
+
+
+def gyration(arms: np.ndarray, pitch: np.ndarray) -> np.ndarray:
+    """The inertia of a unit mass spread over cells whose centres are at (cells, axes) `arms`."""
+    spread = arms.T @ arms / len(arms) + np.diag(pitch**2 / 12)
+    return np.array([[np.trace(spread)]]) if len(pitch) == 2 else np.trace(spread) * np.eye(3) - spread

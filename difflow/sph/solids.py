@@ -1,0 +1,117 @@
+"""Walls, solids and bodies during a run: where their markers are, and how forces move the bodies."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.compensated import Compensated
+from difflow.base.time_series import forcing_at
+from difflow.sph import rigid
+from difflow.sph.boundaries import FreeBody
+from difflow.sph.layout import Layout, Tables
+from difflow.sph.state import Poses
+
+
+class Markers(NamedTuple):
+    """Each is (axes, markers)."""
+
+    place: Array
+    velocity: Array
+    acceleration: Array
+
+
+class Solids(eqx.Module):
+    """`step` is the usual step, over which accelerations are taken from velocities."""
+
+    layout: Layout = eqx.field(static=True)
+    tables: Tables
+    boundaries: dict[str, Any]
+    bodies: dict[str, Any]
+    step: Array
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """The markers of each of the layout's accounts. The bodies' come last."""
+        parts = self.tables.fixed | self.tables.arms
+        ends = np.cumsum([0, *(parts[name].shape[1] if name in parts else 0 for name in self.layout.accounts)]).tolist()
+        return {name: slice(*ends[number : number + 2]) for number, name in enumerate(self.layout.accounts)}
+
+    @property
+    def free(self) -> dict[str, FreeBody]:
+        return {name: body for name, body in self.bodies.items() if isinstance(body, FreeBody)}
+
+    def for_markers(self, values: dict[str, Any]) -> Array:
+        """One number for each account, by default zero."""
+        spans, dtype = self.spans.items(), self.step.dtype
+        parts = [jnp.full(span.stop - span.start, values.get(name, 0), dtype) for name, span in spans]
+        return jnp.concatenate([jnp.zeros(0, dtype), *parts])
+
+    def driven(self, poses: Poses, time: Compensated) -> Poses:
+        """With the velocities that driven bodies have at this time."""
+        for number, (name, body) in enumerate(self.bodies.items()):
+            if name not in self.free:
+                poses = poses._replace(
+                    velocity=poses.velocity.at[number].set(forcing_at(body.velocity, time)),
+                    spin=poses.spin.at[number].set(forcing_at(body.spin, time)),
+                )
+        return poses
+
+    def markers(self, poses: Poses, time: Compensated) -> Markers:
+        parts = [Markers(*3 * [jnp.zeros((self.layout.dimensions, 0), self.step.dtype)])]
+        for name in filter(self.tables.fixed.__contains__, self.layout.accounts):
+            place = self.tables.fixed[name]
+            sliding = forcing_at(self.boundaries[name].velocity, time)[:, None] if name in self.boundaries else 0
+            parts.append(Markers(place, jnp.zeros_like(place) + sliding, jnp.zeros_like(place)))
+        parts += self.body_markers(poses, time)
+        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=1), *parts)
+
+    def body_markers(self, poses: Poses, time: Compensated | None = None) -> list[Markers]:
+        """A free body's own acceleration is left out: taken from the last step, it would shake a light one apart."""
+        found = []
+        for number, (name, body) in enumerate(self.bodies.items()):
+            centre, turn, velocity, spin = (part[number] for part in poses)
+            arms = rigid.turned(turn, self.tables.arms[name])
+            acceleration = rigid.swirl(spin, whirl := rigid.swirl(spin, arms))
+            if time is not None and name not in self.free:
+                acceleration += self._rate(body.velocity, time)[:, None]
+                acceleration += rigid.swirl(self._rate(body.spin, time).ravel(), arms)
+            found.append(Markers(centre[:, None] + arms, velocity[:, None] + whirl, acceleration))
+        return found
+
+    def rates(self, poses: Poses, gravity: Array, forces: Array) -> Poses:
+        """Under the forces on all markers."""
+        if not self.bodies:
+            return poses
+        rates = []
+        for number, (name, body) in enumerate(self.bodies.items()):
+            _, turn, velocity, spin = (part[number] for part in poses)
+            gain, spin_gain = 0 * velocity, 0 * spin
+            if name in self.free:
+                force = forces[:, self.spans[name]]
+                torque = rigid.moment(rigid.turned(turn, self.tables.arms[name]), force).sum(axis=1)
+                gain = gravity + force.sum(axis=1) / body.mass
+                spin_gain = rigid.spin_rate(turn, spin, torque, self.inertia(name))
+            rates.append(Poses(velocity, rigid.turn_rate(turn, spin), gain, spin_gain))
+        return jax.tree.map(lambda *rows: jnp.stack(rows), *rates)
+
+    def inertia(self, name: str) -> Array:
+        return inertia_of(self.bodies[name], self.tables.gyrations[name])
+
+    def _rate(self, forcing: Any, time: Compensated) -> Array:
+        before, after = (forcing_at(forcing, time.plus(share * self.step)) for share in (-0.5, 0.5))
+        return (after - before) / self.step
+
+
+def inertia_of(body: FreeBody, gyration: Array) -> Array:
+    if body.inertia is None:
+        return body.mass * gyration
+    return body.inertia if body.inertia.ndim == 2 else jnp.diag(body.inertia.ravel())
+
+
+def effective_mass(body: FreeBody, gyration: Array) -> Array:
+    """Its mass; or less, if it is easier to turn than if that were spread evenly."""
+    return jnp.minimum(body.mass, jnp.min(jnp.diag(inertia_of(body, gyration)) / jnp.diag(gyration)))

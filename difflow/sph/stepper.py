@@ -1,0 +1,194 @@
+"""Takes steps of the midpoint rule, and reports on the particles."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from difflow.base.compensated import Compensated
+from difflow.base.maths import dot, safe_sqrt
+from difflow.base.time_series import forcing_at
+from difflow.core.model import Balance, Domain, Fault, Integral, Stepper, Values
+from difflow.core.status import has_fault
+from difflow.sph import loads, rigid
+from difflow.sph.forces import Exchange, Forces
+from difflow.sph.gauges import read_gauges
+from difflow.sph.state import Splash, Water, plain, saved
+
+_UNFIT = (
+    "a parameter is out of range or not finite at t = {time:.7g} s. The density, max_speed and each mass and inertia "
+    "must be positive, no viscosity may be negative, and density_diffusion must be from 0 to 0.5."
+)
+_TOO_FAST = (
+    "{place} reached {value:.3g} m/s at t = {time:.7g} s, which is over ten times max_speed. Raise max_speed to the "
+    "greatest speed of the flow: under gravity about 2 √(g × depth). If no flow is that fast, look for a solid that "
+    "crushes the water."
+)
+_CRUSHED = (
+    "{place} is under a pressure of {value:.3g} Pa at t = {time:.7g} s, which changes its density by half. Raise "
+    "max_speed, to make the water stiffer, and leave it a way out from between solids."
+)
+_ESCAPED = (
+    "{place} has gone through a wall at t = {time:.7g} s, at {value:.3g} m/s. Raise max_speed above that, which "
+    "makes contacts stiffer."
+)
+
+
+class Rows(Domain):
+    """Particles keep their rows, so the private order is the user's."""
+
+    is_moving: ClassVar[bool] = True
+
+    def publish(self, values: Array) -> Array:
+        return values
+
+    def user_number(self, cell: Array) -> Array:
+        return cell
+
+
+class ParticleStepper(Stepper):
+    """`is_unfit` says that a parameter is out of range."""
+
+    domain: Rows
+    forces: Forces
+    is_unfit: Array
+    is_worth_unrolling: ClassVar[bool] = False
+
+    @property
+    def longest_step(self) -> Array:
+        return self.forces.solids.step
+
+    def step_limit(self, state: Splash, time: Compensated, horizon: Array) -> Array:
+        return jnp.where(has_fault(self.faults(lax.stop_gradient(state))), jnp.nan, self.longest_step)
+
+    def advance(self, state: Splash, time: Compensated, dt: Array) -> Splash:
+        solids, now = self.forces.solids, plain(state)
+
+        def stage(known: Any, share: Array) -> tuple[Any, None]:
+            water, poses = jax.tree.map(lambda value, rate: value + share * dt * rate, now, known[0])
+            moment = time.plus(share * dt)
+            poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), moment)
+            found, gravity = self.forces.exchange(water, state.is_live, poses, moment), self._gravity(moment)
+            rates = found.rates, solids.rates(poses, gravity, found.loads + found.contacts)
+            return (rates, self._inflows(found, state.is_live, gravity)), None
+
+        # A loop, so that the forces are compiled once.
+        zeros = jax.tree.map(jnp.zeros_like, (now, state.impulses.high))
+        (rates, inflows), _ = lax.scan(stage, zeros, jnp.array([0, 0.5], dt.dtype))
+        water, poses = jax.tree.map(
+            lambda value, rate: value.plus(dt * rate) if isinstance(value, Compensated) else value + dt * rate,
+            (state.water, state.poses),
+            rates,
+            is_leaf=lambda node: isinstance(node, Compensated),
+        )
+        poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), time.plus(dt))
+        impulses = state.impulses.plus(dt * inflows)
+        after = self._drained(state._replace(water=water, poses=poses, impulses=impulses, time=time.plus(dt)))
+        return jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), after, state)
+
+    def _gravity(self, time: Compensated) -> Array:
+        return forcing_at(self.forces.gravity, time)
+
+    def _inflows(self, found: Exchange, is_live: Array, gravity: Array) -> Array:
+        """Of momentum. What the water gives a free body stays within."""
+        solids = self.forces.solids
+        mass = self.forces.mass * is_live.sum(dtype=gravity.dtype) + sum(body.mass for body in solids.free.values())
+        pushes = [
+            0 * gravity if name in solids.free else -found.loads[:, at].sum(1) for name, at in solids.spans.items()
+        ]
+        return jnp.stack([*pushes, mass * gravity + found.contacts.sum(axis=1)])
+
+    def _drained(self, state: Splash) -> Splash:
+        """Without the water that has left the tank."""
+        layout, water, is_live, counts, carried = self.forces.layout, state.water, state.is_live, [], []
+        if not layout.sides:
+            return state
+        for axis, sign in layout.sides.values():
+            limit = layout.tank.bounds[sign > 0][axis] - layout.grid.origin[axis]
+            leaving = is_live & (sign * (water.place.high[axis] - limit) > 0)
+            counts.append(leaving.sum(dtype=jnp.int32))
+            carried.append(-self.forces.mass * jnp.where(leaving[None], water.velocity, 0).sum(axis=1))
+            is_live &= ~leaving
+        return state._replace(
+            water=Water(
+                water.place, jnp.where(is_live[None], water.velocity, 0), jnp.where(is_live, water.pressure, 0)
+            ),
+            is_live=is_live,
+            lost=state.lost + jnp.stack(counts),
+            impulses=state.impulses.plus(jnp.zeros_like(state.impulses.high).at[: len(counts)].set(jnp.stack(carried))),
+        )
+
+    def field(self, state: Splash, name: str) -> Values:
+        forces, (water, poses) = self.forces, plain(state)
+        if name == "speed":
+            return safe_sqrt(dot(*2 * [self.field(state, "velocity")]))
+        if name == "pressure":
+            return self._on_rows(water.pressure)
+        if name == "density":
+            return self._on_rows(jnp.where(state.is_live, forces.density + water.pressure / forces.sound**2, 0))
+        parts = [water, *forces.solids.body_markers(poses)]
+        if name == "velocity":
+            return tuple(jnp.concatenate([part.velocity for part in parts], axis=1))
+        places = jnp.concatenate([part.place for part in parts], axis=1)
+        return tuple(part + origin for part, origin in zip(places, forces.layout.grid.origin, strict=True))
+
+    def _on_rows(self, values: Array) -> Array:
+        return jnp.pad(values, (0, self.forces.layout.tank.rows - len(values)))
+
+    def gauge(self, state: Splash, name: str, points: np.ndarray) -> tuple[Values, Array]:
+        return read_gauges(self.forces, plain(state)[0], state.is_live, state.time, name, points)
+
+    def is_costly(self, name: str, everywhere: bool) -> bool:
+        return True
+
+    def integrate(self, state: Splash, integral: Integral) -> Array:
+        return loads.integrate(self.forces, state, integral)
+
+    def motion(self, state: Splash) -> tuple[Values, Values]:
+        return self.field(state, "velocity"), ()
+
+    def is_wet(self, state: Splash) -> Array:
+        return self._on_rows(state.is_live)
+
+    def restart(self, state: Splash) -> dict[str, Array]:
+        return saved(state)
+
+    def balance(self, first: Splash, last: Splash) -> dict[str, Balance]:
+        forces, layout, solids = self.forces, self.forces.layout, self.forces.solids
+
+        def momentum(state: Splash) -> Array:
+            rows = zip(solids.bodies.items(), state.poses.velocity, strict=True)
+            bodies = (body.mass * velocity for (name, body), velocity in rows if name in solids.free)
+            return sum(bodies, forces.mass * state.water.velocity.sum(axis=1))
+
+        masses = [forces.mass * state.is_live.sum(dtype=forces.mass.dtype) for state in (first, last)]
+        lost = dict(zip(layout.sides, forces.mass * (first.lost - last.lost).astype(forces.mass.dtype), strict=True))
+        *impulses, within = last.impulses.minus(first.impulses)
+        pushes = {name: part for name, part in zip(layout.accounts, impulses, strict=True) if name not in solids.free}
+        return {
+            "mass": Balance(masses[0], masses[1], lost, 0 * forces.mass),
+            "momentum": Balance(momentum(first), momentum(last), pushes, within),
+        }
+
+    def faults(self, state: Splash) -> list[Fault]:
+        forces, tank = self.forces, self.forces.layout.tank
+        speed, pressure = self.field(state, "speed"), self.field(state, "pressure")
+        assert isinstance(speed, Array) and isinstance(pressure, Array)
+        has_escaped = jnp.zeros(tank.rows, bool)
+        for number, (name, rows) in enumerate(tank.bodies.items()):
+            for side, (axis, sign) in forces.layout.sides.items() if name in forces.solids.free else ():
+                if side not in forces.layout.plan.open_sides:
+                    limit = tank.bounds[sign > 0][axis] - tank.grid.origin[axis]
+                    is_through = sign * (state.poses.place.high[number, axis] - limit) > 0
+                    has_escaped = has_escaped.at[rows.start].max(is_through)
+        return [
+            Fault(_UNFIT, self.is_unfit[None], forces.sound[None]),
+            Fault(_TOO_FAST, ~(speed < forces.sound), speed),
+            Fault(_CRUSHED, ~(jnp.abs(pressure) < 0.5 * forces.stiffness), pressure),
+            Fault(_ESCAPED, has_escaped, speed),
+        ]
+
+    def limiting_cell(self, state: Splash) -> Array:
+        return jnp.zeros((), jnp.int32)
