@@ -63,7 +63,7 @@ class Bins:
     def sort(self, place: Sequence[Array], is_present: Array) -> Order:
         count = math.prod(self.counts)
         keys = jnp.where(is_present, self.numbers(place), count)
-        keys, numbers = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32))
+        keys, numbers = _sorted(keys, count)
         sizes = jnp.zeros(count + 1, jnp.int32).at[keys + 1].add(1, mode="drop", indices_are_sorted=True)
         return Order(numbers, jnp.cumsum(sizes, dtype=jnp.int32))
 
@@ -103,3 +103,12 @@ class Bins:
         # Clipped before it is made whole against overflow, and afterwards against NaN.
         index = jnp.clip(coordinate * (count / self.size[axis]), 0, count).astype(jnp.int32)
         return jnp.clip(index, 0, count - 1)
+
+
+def _sorted(keys: Array, highest: int) -> tuple[Array, Array]:
+    """The keys in order, and where each came from. A CPU sorts one array several times as fast as two."""
+    count = len(keys)
+    numbers = jnp.arange(count, dtype=jnp.int32)
+    if (highest + 1) * count >= 2**31:
+        return lax.sort_key_val(keys, numbers)
+    return jnp.divmod(lax.sort(keys * count + numbers, is_stable=False), count)

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from difflow.kernels import triton, xla
-from difflow.kernels.backend import Backend
+from difflow.kernels.backend import Backend, default_device
 from difflow.kernels.bins import Bins
 from difflow.kernels.body import BLOCK, Load, Results
 from difflow.kernels.hardware_maths import on_hardware
 
-# Neighbours taken in one pass of the inner loop.
-_TOGETHER = {"xla": 4, "pallas": 2, "interpret": 2}
+# Neighbours taken in one pass of the inner loop. From four on, a CPU no longer works on several points at once.
+_TOGETHER = {"cpu": 2, "xla": 8, "pallas": 2, "interpret": 2}
 
 # term(gap, own, other, shared) gives a list of values. Each argument is a list too.
 FlatTerm = Callable[[list[Array], list[Array], list[Array], list[Array]], list[Array]]
@@ -42,7 +42,8 @@ def walk(
     """For each of `own` the term's sums over `other`; or zero if it is not wanted."""
     inputs = own._replace(starts=None), is_wanted.astype(jnp.int32), other, [value[None] for value in shared]
     arrays, structure = jax.tree.flatten(inputs)
-    last, together = len(other.place[0]) - 1, _TOGETHER[backend.name]
+    is_on_cpu = backend.name == "xla" and default_device().platform == "cpu"
+    last, together = len(other.place[0]) - 1, _TOGETHER["cpu" if is_on_cpu else backend.name]
 
     def body(ids: Array, load: Load, refs: list[Any]) -> Results:
         seekers, wanted, sought, numbers = structure.unflatten(refs)
@@ -66,7 +67,7 @@ def walk(
                 if backend.name == "xla":
                     steps = turn * together + jnp.arange(together, dtype=jnp.int32)[None]
                     columns = jax.tree.map(lambda value: value[:, None], (stretch, values))
-                    return list(map(jnp.add, sums, _row_sums(terms(*columns, steps))))
+                    return _add_rows(sums, terms(*columns, steps))
                 for step in range(together):
                     sums = list(map(jnp.add, sums, terms(stretch, values, turn * together + step)))
                 return sums
@@ -85,7 +86,8 @@ def walk(
     return triton.launch(body, arrays, len(is_wanted), block=BLOCK, interpret=interpret, name=name).cells
 
 
-def _row_sums(terms: list[Array]) -> list[Array]:
+def _add_rows(sums: list[Array], terms: list[Array]) -> list[Array]:
     """As one reduction, so that what the terms share is computed once."""
+    terms = [term + part[:, None] / term.shape[1] for term, part in zip(terms, sums, strict=True)]
     zeros = [jnp.zeros((), term.dtype) for term in terms]
     return list(lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))

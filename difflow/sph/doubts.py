@@ -33,16 +33,14 @@ def of_speeds(model: "Fluid") -> list[str]:
     water = host_layout(layout.plan)[1].water[:, : layout.count]
     gravity = np.abs(np.atleast_2d(forcing_values(model.gravity))).max(axis=0) * ~np.array(layout.grid._wraps)
     head = float(gravity @ (np.ptp(water, axis=1) + layout.grid.spacing)) if layout.count else 0
-    if head > _MOST_COMPRESSION * (SOUND_RATIO * limit) ** 2:
+    if (squeeze := head / (SOUND_RATIO * limit) ** 2) > _MOST_COMPRESSION:
         found.append(
-            f"At max_speed = {limit:g} m/s the water's own weight squeezes it by {head / (SOUND_RATIO * limit) ** 2:.0%}. "
+            f"At max_speed = {limit:g} m/s the water's own weight squeezes it by {squeeze:.0%}. "
             f"Raise max_speed to {math.sqrt(head):.2g} m/s for 1 %, or to twice that if the water collapses."
         )
     for name, item in (model.boundaries | model.bodies).items():
-        speed = (
-            0 if isinstance(item, Outflow) else np.linalg.norm(np.asarray(forcing_values(item.velocity)), axis=-1).max()
-        )
-        if speed > 1.5 * limit:
+        velocity = [0] if isinstance(item, Outflow) else np.asarray(forcing_values(item.velocity))
+        if (speed := np.linalg.norm(velocity, axis=-1).max()) > 1.5 * limit:
             found.append(f'"{name}" moves at {speed:.3g} m/s, but max_speed is {limit:g} m/s. Raise max_speed.')
     return found
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from difflow.base.arrays import concrete, is_traced
@@ -80,11 +81,10 @@ class Editor:
         """Clear of the water and of the bodies, whose markers are only a shell."""
         grid, tank, position = self._layout.grid, self._tank, self._fields["position"]
         is_there = np.pad(self._saved["_is_live"], (0, tank.rows - tank.capacity), constant_values=True)
-        places = (tank.wrapped(position[is_there]) - grid.origin) % (
-            box := np.where(grid._wraps, grid.size, 1e3 * max(grid.size))
-        )
-        room = _ROOM * min(grid.spacing)
-        has_room = KDTree(places % box, boxsize=box).query(points - grid.origin, distance_upper_bound=room)[0] >= room
+        box, room = np.multiply(grid.size, np.where(grid._wraps, 1, 10)), _ROOM * min(grid.spacing)
+        # Twice, since the remainder of a tiny negative number is the whole box.
+        places = np.subtract(position[is_there], grid.origin) % box % box
+        has_room = KDTree(places, boxsize=box).query(points - grid.origin, distance_upper_bound=room)[0] >= room
         for rows in tank.bodies.values():
             has_room &= ~_is_within(self._layout, position[rows], points)
         return has_room
@@ -117,8 +117,6 @@ class Editor:
 
 def _is_within(layout: Any, markers: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Inside the closed shell that the markers form."""
-    from scipy import ndimage
-
     grid, shell = layout.grid, np.zeros(layout.grid.cells, bool)
     shell[grid.locate(np.clip(layout.tank.wrapped(markers), grid.origin, np.add(grid.origin, grid.size)))] = True
     return ndimage.binary_fill_holes(shell)[grid.locate(points)]  # pyright: ignore[reportOptionalSubscript]

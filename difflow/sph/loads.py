@@ -35,9 +35,9 @@ def integrate(forces: Forces, state: Splash, integral: Integral) -> Array:
         place, turn, velocity, spin = (part[list(forces.solids.bodies).index(name)] for part in poses)
         motions = place + jnp.asarray(grid.origin, place.dtype), velocity, turn, spin
         return dict(zip(_MOTIONS, motions, strict=True))[kind].squeeze()
-    found, span = forces.exchange(water, state.is_live, poses, state.time), forces.solids.spans[name]
-    pushes = found.loads[:, span]
+    found = forces.exchange(water, state.is_live, poses, state.time)
+    places, pushes = forces.solids.share(name, found.markers, found.loads)
     if about is not None:
         pivot = jnp.asarray(np.subtract(about, grid.origin), pushes.dtype)
-        pushes = rigid.moment(found.markers.place[:, span] - pivot[:, None], pushes)
+        pushes = rigid.moment(places - pivot[:, None], pushes)
     return pushes.sum(axis=1).squeeze()

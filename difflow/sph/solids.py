@@ -50,6 +50,21 @@ class Solids(eqx.Module):
         parts = [jnp.full(span.stop - span.start, values.get(name, 0), dtype) for name, span in spans]
         return jnp.concatenate([jnp.zeros(0, dtype), *parts])
 
+    def share(self, name: str, markers: Markers, forces: Array) -> tuple[Array, Array]:
+        """The places and forces of the markers that bear an account's load.
+
+        In a corner of the tank, each wall takes the part of the force that is across it.
+        """
+        layout, own = self.layout, self.spans[name]
+        if name not in layout.sides:
+            return markers.place[:, own], forces[:, own]
+        (axis, sign), count = layout.sides[name], self.spans[list(layout.sides)[-1]].stop
+        place, numbers = markers.place[:, :count], jnp.arange(count, dtype=jnp.int32)
+        is_below, is_above = place < 0, place > jnp.asarray(layout.grid.size, place.dtype)[:, None]
+        is_borne = ((numbers >= own.start) & (numbers < own.stop))[None] & ~(is_below | is_above)
+        is_borne = is_borne.at[axis].set((is_above if sign > 0 else is_below)[axis])
+        return place, jnp.where(is_borne, forces[:, :count], 0)
+
     def driven(self, poses: Poses, time: Compensated) -> Poses:
         """With the velocities that driven bodies have at this time."""
         for number, (name, body) in enumerate(self.bodies.items()):

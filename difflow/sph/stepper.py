@@ -92,12 +92,10 @@ class ParticleStepper(Stepper):
         return forcing_at(self.forces.gravity, time)
 
     def _inflows(self, found: Exchange, is_live: Array, gravity: Array) -> Array:
-        """Of momentum. What the water gives a free body stays within."""
+        """Of momentum."""
         solids = self.forces.solids
         mass = self.forces.mass * is_live.sum(dtype=gravity.dtype) + sum(body.mass for body in solids.free.values())
-        pushes = [
-            0 * gravity if name in solids.free else -found.loads[:, at].sum(1) for name, at in solids.spans.items()
-        ]
+        pushes = [-solids.share(name, found.markers, found.loads)[1].sum(axis=1) for name in solids.spans]
         return jnp.stack([*pushes, mass * gravity + found.contacts.sum(axis=1)])
 
     def _drained(self, state: Splash) -> Splash:
