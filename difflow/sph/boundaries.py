@@ -82,7 +82,5 @@ class DrivenBody(Body):
 
 def _read(value: Any, name: str) -> Any:
     if callable(value):
-        raise InputError(
-            f"{name} is a function. Give numbers, or for a change in time a TimeSeries."
-        )
+        raise InputError(f"{name} is a function. Give numbers, or for a change in time a TimeSeries.")
     return value if value is None or isinstance(value, TimeSeries) else as_leaf(value, name)

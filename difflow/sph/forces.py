@@ -14,12 +14,13 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.pairs import Cloud, rearranged, sum_pairs
 from difflow.sph import physics
 from difflow.sph.layout import Layout
-from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Matter, Medium, Nearby, Touching
+from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Listener, Matter, Medium, Nearby, Touching
 from difflow.sph.solids import Markers, Solids, effective_mass
 from difflow.sph.state import Poses, Water
 
 # A marker's weight of water, below which it feels none.
 _TRACE = 1e-9
+_WALL_DAMPING = 1.0
 
 
 class Exchange(NamedTuple):
@@ -69,7 +70,7 @@ class Forces(eqx.Module):
         if solids.free:
             contacts = self._contacts(cloud, ranks[slots:], place, solid)
         if len(kinds):
-            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud)
+            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud, solid.velocity)
             changed = _put((cloud.values, is_wanted), ranks[slots:], (_mirrored(solid, near), near.weight > 0))
             cloud, is_wanted = cloud._replace(values=changed[0]), changed[1]
         medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
@@ -87,9 +88,11 @@ class Forces(eqx.Module):
             tuple(water.velocity / self.sound), water.pressure / self.stiffness, jnp.full_like(water.pressure, WATER)
         )
 
-    def nearby(self, place: Any, gravity: Array, cloud: Cloud) -> Nearby:
-        points = Cloud(place, tuple(gravity / self.unit_acceleration))
-        return self._sum(physics.gather, points, jnp.ones(len(place[0]), bool), cloud, None)
+    def nearby(self, place: Any, gravity: Array, cloud: Cloud, velocity: Any = None) -> Nearby:
+        """Markers have a `velocity`, and gauges none."""
+        points = Cloud(place, Listener(tuple(gravity / self.unit_acceleration), velocity or tuple(0 * gravity)))
+        damping = jnp.full_like(self.sound, 0 if velocity is None else _WALL_DAMPING)
+        return self._sum(physics.gather, points, jnp.ones(len(place[0]), bool), cloud, damping)
 
     def upright(self, gravity: Array) -> Array:
         """Along a periodic axis gravity drives a flow, and no pressure builds up."""
@@ -118,8 +121,7 @@ class Forces(eqx.Module):
 def _mirrored(solid: Matter, near: Nearby) -> Matter:
     """A marker as the water sees it. It never sucks, or water would hang from walls."""
     share = 1 / at_least(near.weight, _TRACE)
-    velocity = tuple(2 * own - share * water for own, water in zip(solid.velocity, near.velocity, strict=True))
-    return Matter(velocity, positive_part(share * near.excess), solid.kind)
+    return Matter(solid.velocity, positive_part(share * near.excess), solid.kind)
 
 
 def _joined(*trees: Any) -> Any:

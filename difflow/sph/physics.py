@@ -18,7 +18,9 @@ WATER = 0
 
 _WENDLAND = {2: 7 / math.pi, 3: 21 / (2 * math.pi)}
 # A hundredth of the smoothing length squared.
-_CLOSE = 0.0025
+_CLOSE, _TINY = 0.0025, 1e-12
+# Water nearer to a marker than this is pushed back, however low its pressure. A stiffer spring would outrun the step.
+_CLEARANCE, _SPRING, _DASHPOT = 0.9 / SPACINGS_IN_REACH, 1.5, 6.0
 # Of the force between two touching solids, the share that resists their motion; and the speed from which it all does.
 _FRICTION, _CREEP = 0.5, 0.02
 
@@ -51,6 +53,13 @@ class Rates(NamedTuple):
     compression: Array
 
 
+class Listener(NamedTuple):
+    """A marker or a gauge, with the gravity that it feels."""
+
+    gravity: Vector
+    velocity: Vector
+
+
 class Nearby(NamedTuple):
     """Sums over the water near a point, each times its `weight`, which is 1 in all if the point is submerged."""
 
@@ -75,15 +84,20 @@ def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
     """
     square = dot(gap, gap)
     is_own_water, is_other_water = own.kind == WATER, other.kind == WATER
-    slope = jnp.where(is_own_water | is_other_water, 20 * _height(len(gap)) * _nearness(safe_sqrt(square)) ** 3, 0)
-    between_water = jnp.where(is_own_water & is_other_water, slope, 0)
-    slip = tuple(mine - theirs for mine, theirs in zip(own.velocity, other.velocity, strict=True))
+    inverse_distance, is_at_solid = lax.rsqrt(square + _TINY), is_own_water != is_other_water
+    distance = square * inverse_distance
+    slope = jnp.where(is_own_water | is_other_water, 20 * _height(len(gap)) * _nearness(distance) ** 3, 0)
+    between_water = jnp.where(is_at_solid, 0, slope)
+    slip = _less(own.velocity, other.velocity)
     parting = dot(slip, gap)
     own_volume, other_volume = reciprocal(1 + own.excess), reciprocal(1 + other.excess)
     half_volume = reciprocal(2 + own.excess + other.excess)
     push = slope * (own.excess * own_volume * own_volume + other.excess * other_volume * other_volume)
+    overlap = jnp.where(is_at_solid, at_least(_CLEARANCE - distance, 0.0), 0)
+    push += overlap * inverse_distance * (_SPRING - _DASHPOT * parting * inverse_distance)
     push -= between_water * medium.artificial_viscosity * half_volume * parting * reciprocal(square + _CLOSE)
-    drag = slope * (8 * medium.viscosity) * half_volume * half_volume
+    # No slip: a marker counts as the water's mirror image, which moves twice as fast past it.
+    drag = (2 * slope - between_water) * (8 * medium.viscosity) * half_volume * half_volume
     unrest = own.excess - other.excess - dot(medium.lapse, gap)
     return Rates(
         tuple(push * apart - drag * sliding for apart, sliding in zip(gap, slip, strict=True)),
@@ -91,24 +105,33 @@ def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
     )
 
 
-def gather(gap: Vector, gravity: Vector, other: Matter, _: None) -> Nearby:
-    """The water's pressure carried to a point under the gravity felt there (Adami, Hu and Adams, 2012)."""
+def gather(gap: Vector, own: Listener, other: Matter, damping: Array) -> Nearby:
+    """The water's pressure carried to a point under the gravity felt there (Adami, Hu and Adams, 2012).
+
+    With `damping`, water that comes closer adds to it, as it would on an acoustic wave. Or else nothing would stop
+    a drop from ringing against a wall.
+    """
     distance = safe_sqrt(dot(gap, gap))
     weight = jnp.where(other.kind == WATER, _height(len(gap)) * _nearness(distance) ** 4 * (1 + 4 * distance), 0)
-    excess = other.excess + (1 + other.excess) * dot(gravity, gap)
+    excess = other.excess + (1 + other.excess) * dot(own.gravity, gap)
+    excess += damping * dot(_less(other.velocity, own.velocity), gap)
     return Nearby(weight, weight * excess, tuple(weight * part for part in other.velocity))
 
 
 def touch(gap: Vector, own: Touching, other: Touching, spacing: Array) -> Vector:
     """A spring with friction between markers of two solids that are less than a `spacing` apart."""
     square = dot(gap, gap)
-    inverse_distance = lax.rsqrt(square + 1e-12)
+    inverse_distance = lax.rsqrt(square + _TINY)
     overlap = at_least(spacing * (1 - 1e-3) - square * inverse_distance, 0.0)
     are_two = (other.kind != WATER) & (other.kind != own.kind)
     push = jnp.where(are_two, overlap * reciprocal(at_least(own.softness + other.softness, 1e-12)), 0)
-    slip = tuple(mine - theirs for mine, theirs in zip(own.velocity, other.velocity, strict=True))
+    slip = _less(own.velocity, other.velocity)
     grip = _FRICTION * lax.rsqrt(dot(slip, slip) + _CREEP**2)
     return tuple(push * (apart * inverse_distance - grip * sliding) for apart, sliding in zip(gap, slip, strict=True))
+
+
+def _less(first: Vector, second: Vector) -> Vector:
+    return tuple(a - b for a, b in zip(first, second, strict=True))
 
 
 def _nearness(distance: Array) -> Array:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from difflow.sph.model import Fluid
 
 # The smoothing lengths that sound crosses in a step; and those squared that momentum diffuses over.
-_COURANT, _FOURIER = 0.5, 0.125
+_COURANT, _FOURIER = 0.6, 0.125
+# Of the rate at which sound crosses a smoothing length: what a unit of density diffusion needs.
+_DIFFUSION_RATE = 11
 # Of Monaghan's α: the least viscosity that keeps particles orderly.
 _LEAST_VISCOSITY = 0.02
 
@@ -38,7 +40,8 @@ def prepare(model: "Fluid", backend: Backend) -> ParticleStepper:
         for (name, body), skin in zip(model.bodies.items(), layout.skins, strict=True)
         if isinstance(body, FreeBody)
     ]
-    rate = jnp.hypot(sound / (_COURANT * smoothing), (model.viscosity + alpha * per_alpha) / (_FOURIER * smoothing**2))
+    crossings = at_least(_DIFFUSION_RATE * model.density_diffusion, 1 / _COURANT) * sound / smoothing
+    rate = jnp.hypot(crossings, (model.viscosity + alpha * per_alpha) / (_FOURIER * smoothing**2))
     # A body that is lighter than the water in its skin rings faster than the water does.
     step = jnp.sqrt(jnp.min(jnp.stack([jnp.ones_like(rate), *masses]))) / rate
     medium = Medium(model.viscosity / (sound * layout.reach), alpha, model.density_diffusion, ())

@@ -68,6 +68,8 @@ class ParticleStepper(Stepper):
 
         def stage(known: Any, share: Array) -> tuple[Any, None]:
             water, poses = jax.tree.map(lambda value, rate: value + share * dt * rate, now, known[0])
+            # Looking twice as far ahead in the pressure is a bulk viscosity. It damps sound, and no other flow.
+            water = water._replace(pressure=water.pressure + share * dt * known[0][0].pressure)
             moment = time.plus(share * dt)
             poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), moment)
             found, gravity = self.forces.exchange(water, state.is_live, poses, moment), self._gravity(moment)
