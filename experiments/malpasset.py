@@ -48,12 +48,13 @@ def report_levels(label, errors):
     print(f"{label:12}" + "".join(f"{rmse(part):10.2f}" for part in parts), flush=True)
 
 
-def calibrate(case, problem, folds, picture):
+def calibrate(case, problem, optimiser, folds, picture):
     """Points are dealt to the folds in turn going downstream, so that each fold spans the valley."""
     downstream, checked = np.array(case.names)[np.argsort(case.points[:, 0])], None
     if folds:
-        checked = inverse.cross_validate(problem, folds=[list(downstream[first::folds]) for first in range(folds)])
-    fit = checked.fit if checked else inverse.fit(problem)
+        dealt = [list(downstream[first::folds]) for first in range(folds)]
+        checked = inverse.cross_validate(problem, optimiser, folds=dealt)
+    fit = checked.fit if checked else inverse.fit(problem, optimiser)
     print(f"{fit}\n\n{checked or ''}\n\nOn {jax.devices()[0].device_kind}, the RMSE of the levels in metres:")
     print(f"{'':12}{'marks':>10}{'gauges':>10}{'all':>10}")
     report_levels(f"n = {PUBLISHED_N}", fit.predicted_before[0] - case.levels)
@@ -92,6 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("--hold-out", type=int, choices=range(2, 27), metavar="FOLDS", help="also cross-validate")
     parser.add_argument("--precision", action="store_true", help="only compare the gradient in float32 and float64")
     parser.add_argument("--arrivals", action="store_true", help="also fit the wave's arrival at the nine gauges")
+    parser.add_argument("--secant", action="store_true", help="take slopes across wide steps, in place of gradients")
     parser.add_argument("--field", action="store_true", help="fit a smooth field in place of the four zones")
     parser.add_argument("--fine", action="store_true", help="use the mesh of 104,000 triangles")
     parser.add_argument("--order", type=int, default=1, choices=(1, 2))
@@ -101,4 +103,4 @@ if __name__ == "__main__":
         report_precision(malpasset)
     else:
         task = make_problem(malpasset, arguments.order, arguments.arrivals, arguments.field)
-        calibrate(malpasset, task, arguments.hold_out, arguments.picture)
+        calibrate(malpasset, task, "secant" if arguments.secant else None, arguments.hold_out, arguments.picture)

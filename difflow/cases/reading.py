@@ -17,7 +17,7 @@ from difflow.cases.outputs import Clock, read_output
 from difflow.cases.peka2d import read_peka2d
 from difflow.cases.physics import Physics, is_raster
 from difflow.geometry import reference
-from difflow.inverse.fitting import MARQUARDT, MOST_STEPS
+from difflow.inverse.fitting import MOST_STEPS, WIDTHS
 from difflow.shallow_water import ShallowWater
 
 FORMAT_VERSION = 1
@@ -106,7 +106,7 @@ def _read_tolerance(entry: Entry) -> float:
 
 
 def _read_optimiser(entry: Entry) -> str | None:
-    return MARQUARDT if entry.choice(["l-bfgs", MARQUARDT]) == MARQUARDT else None
+    return name if (name := entry.choice(["l-bfgs", *WIDTHS])) in WIDTHS else None
 
 
 def _read_crs(entry: Entry) -> str | None:

@@ -4,8 +4,18 @@ from difflow.datasets.berea_rock import berea
 from difflow.datasets.building_flume import isolated_building
 from difflow.datasets.fda_nozzle_data import fda_nozzle
 from difflow.datasets.malpasset_dam import malpasset
+from difflow.datasets.marin_box import box_impact
 from difflow.datasets.meander import meandering_river
 from difflow.datasets.merewether_flood import merewether
 from difflow.datasets.monai_valley import monai
 
-__all__ = ["berea", "fda_nozzle", "isolated_building", "malpasset", "meandering_river", "merewether", "monai"]
+__all__ = [
+    "berea",
+    "box_impact",
+    "fda_nozzle",
+    "isolated_building",
+    "malpasset",
+    "meandering_river",
+    "merewether",
+    "monai",
+]

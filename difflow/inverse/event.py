@@ -28,7 +28,7 @@ from difflow.inverse.spaces import field_shape
 from difflow.inverse.unknowns import Places, Selection, Unknown, substitute
 
 _NOT_OPTIONS = {"model", "until", "initial", "record", "restart", "restart_every", "derivative"}
-# Forward mode carries several changes through one run, up to these counts of changes and of values in a field.
+# Several changes, or members, go through one run: up to these counts of them, and of values in a field.
 _MOST_TOGETHER, _MOST_CARRIED = 16, 2**22
 
 # By the label of a part.
@@ -134,17 +134,24 @@ class Event:
     def tangents(self, arrays: Arrays, changes: Arrays) -> tuple[Outcome, list[np.ndarray]]:
         """By forward mode. `changes` have a leading axis, and so have the changes of the records."""
         leaves, rows, found = self._leaves(arrays), [changes[label] for label in self._labels], []
-        geometry, count = self.model.geometry, len(rows[0])
-        cells = math.prod(field_shape(geometry))
-        batches = math.ceil(count / np.clip(_MOST_CARRIED // cells, 1, _MOST_TOGETHER))
-        # The last batch is filled up, so that all have one shape.
-        for batch in np.resize(np.arange(count), (batches, math.ceil(count / batches))):
+        for batch in self._batches(count := len(rows[0])):
             found.append(_tangents(leaves, [_device(row[batch]) for row in rows], *self._arguments))
-        outcome = found[0][0]
-        _check_shapes(outcome, self._misfits)
-        return outcome, [
-            np.concatenate(parts, dtype=float)[:count] for parts in zip(*(f[1] for f in found), strict=True)
-        ]
+        _check_shapes(outcome := found[0][0], self._misfits)
+        return outcome, _end_to_end([changed for _, changed in found], count)
+
+    def members(self, rows: Arrays) -> tuple[Outcome, list[np.ndarray]]:
+        """A run for each row of values: the first one's outcome, and the records of all."""
+        leaves = [rows[label] for label in self._labels]
+        batches = self._batches(count := len(leaves[0]))
+        found = [_members([_device(leaf[batch]) for leaf in leaves], *self._arguments) for batch in batches]
+        _check_shapes(outcome := jax.tree.map(lambda leaf: leaf[0], found[0]), self._misfits)
+        return outcome, _end_to_end([batch.predicted for batch in found], count)
+
+    def _batches(self, count: int) -> np.ndarray:
+        """The last is filled up, so that all have one shape."""
+        cells = math.prod(field_shape(self.model.geometry))
+        batches = math.ceil(count / np.clip(_MOST_CARRIED // cells, 1, _MOST_TOGETHER))
+        return np.resize(np.arange(count), (batches, math.ceil(count / batches)))
 
     def _adopt(self, data: Sequence[Observed]) -> None:
         self.data = tuple(data)
@@ -163,6 +170,10 @@ class Event:
 
 def _device(values: Any) -> Array:
     return values if isinstance(values, Array) else jnp.asarray(np.asarray(values, float_type()))
+
+
+def _end_to_end(batches: list[list[Array]], count: int) -> list[np.ndarray]:
+    return [np.concatenate(parts, dtype=float)[:count] for parts in zip(*batches, strict=True)]
 
 
 def _check_shapes(outcome: Outcome, misfits: list[Misfit]) -> None:
@@ -185,6 +196,11 @@ def _records(arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, deriv
     predicted = [jnp.where(jnp.isnan(run.records[name]) & run.ok, run.time, run.records[name]) for name in record]
     dry = [run.dry.get(name, jnp.zeros(guess.shape, bool)) for name, guess in zip(record, predicted, strict=True)]
     return Outcome(predicted, dry, run.status)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _members(rows: list[Array], recipe: _Recipe, subject: Any, key: Any) -> Outcome:
+    return jax.vmap(lambda arrays: _records(arrays, recipe, subject, key))(rows)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -10,7 +10,7 @@ import optax
 from tqdm import tqdm
 
 from difflow.base.arrays import read_number
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
 from difflow.core.progress import wants_bar
 from difflow.core.schedule import read_count
@@ -21,7 +21,8 @@ from difflow.inverse.restart import FitRestart, Progress
 from difflow.inverse.result import Fit
 from difflow.inverse.storing import Summary
 
-MARQUARDT = "levenberg-marquardt"
+# Gauss-Newton's methods, by the share of a typical change that their slopes are taken across.
+WIDTHS = {"levenberg-marquardt": 0.0, "secant": 0.1}
 MOST_STEPS, _MOST_FOR_MARQUARDT = 10**9, 500
 
 
@@ -38,8 +39,9 @@ def fit(
     """Minimise the problem's loss from the model's own values, and return the best values found.
 
     Args:
-        optimiser: by default L-BFGS; "levenberg-marquardt" for few unknowns; or any from optax. That moves a
-            rescaled vector, in which 0.05 is a change of about 5 %. Each step is cut back to the bounds.
+        optimiser: by default L-BFGS; "levenberg-marquardt" for few unknowns, or "secant" if the flow is too rough
+            for gradients; or any from optax. That moves a rescaled vector, in which 0.05 is a change of about 5 %.
+            Each step is cut back to the bounds.
         steps: the most steps to take.
         tolerance: stop when steps lower the loss by less than this share of it.
         start: an earlier fit to go on from, perhaps on a coarser mesh. Unknowns are matched by name.
@@ -59,7 +61,7 @@ def fit(
     bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
 
     def evaluate(position: np.ndarray) -> Point:
-        point = _evaluate(problem, position, optimiser == MARQUARDT)
+        point = _evaluate(problem, position, WIDTHS[optimiser] if isinstance(optimiser, str) else None)
         losses.append(point.loss)
         bar.set_description_str(f"loss {point.loss:.6g}", refresh=False)
         bar.update()
@@ -113,13 +115,13 @@ def check_options(caller: str, options: Mapping[str, Any], own: Sequence[str]) -
 def check_method(problem: Problem, optimiser: object, start: object = None) -> None:
     if not isinstance(problem, Problem):
         raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
-    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser != MARQUARDT:
+    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser not in list(WIDTHS):
         raise InputError(
-            f'The optimiser is {optimiser!r:.80}. Give "{MARQUARDT}", or one from optax, such as optax.adam(0.05).'
+            f"The optimiser is {optimiser!r:.80}. Give {quoted(WIDTHS)}, or one from optax, such as optax.adam(0.05)."
         )
-    if optimiser == MARQUARDT and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
+    if isinstance(optimiser, str) and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
         raise InputError(
-            f"Levenberg-Marquardt takes a run for each number, and is for up to {_MOST_FOR_MARQUARDT}. "
+            f'"{optimiser}" takes a run for each number, and is for up to {_MOST_FOR_MARQUARDT}. '
             f"This problem has {count:,}: leave the optimiser out."
         )
     if not isinstance(start, Fit | None):
@@ -132,10 +134,10 @@ def _inherited_factors(earlier: Problem, problem: Problem) -> dict[str, float]:
     return {name: factor for name, factor in earlier._factors.items() if new.get(name) == old.get(name)}
 
 
-def _evaluate(problem: Problem, position: np.ndarray, with_jacobian: bool) -> Point:
+def _evaluate(problem: Problem, position: np.ndarray, width: float | None) -> Point:
     coordinates, (low, high) = problem._coordinates, problem._coordinates.box
     values = coordinates.values(position := np.clip(position, low, high))
-    trial = problem._linearise(values) if with_jacobian else problem._try(values)
+    trial = problem._try(values) if width is None else problem._linearise(values, width)
     by_values = trial.gradient * coordinates.responds(position, trial.gradient)
     gradient = coordinates.pull(values, by_values[:, None])[:, 0] + coordinates.cost_slope(position)
     pinned = ((position <= low) & (gradient > 0)) | ((position >= high) & (gradient < 0))

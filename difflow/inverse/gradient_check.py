@@ -30,7 +30,8 @@ _ADVICE = {
     "roughness. To smooth it, fit series rather than peaks, use order=1 or a coarser mesh, or try float64 "
     "(jax_enable_x64).",
     "chaotic": "The flow is chaotic: the least change gives another gradient, far steeper than the loss's trend, "
-    "and no fit can follow it. Fit over a shorter time, in several short events, or on a coarser mesh.",
+    "and no fit can follow it. Fit over a shorter time, in several short events, or on a coarser mesh. For a few "
+    'unknowns, inverse.fit(problem, "secant") follows the trend.',
     "wrong": "The gradient is wrong: the loss is smooth here, and has another slope. Look for stop_gradient, rounding "
     "or a custom derivative in any code of your own. If there is none, please report it to difflow.",
 }

@@ -47,7 +47,8 @@ class Trial(NamedTuple):
         if not np.isfinite(self.gradient).all():
             raise SimulationError(
                 "With the model's own values the run finishes, but its gradient overflows or never settles. The "
-                "flow is probably chaotic, or barely steady: fit over a shorter time, or on a coarser mesh."
+                "flow is probably chaotic, or barely steady: fit over a shorter time, or on a coarser mesh. For a "
+                'few unknowns, inverse.fit(problem, "secant") needs no gradient.'
             )
         return self
 
@@ -151,13 +152,18 @@ class Problem:
     def _try(self, values: np.ndarray) -> Trial:
         return self._trial(values, *self._gradient(values, [None] * len(self._events)))
 
-    def _loss(self, values: np.ndarray) -> float:
+    def _run(self, values: np.ndarray) -> Trial:
+        """With no gradient."""
         outcomes = [event.records(self._parameters.split(values)) for event in self._events.values()]
-        return self._trial(values, np.empty(0), outcomes).loss
+        return self._trial(values, np.empty(0), outcomes)
 
-    def _linearise(self, values: np.ndarray) -> Trial:
-        """Like `_try`, but by forward mode and with the Jacobian."""
-        trial, changes = self._tangents(values, np.diag(steps := self._parameters.typical_change(values)))
+    def _loss(self, values: np.ndarray) -> float:
+        return self._run(values).loss
+
+    def _linearise(self, values: np.ndarray, width: float = 0.0) -> Trial:
+        """Like `_try`, but with the Jacobian: by forward mode, or across a `width` of a typical change."""
+        steps = self._parameters.typical_change(values) * (width or 1)
+        trial, changes = (self._secants if width else self._tangents)(values, np.diag(steps))
         residuals, slopes = self._least_squares(trial)
         jacobian = changes * slopes / steps[:, None]
         return trial._replace(gradient=jacobian @ residuals, jacobian=jacobian)
@@ -179,6 +185,13 @@ class Problem:
         arrays, changes = self._parameters.split(values), self._parameters.split(rows)
         outcomes, found = zip(*(event.tangents(arrays, changes) for event in self._events.values()), strict=True)
         return self._trial(values, np.empty(0), outcomes), self._measured(itertools.chain(*found))
+
+    def _secants(self, values: np.ndarray, rows: np.ndarray) -> tuple[Trial, np.ndarray]:
+        """As `_tangents`, but by making the changes."""
+        members = self._parameters.split(np.vstack([values, values + rows]))
+        outcomes, found = zip(*(event.members(members) for event in self._events.values()), strict=True)
+        predicted = self._measured(itertools.chain(*found))
+        return self._trial(values, np.empty(0), outcomes), predicted[1:] - predicted[:1]
 
     def _least_squares(self, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
         """For each measurement, a residual and its slope by the predicted value."""

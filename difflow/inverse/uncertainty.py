@@ -55,7 +55,9 @@ def _across_the_errors(problem: Problem, trial: Trial, residuals: np.ndarray, sl
 
     def differences(shares: np.ndarray, is_central: bool) -> Linearisation:
         def at(place: np.ndarray) -> np.ndarray:
-            return problem._measured((trial if place is values else problem._try(place)).predicted)
+            # A fit by gradients has compiled that program, and no other.
+            run = problem._try if trial.jacobian is None else problem._run
+            return problem._measured((trial if place is values else run(place)).predicted)
 
         rows = []
         for step in np.diag(shares * typical):

@@ -10,6 +10,7 @@ from difflow.base.errors import InputError, unknown_name
 from difflow.core.run import Run
 from difflow.geometry.grid import AXES, Grid
 from difflow.geometry.nodes import Nodes
+from difflow.geometry.particles import Tank
 
 FORMAT_VERSION = 1
 
@@ -28,6 +29,12 @@ def fields_of(run: Run, record: str | None) -> tuple[dict[str, np.ndarray], np.n
     return jax.device_get(run.records[record]), run.times[record]
 
 
+def positions_in(fields: dict[str, np.ndarray]) -> np.ndarray:
+    if "position" not in fields:
+        raise InputError(f"Particles need their places. Record Snapshots({['position', *fields]}, ...).")
+    return fields["position"]
+
+
 def to_xarray(run: Run, record: str | None) -> Any:
     import xarray
 
@@ -35,6 +42,8 @@ def to_xarray(run: Run, record: str | None) -> Any:
     if isinstance(place, Grid):
         axes = space = tuple(AXES[: len(place.cells)])
         labels: dict[str, Any] = {axis: (axis, values, metres) for axis, values in zip(axes, place.axes, strict=True)}
+    elif isinstance(place, Tank):
+        axes, space, labels = tuple(AXES[: len(place.grid.cells)]), ("particle",), {}
     else:
         space, points = (("node",), place.points) if isinstance(place, Nodes) else (("cell",), place.centroids)
         axes = tuple(AXES[: points.shape[1]])

@@ -12,18 +12,20 @@ from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry.grid import Grid
 from difflow.geometry.nodes import Nodes
-from difflow.io.labelled import fields_of
+from difflow.geometry.particles import Tank
+from difflow.io.labelled import fields_of, positions_in
 
 _TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
 
 
 def write_vtk(path: PathLike, run: Run, record: str | None = None) -> Path:
-    """Write the last fields: a grid's as .vti, and a mesh's as .vtu. A missing suffix is added.
+    """Write the last fields: a grid's as .vti, and a mesh's or particles' as .vtu. A missing suffix is added.
 
     Given the name of a record of Snapshots, write a .pvd, with a file for each time in a folder beside it.
     """
     (fields, times), place = fields_of(run, record), run.geometry
-    suffix, write = {Grid: (".vti", _write_grid), Nodes: (".vtu", _write_nodes)}.get(type(place), (".vtu", _write_mesh))
+    write = {Grid: _write_grid, Nodes: _write_nodes, Tank: _write_particles}.get(type(place), _write_mesh)
+    suffix = ".vti" if isinstance(place, Grid) else ".vtu"
     path, wanted = Path(path), suffix if times is None else ".pvd"
     if path.suffix.lower() != wanted:
         if path.suffix.lower() in (".vtk", ".vti", ".vtu", ".vtr", ".vts", ".pvd"):
@@ -80,6 +82,21 @@ def _write_nodes(path: Path, nodes: Any, fields: dict[str, np.ndarray]) -> None:
     data: Any = {name: _in_3d(values) for name, values in fields.items() if name != "wet"}
     with atomic_path(path) as scratch:
         meshio.write(scratch, meshio.Mesh(_in_3d(nodes.points), blocks, point_data=data), "vtu")
+
+
+def _write_particles(path: Path, tank: Any, fields: dict[str, np.ndarray]) -> None:
+    """Without the empty slots. "body" is 0 for water, and counts the bodies in the order of their names."""
+    import meshio
+
+    position, body = positions_in(fields), np.zeros(tank.rows, np.int32)
+    for number, rows in enumerate(tank.bodies.values(), 1):
+        body[rows] = number
+    kept = np.flatnonzero(tank.is_water(position) | (body > 0) & np.isfinite(position[:, 0]))
+    fields = {name: values for name, values in fields.items() if name not in ("wet", "position")}
+    data: Any = {name: _in_3d(values[kept]) for name, values in (fields | {"body": body}).items()} | {"row": kept}
+    blocks: Any = [("vertex", np.arange(len(kept))[:, None])]
+    with atomic_path(path) as scratch:
+        meshio.write(scratch, meshio.Mesh(_in_3d(tank.wrapped(position[kept])), blocks, point_data=data), "vtu")
 
 
 def _in_3d(values: np.ndarray) -> np.ndarray:

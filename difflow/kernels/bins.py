@@ -53,6 +53,10 @@ class Bins:
     def stretches(self) -> int:
         return (2 * _ACROSS + 1) ** len(self._across) * (1 + self.wraps[self.along])
 
+    @property
+    def couples(self) -> int:
+        return (self.stretches + 1) // 2
+
     def numbers(self, place: Sequence[Any]) -> Array:
         """Points outside the box count as in its outermost bins."""
         number: Any = 0
@@ -64,8 +68,14 @@ class Bins:
         count = math.prod(self.counts)
         keys = jnp.where(is_present, self.numbers(place), count)
         keys, numbers = _sorted(keys, count)
-        sizes = jnp.zeros(count + 1, jnp.int32).at[keys + 1].add(1, mode="drop", indices_are_sorted=True)
+        sizes = jnp.zeros(count + 1, jnp.int32).at[keys + 1].add(1, mode="drop")
         return Order(numbers, jnp.cumsum(sizes, dtype=jnp.int32))
+
+    def facing(self, number: Array, place: Sequence[Array], start_of: Callable[[Array], Array]) -> list[Stretch]:
+        """One of the `couples` of stretches. Where one is long the other is short, so all points have as much to do."""
+        opposite = self.stretches - 1 - number
+        first, second = (self.stretch(own, place, start_of) for own in (number, opposite))
+        return [first, second._replace(count=jnp.where(opposite > number, second.count, 0))]
 
     def stretch(self, number: Array, place: Sequence[Array], start_of: Callable[[Array], Array]) -> Stretch:
         """One of the `stretches` that between them hold every point within 1 of `place`, each image once."""

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from difflow.kernels import triton, xla
 from difflow.kernels.backend import Backend, default_device
-from difflow.kernels.bins import Bins
+from difflow.kernels.bins import Bins, Stretch
 from difflow.kernels.body import BLOCK, Load, Results
 from difflow.kernels.hardware_maths import on_hardware
 
@@ -50,35 +50,39 @@ def walk(
         place, values = ([load(ref, ids) for ref in part] for part in seekers[:2])
         wanted, numbers = load(wanted, ids) > 0, [load(ref, 0) for ref in numbers]
 
-        def terms(stretch: Any, values: list[Array], step: Array) -> list[Array]:
-            index = jnp.minimum(stretch.first + step, last)
-            gap = [here - load(ref, index) for here, ref in zip(stretch.place, sought.place, strict=True)]
+        def terms(couple: list[Stretch], values: list[Array], step: Array) -> list[Array]:
+            first, second = couple
+            is_first = step < first.count
+            index = jnp.minimum(jnp.where(is_first, first.first, second.first - first.count) + step, last)
+            sides = zip(first.place, second.place, bins.wraps, strict=True)
+            seen_from = (jnp.where(is_first, one, other) if wraps else one for one, other, wraps in sides)
+            gap = [here - load(ref, index) for here, ref in zip(seen_from, sought.place, strict=True)]
             # Out of reach, where every term is zero.
-            gap[0] = jnp.where(step < stretch.count, gap[0], 2)
+            gap[0] = jnp.where(step < first.count + second.count, gap[0], 2)
             arguments = gap, values, [load(ref, index) for ref in sought.values], [*numbers]
             arguments = jax.tree.map(lambda value: jnp.broadcast_to(value, index.shape), arguments)
             return on_hardware(term, *arguments) if backend.name == "pallas" else term(*arguments)
 
-        def add_stretch(number: Array, sums: list[Array]) -> list[Array]:
-            stretch = bins.stretch(number, place, functools.partial(load, sought.starts))
-            stretch = stretch._replace(count=jnp.where(wanted, stretch.count, 0))
+        def add_couple(number: Array, sums: list[Array]) -> list[Array]:
+            couple = bins.facing(number, place, functools.partial(load, sought.starts))
+            couple = [stretch._replace(count=jnp.where(wanted, stretch.count, 0)) for stretch in couple]
 
             def add(turn: Array, sums: list[Array]) -> list[Array]:
                 if backend.name == "xla":
                     steps = turn * together + jnp.arange(together, dtype=jnp.int32)[None]
-                    columns = jax.tree.map(lambda value: value[:, None], (stretch, values))
+                    columns = jax.tree.map(lambda value: value[:, None], (couple, values))
                     return _add_rows(sums, terms(*columns, steps))
                 for step in range(together):
-                    sums = list(map(jnp.add, sums, terms(stretch, values, turn * together + step)))
+                    sums = list(map(jnp.add, sums, terms(couple, values, turn * together + step)))
                 return sums
 
-            turns = lax.div(jnp.max(stretch.count) + (together - 1), jnp.int32(together))
+            turns = lax.div(jnp.max(couple[0].count + couple[1].count) + (together - 1), jnp.int32(together))
             return lax.fori_loop(jnp.int32(0), turns, add, sums)
 
         like = place[0]
         shapes = jax.eval_shape(term, *([like] * len(part) for part in (place, values, sought.values, numbers)))
         zeros = [jnp.zeros_like(like) for _ in shapes]
-        return Results(lax.fori_loop(jnp.int32(0), jnp.int32(bins.stretches), add_stretch, zeros), [])
+        return Results(lax.fori_loop(jnp.int32(0), jnp.int32(bins.couples), add_couple, zeros), [])
 
     if backend.name == "xla":
         return xla.launch(body, arrays, len(is_wanted)).cells

@@ -11,6 +11,7 @@ from typing import Any, cast
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FFMpegWriter, PillowWriter
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from difflow.base.arrays import read_fixed
@@ -19,8 +20,10 @@ from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry.grid import Grid
 from difflow.geometry.nodes import Nodes
-from difflow.io.labelled import fields_of
+from difflow.geometry.particles import Tank
+from difflow.io.labelled import fields_of, positions_in
 from difflow.io.ugrid_frames import Film, choose_field, read_film
+from difflow.plot.dots import Dots
 from difflow.plot.floods import DRY_DEPTH, Canvas, above, add_bar, new_axes, water_colours
 from difflow.plot.slices import Plane
 
@@ -75,7 +78,8 @@ def animation(
 ) -> Animation:
     """A field of a run's Snapshots, or of a UGRID file that difflow wrote. `.save("flood.gif")` writes it.
 
-    A vector shows its length. On a mesh with a bed, a depth is drawn as by `flood`.
+    A vector shows its length. On a mesh with a bed, a depth is drawn as by `flood`. Particles are drawn as by
+    `particles`, and need "position" among their Snapshots.
 
     Args:
         field: by default the depth, or else the first.
@@ -88,6 +92,8 @@ def animation(
         raise InputError(f"plot.animation needs a run or the path of a UGRID result, not {source!r:.60}.")
     film = _film_of(source, record, field) if isinstance(source, Run) else read_film(source, field)
     fps, place = read_fixed(fps, "fps") or 10, film.geometry
+    if isinstance(place, Tank) and isinstance(source, Run):
+        return _of_particles(film, fields_of(source, _snapshots(source, record))[0], threshold, fps, plane, style)
     cut = Plane.of(place, plane) if isinstance(place, Grid | Nodes) else None
     solid = ~np.asarray(source.wet) if isinstance(place, Grid) and isinstance(source, Run) else None
 
@@ -102,8 +108,7 @@ def animation(
     if threshold is None and film.field == "depth":
         threshold = DRY_DEPTH
     low, high, highest = _limits(values_at, len(film.times))
-    defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
-    style = defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
+    style = _styled(film, style, low, high)
     if cut:
         ax, as_pixels = new_axes(*(cut.grid.size[axis] for axis in cut.axes)), np.asarray
         image = cut.draw(ax, values_at(0), **style)
@@ -112,19 +117,45 @@ def animation(
         canvas = Canvas(film.geometry, film.bed, None, _PIXELS)
         ax, as_pixels, image = canvas.ax, canvas.pixels, canvas.draw(values_at(0), **style)
     add_bar(ax, image, f"{film.field} ({film.unit})", highest)
+    return _played(film, ax, lambda number: image.set_data(as_pixels(values_at(number))), fps)
+
+
+def _of_particles(
+    film: Film, fields: dict[str, np.ndarray], threshold: float | None, fps: float, plane: Any, style: dict[str, Any]
+) -> Animation:
+    positions = positions_in(fields)
+
+    def values_at(number: int) -> np.ndarray:
+        values = film.frame(number)
+        values = values if values.ndim == 1 else np.linalg.norm(values, axis=-1)
+        values = np.where(film.geometry.is_water(positions[number]), values, np.nan)
+        return values if threshold is None else above(values, threshold)
+
+    low, high, highest = _limits(values_at, len(film.times))
+    dots = Dots(film.geometry, plane, None, _styled(film, style, low, high))
+    add_bar(dots.ax, dots.water, f"{film.field} ({film.unit})", highest)
+    return _played(film, dots.ax, lambda number: dots.show(positions[number], values_at(number)), fps)
+
+
+def _styled(film: Film, style: dict[str, Any], low: float, high: float) -> dict[str, Any]:
+    defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
+    return defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
+
+
+def _played(film: Film, ax: Axes, draw: Callable[[int], None], fps: float) -> Animation:
     figure = cast(Figure, ax.figure)
     # Or a notebook would show a still beside it.
     plt.close(figure)
 
     def show(number: int) -> None:
-        image.set_data(as_pixels(values_at(number)))
+        draw(number)
         ax.set_title(_caption(film, number), loc="left")
 
     show(0)
     return Animation(figure, show, len(film.times), fps)
 
 
-def _film_of(run: Run, record: str | None, field: str | None) -> Film:
+def _snapshots(run: Run, record: str | None) -> str:
     if record is None:
         known = [name for name, values in run.records.items() if isinstance(values, dict)]
         if len(known) != 1:
@@ -133,9 +164,13 @@ def _film_of(run: Run, record: str | None, field: str | None) -> Film:
                 "went into a file, give that file's path in place of the run."
             )
         (record,) = known
-    fields, times = fields_of(run, record)
+    return record
+
+
+def _film_of(run: Run, record: str | None, field: str | None) -> Film:
+    fields, times = fields_of(run, record := _snapshots(run, record))
     assert times is not None
-    field = choose_field(field, list(fields), f'the record "{record}"')
+    field = choose_field(field, sorted(fields, key=lambda name: name == "position"), f'the record "{record}"')
     bed = np.asarray(run.fields["bed"]) if "bed" in run.fields else getattr(run.geometry, "bed", None)
     # A run that failed never reached its last frames.
     times = times[: max(1, int(np.sum(~np.isnan(fields[field].reshape(len(times), -1)).all(axis=1))))]

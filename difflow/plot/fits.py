@@ -19,10 +19,12 @@ from difflow.base.errors import InputError
 from difflow.base.files import PathLike, atomic_path
 from difflow.geometry.grid import AXES, Grid
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.particles import Tank
 from difflow.inverse.data import Extent, Observed
 from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
 from difflow.observe.running import Arrival, Peak
+from difflow.plot.dots import particles
 from difflow.plot.maps import field
 from difflow.plot.slices import Plane
 from difflow.plot.unknowns import draw_part, drawable_parts
@@ -104,8 +106,12 @@ def _draw_slice(ax: Axes, result: Fit) -> None:
         # The plane that the points lie nearest to.
         normal = 2 - int(np.argmin(np.ptp(np.concatenate(points), axis=0)[::-1]))
         plane = {AXES[normal]: float(np.median(np.concatenate(points)[:, normal]))}
-    solid = ~run.wet if isinstance(grid, Grid) else None
-    field(grid, run.fields[name], ax=ax, label=f"{name} ({unit})", plane=plane, solid=solid)
+    if isinstance(grid, Tank):
+        particles(run, "pressure" if name == "position" else name, ax=ax, plane=plane)
+        grid = grid.grid
+    else:
+        solid = ~run.wet if isinstance(grid, Grid) else None
+        field(grid, run.fields[name], ax=ax, label=f"{name} ({unit})", plane=plane, solid=solid)
     _draw_points(ax, result, Plane.of(grid, plane).axes)
     ax.set_title("The fitted flow and the measured points (white in a solid)", fontsize=10)
 

@@ -43,7 +43,7 @@ def field(
     else:
         raise InputError(
             f"plot.field needs a Grid, spectral nodes, or a Mesh with no plane or solid, not {geometry!r:.60}. "
-            "Give run.geometry."
+            "Give run.geometry, or for SPH use plot.particles(run)."
         )
     if label is not None:
         bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.015, 0, 0.018, 1)))

@@ -58,7 +58,8 @@ class Forces(eqx.Module):
     def unit_acceleration(self) -> Array:
         return self.sound**2 / self.layout.reach
 
-    def exchange(self, water: Water, is_live: Array, poses: Poses, time: Compensated) -> Exchange:
+    def exchange(self, water: Water, is_live: Array, poses: Poses, time: Compensated, is_whole: Any = True) -> Exchange:
+        """Unless it `is_whole`, only free bodies get their loads."""
         layout, solids, gravity, slots = self.layout, self.solids, forcing_at(self.gravity, time), len(is_live)
         markers = solids.markers(solids.driven(poses, time), time)
         kinds = solids.for_markers({name: number for number, name in enumerate(layout.accounts, WATER + 1)})
@@ -71,7 +72,8 @@ class Forces(eqx.Module):
             contacts = self._contacts(cloud, ranks[slots:], place, solid)
         if len(kinds):
             near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud, solid.velocity)
-            changed = _put((cloud.values, is_wanted), ranks[slots:], (_mirrored(solid, near), near.weight > 0))
+            is_loaded = (near.weight > 0) & (is_whole | (solids.for_markers(dict.fromkeys(solids.free, 1)) > 0))
+            changed = _put((cloud.values, is_wanted), ranks[slots:], (_pressed(solid, near), is_loaded))
             cloud, is_wanted = cloud._replace(values=changed[0]), changed[1]
         medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
         rates = rearranged(self._sum(physics.interact, cloud, is_wanted, cloud, medium), ranks)
@@ -118,10 +120,9 @@ class Forces(eqx.Module):
         return sum_pairs(term, own, is_wanted, other, shared, bins=self.layout.bins, backend=self.backend)
 
 
-def _mirrored(solid: Matter, near: Nearby) -> Matter:
+def _pressed(solid: Matter, near: Nearby) -> Matter:
     """A marker as the water sees it. It never sucks, or water would hang from walls."""
-    share = 1 / at_least(near.weight, _TRACE)
-    return Matter(solid.velocity, positive_part(share * near.excess), solid.kind)
+    return solid._replace(excess=positive_part(near.excess / at_least(near.weight, _TRACE)))
 
 
 def _joined(*trees: Any) -> Any:

@@ -72,7 +72,8 @@ class ParticleStepper(Stepper):
             water = water._replace(pressure=water.pressure + share * dt * known[0][0].pressure)
             moment = time.plus(share * dt)
             poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), moment)
-            found, gravity = self.forces.exchange(water, state.is_live, poses, moment), self._gravity(moment)
+            found = self.forces.exchange(water, state.is_live, poses, moment, is_whole=share > 0)
+            gravity = forcing_at(self.forces.gravity, moment)
             rates = found.rates, solids.rates(poses, gravity, found.loads + found.contacts)
             return (rates, self._inflows(found, state.is_live, gravity)), None
 
@@ -89,9 +90,6 @@ class ParticleStepper(Stepper):
         impulses = state.impulses.plus(dt * inflows)
         after = self._drained(state._replace(water=water, poses=poses, impulses=impulses, time=time.plus(dt)))
         return jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), after, state)
-
-    def _gravity(self, time: Compensated) -> Array:
-        return forcing_at(self.forces.gravity, time)
 
     def _inflows(self, found: Exchange, is_live: Array, gravity: Array) -> Array:
         """Of momentum."""
@@ -187,7 +185,7 @@ class ParticleStepper(Stepper):
             Fault(_UNFIT, self.is_unfit[None], forces.sound[None]),
             Fault(_TOO_FAST, ~(speed < forces.sound), speed),
             Fault(_CRUSHED, ~(jnp.abs(pressure) < 0.5 * forces.stiffness), pressure),
-            Fault(_ESCAPED, has_escaped, speed),
+            *[Fault(_ESCAPED, has_escaped, speed)] * bool(forces.solids.free),
         ]
 
     def limiting_cell(self, state: Splash) -> Array:

@@ -1,3 +1,5 @@
+import equinox as eqx
+
 """What a fit says of itself, on the leaking tanks: h = q / k + (h0 - q / k) exp(-k t)."""
 
 import shutil
@@ -277,3 +279,19 @@ def test_ripples_do_not_pass_for_information():
 def test_check_gradient_stays_within_the_bounds():
     check = problem(unknowns={"h": Unknown(lambda s: s["depth"], (0, None), of="initial")}, start=0.0).check_gradient()
     assert check.ok and check.verdict == "right"
+
+
+class RippledTanks(Tanks):
+    """Steep ripples on a smooth trend, as a chaotic flow has."""
+
+    def begin(self, *arguments):
+        leak = self.leak + 0.002 * jnp.sin(5e4 * self.leak)
+        return Tanks.begin(eqx.tree_at(lambda old: old.leak, self, leak), *arguments)
+
+
+def test_secants_follow_a_trend_that_gradients_lose():
+    task = problem(EXACT, model=RippledTanks(0.3, 1.0))
+    fit = inverse.fit(task, "secant")
+    assert fit.converged
+    assert_allclose([fit.values["leak"], fit.values["inflow"]], [0.7, 2.0], rtol=0.02)
+    assert inverse.fit(task, LM, steps=10).loss > 100 * fit.loss

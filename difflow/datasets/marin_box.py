@@ -1,0 +1,53 @@
+"""A dam break against a box, measured at MARIN (Kleefsman and others, 2005). It is SPHERIC's test 2."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from difflow.datasets.download import Remote, fetch
+from difflow.geometry.solids import Box
+
+RECORDS = Remote(
+    "spheric_2/test_case_2_exp_data.dat",
+    "427f4f3952b0dfccbf8c2687148fdc83b3b9579421805935f4e872a5bbe6403e",
+    "https://raw.githubusercontent.com/sanguinariojoe/aquagpusph/8f61634796cb129ef5f976fa7b1d248cb3c87bee"
+    "/examples/3D/spheric_testcase2_dambreak/src/templates/test_case_2_exp_data.dat",
+)
+_FACE = -1.1675
+
+
+@dataclass(frozen=True, eq=False)
+class BoxImpact:
+    """An open tank of 3.22 × 1 × 1 m, with y upward. The gate is at x = 0, and the water runs towards -x.
+
+    Attributes:
+        size, origin, water, box: the tank, and what is in it.
+        times: of the records, a millisecond apart for 7.4 s.
+        pressure_points, pressures: P1 to P4, up the face of the box that the water strikes.
+        stage_points, stages: the feet of the wire gauges H1 to H4, and the heights of water at them.
+    """
+
+    size: tuple[float, ...]
+    origin: tuple[float, ...]
+    water: Box
+    box: Box
+    times: np.ndarray
+    pressure_points: np.ndarray
+    pressures: np.ndarray
+    stage_points: np.ndarray
+    stages: np.ndarray
+
+
+def box_impact() -> BoxImpact:
+    table = np.loadtxt(fetch(RECORDS), skiprows=1)
+    return BoxImpact(
+        (3.22, 1.0, 1.0),
+        (-1.992, 0.0, -0.5),
+        Box((0, 0, -0.5), (1.228, 0.55, 0.5)),
+        Box((_FACE - 0.161, 0, -0.2015), (_FACE, 0.161, 0.2015)),
+        table[:, 0],
+        np.array([(_FACE, height, 0) for height in (0.021, 0.061, 0.101, 0.141)]),
+        table[:, 1:5],
+        np.array([(x, 0, 0) for x in (-0.536, -1.032, -1.528, 0.614)]),
+        table[:, 9:],
+    )
