@@ -118,7 +118,7 @@ def fit_channel(unknown, model, **flow):
     """To the exact series at five heights. Four heights between them are held out."""
     heights, times = np.linspace(0.02, 0.18, 9), np.array([1.0, 2, 3, 4])
     gauges, exact = (
-        observe.Gauges("speed", [(0.03, y) for y in heights], times),
+        observe.Gauges("speed", [(0.015, y) for y in heights], times),
         start_up(heights, times[:, None], **flow),
     )
     data = [inverse.Observed(gauges, np.where(np.arange(9) % 2, np.nan, exact), sigma=0.001)]
@@ -128,11 +128,12 @@ def fit_channel(unknown, model, **flow):
 
 def fit_wall():
     unknown = inverse.Unknown(lambda m: m.boundaries["top"].velocity)
-    return fit_channel(unknown, channel(drive=0.0, lid=0.1), drive=0.0, lid=0.2)
+    return fit_channel(unknown, channel(drive=0.0, lid=0.1, spacing=0.005), drive=0.0, lid=0.2)
 
 
 def fit_viscosity():
-    return fit_channel(inverse.Unknown(lambda m: m.viscosity, bounds=(3e-4, 1e-2)), channel(2 * VISCOSITY))
+    unknown = inverse.Unknown(lambda m: m.viscosity, bounds=(3e-4, 1e-2))
+    return fit_channel(unknown, channel(2 * VISCOSITY, spacing=0.005))
 
 
 def fit_mass(mass=6.4, spacing=0.01):

@@ -16,7 +16,7 @@ from tanks import POINTS, Tanks
 
 import difflow as dfl
 from difflow import electrokinetics as ek
-from difflow import lbm, observe, spectral
+from difflow import lbm, observe, spectral, sph
 from difflow import shallow_water as sw
 from difflow.kernels.body import BLOCK
 
@@ -162,6 +162,31 @@ def build_bend(values, steady=False):
     return model, {"velocity": lambda x, y: (swirl * (1 - y**2), 0)}
 
 
+def build_splash(values, steady=False):
+    viscosity, density, speed, gravity, slide, mass, inertia, fall, stroke, alpha, diffusion, drift = values
+    model = sph.Fluid(
+        size=(0.15, 0.1),
+        water=dfl.shapes.Box((0, 0), (0.15, 0.06)),
+        spacing=0.01,
+        viscosity=viscosity,
+        density=1000 * density,
+        max_speed=speed,
+        gravity=gravity * np.array([0.1, -1.0]),
+        boundaries={"bottom": sph.Wall(slide * np.array([1.0, 0.0])), "right": sph.Outflow()},
+        bodies={
+            "raft": sph.FreeBody(
+                dfl.shapes.Box((0.08, 0.04), (0.12, 0.07)), mass=mass, inertia=1e-4 * inertia, velocity=(0, -fall)
+            ),
+            "paddle": sph.DrivenBody(
+                dfl.shapes.Box((0, 0.03), (0.03, 0.08)), spin=rising([0, 0.0093, 1], stroke, steady), velocity=(0.2, 0)
+            ),
+        },
+        artificial_viscosity=alpha,
+        density_diffusion=diffusion,
+    )
+    return model, {"velocity": lambda x, y: (drift * (0.2 + 5 * x + y), 0.1 * drift * x)}
+
+
 BEND = bent((3, 2))
 CASES = {
     "electrokinetics": Case(
@@ -192,19 +217,27 @@ CASES = {
         kernels=("laplacian",),
         leak=1e-3,
     ),
+    "sph": Case(
+        build_splash,
+        (2e-3, 1.1, 0.7, 9.81, 0.3, 1.3, 2.0, 0.2, 3.0, 0.05, 0.1, 0.5),
+        0.02,
+        np.array([(0.052, 0.033), (0.11, 0.012)]),
+        {"pressure": 500, "density": 1000, "position": 0.1, "speed": 0.3, "velocity": 0.3},
+        kernels=("Pairs_forward_interact", "Pairs_adjoint_interact"),
+    ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }
 # These compile a whole program each, to test code that all models share. The cheapest models stand for the rest.
 SLOW = {
-    "test_forward_mode_equals_reverse_mode": ("electrokinetics", "lattice_boltzmann", "shallow_water", "spectral"),
-    "test_kernels_equal_xla_in_value_and_gradient": ("electrokinetics", "spectral"),
-    "test_the_steady_gradient_matches_central_differences": ("electrokinetics", "shallow_water", "spectral"),
-    "test_vmap_equals_separate_runs_of_unequal_length": ("electrokinetics", "lattice_boltzmann", "spectral"),
+    "test_forward_mode_equals_reverse_mode": CASES.keys() - {"tanks"},
+    "test_kernels_equal_xla_in_value_and_gradient": ("electrokinetics", "spectral", "sph"),
+    "test_the_steady_gradient_matches_central_differences": CASES.keys() - {"tanks", "sph"},
+    "test_vmap_equals_separate_runs_of_unequal_length": CASES.keys() - {"tanks", "shallow_water"},
 }
 
 
 def pytest_generate_tests(metafunc):
-    slow = SLOW.get(metafunc.function.__name__, ())
+    slow = tuple(SLOW.get(metafunc.function.__name__, ()))
     # Its gradient takes minutes to compile on a CPU. tests/shallow_water has smaller cases.
     slow += () if metafunc.function is test_kernels_lower_for_cuda else ("second_order",)
     marks = {name: [pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name in slow)] for name in CASES}
@@ -229,7 +262,7 @@ def squares(name, fields):
 
 def summary(name, run):
     records = dict(run.records)
-    maps, gains = records.pop("maps"), [ledger.inflow / ledger.final for ledger in run.balance.values()]
+    maps, gains = records.pop("maps"), [jnp.sum(book.inflow / book.final) for book in run.balance.values()]
     return sum(squares(name, fields) for fields in (run.fields, maps, records)) + 0.1 * sum(gains)
 
 
@@ -307,8 +340,9 @@ def test_new_values_compile_nothing_and_keep_memory_flat(name, float64, compilat
 
 def test_the_ledger_closes(name, float64):
     for amount in run_case(name, start(name), backend="xla").balance.values():
-        assert max(map(abs, [amount.sources, *amount.boundaries.values()])) > 0.005 * amount.final
-        assert abs(amount.error) < CASES[name].leak * amount.final
+        size = np.abs(amount.final).max()
+        assert np.abs([amount.sources, *amount.boundaries.values()]).max() > 0.005 * size
+        assert np.abs(amount.error).max() < CASES[name].leak * size
 
 
 def test_the_steady_gradient_matches_central_differences(name, float64):
@@ -316,6 +350,10 @@ def test_the_steady_gradient_matches_central_differences(name, float64):
         model, initial = CASES[name].build(values, steady=True)
         return squares(name, dfl.steady_state(model, initial=initial, tolerance=1e-12).fields)
 
+    if not CASES[name].build(start(name))[0].can_settle:
+        with pytest.raises(dfl.InputError, match="simulate"):
+            loss(start(name))
+        return
     function = jax.jit(jax.value_and_grad(loss))
     # Along one line, on which each value moves the loss as much as any other. An open flow forgets the last.
     gradient = function(start(name))[1]

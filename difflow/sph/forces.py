@@ -8,19 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import at_least, positive_part
 from difflow.base.time_series import Forcing, forcing_at
 from difflow.kernels.backend import Backend
 from difflow.kernels.pairs import Cloud, rearranged, sum_pairs
 from difflow.sph import physics
 from difflow.sph.layout import Layout
-from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Listener, Matter, Medium, Nearby, Touching
+from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Matter, Medium, Nearby, Touching
 from difflow.sph.solids import Markers, Solids, effective_mass
 from difflow.sph.state import Poses, Water
-
-# A marker's weight of water, below which it feels none.
-_TRACE = 1e-9
-_WALL_DAMPING = 1.0
 
 
 class Exchange(NamedTuple):
@@ -71,9 +66,10 @@ class Forces(eqx.Module):
         if solids.free:
             contacts = self._contacts(cloud, ranks[slots:], place, solid)
         if len(kinds):
-            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud, solid.velocity)
+            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud)
             is_loaded = (near.weight > 0) & (is_whole | (solids.for_markers(dict.fromkeys(solids.free, 1)) > 0))
-            changed = _put((cloud.values, is_wanted), ranks[slots:], (_pressed(solid, near), is_loaded))
+            solid = physics.pressed(solid, tuple(markers.burial), near)
+            changed = _put((cloud.values, is_wanted), ranks[slots:], (solid, is_loaded))
             cloud, is_wanted = cloud._replace(values=changed[0]), changed[1]
         medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
         rates = rearranged(self._sum(physics.interact, cloud, is_wanted, cloud, medium), ranks)
@@ -90,11 +86,9 @@ class Forces(eqx.Module):
             tuple(water.velocity / self.sound), water.pressure / self.stiffness, jnp.full_like(water.pressure, WATER)
         )
 
-    def nearby(self, place: Any, gravity: Array, cloud: Cloud, velocity: Any = None) -> Nearby:
-        """Markers have a `velocity`, and gauges none."""
-        points = Cloud(place, Listener(tuple(gravity / self.unit_acceleration), velocity or tuple(0 * gravity)))
-        damping = jnp.full_like(self.sound, 0 if velocity is None else _WALL_DAMPING)
-        return self._sum(physics.gather, points, jnp.ones(len(place[0]), bool), cloud, damping)
+    def nearby(self, place: Any, gravity: Array, cloud: Cloud) -> Nearby:
+        points = Cloud(place, tuple(gravity / self.unit_acceleration))
+        return self._sum(physics.gather, points, jnp.ones(len(place[0]), bool), cloud, ())
 
     def upright(self, gravity: Array) -> Array:
         """Along a periodic axis gravity drives a flow, and no pressure builds up."""
@@ -118,11 +112,6 @@ class Forces(eqx.Module):
 
     def _sum(self, term: Any, own: Cloud, is_wanted: Array, other: Cloud, shared: Any) -> Any:
         return sum_pairs(term, own, is_wanted, other, shared, bins=self.layout.bins, backend=self.backend)
-
-
-def _pressed(solid: Matter, near: Nearby) -> Matter:
-    """A marker as the water sees it. It never sucks, or water would hang from walls."""
-    return solid._replace(excess=positive_part(near.excess / at_least(near.weight, _TRACE)))
 
 
 def _joined(*trees: Any) -> Any:

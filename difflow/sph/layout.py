@@ -1,6 +1,7 @@
 """Where the water and the solids' markers start: worked out once on the host, on a lattice that fills the tank."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from difflow.geometry.solids import Shape
 from difflow.kernels.backend import default_device
 from difflow.kernels.bins import Bins
 from difflow.sph import rigid
-from difflow.sph.physics import SPACINGS_IN_REACH
+from difflow.sph.physics import SPACINGS_IN_REACH, bell
 
 _LAYERS = SPACINGS_IN_REACH
 
@@ -43,6 +44,7 @@ class Tables(NamedTuple):
         tops, is_held: for gravity towards each side and for each pool, its surface and whether it rests on something.
         fixed: the markers of each wall and solid.
         arms, centres, gyrations: of each body: its markers from its centre, that centre, and a unit mass's inertia.
+        burials: for the markers of each of them all, the way in from the water beside it, in reaches.
     """
 
     water: Any
@@ -53,6 +55,7 @@ class Tables(NamedTuple):
     arms: dict[str, Any]
     centres: dict[str, Any]
     gyrations: dict[str, Any]
+    burials: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ def host_layout(plan: Plan) -> tuple[Layout, Tables]:
     for name, shape in plan.solids:
         solids[name] = _cells_of(grid, shape, f'The solid "{name}"') & ~solid
         solid |= solids[name]
-    taken, arms, centres, gyrations, skins = solid.copy(), {}, {}, {}, []
+    taken, arms, centres, gyrations, burials, skins = solid.copy(), {}, {}, {}, {}, []
     for name, shape, centre in plan.bodies:
         cells = _cells_of(grid, shape, f'The body "{name}"')
         if (cells & taken).any():
@@ -145,7 +148,8 @@ def host_layout(plan: Plan) -> tuple[Layout, Tables]:
         centres[name] = points.mean(axis=0) if centre is None else np.subtract(centre, grid.origin)
         gyrations[name] = rigid.gyration(points - centres[name], np.array(grid.spacing))
         layers, skin = (cells & _near(~cells, depth, "constant", True) for depth in (_LAYERS, 1))
-        arms[name] = (_in_rows(grid, _centres(grid, layers)) - centres[name]).T
+        points = _in_rows(grid, _centres(grid, layers))
+        arms[name], burials[name] = (points - centres[name]).T, _burials(grid, points.T, ~cells, True)
         skins.append(int(skin.sum()))
     water = np.zeros_like(solid) if plan.water is None else _cells_of(grid, plan.water, "The water") & ~taken
     count, walls = int(water.sum()), _walls(plan)
@@ -155,7 +159,9 @@ def host_layout(plan: Plan) -> tuple[Layout, Tables]:
     places = np.concatenate([_centres(grid, water), np.tile(layout.parking, (capacity - count, 1))])
     pool, tops, is_held = _pools(grid, water, taken, walls)
     fixed = _fixed_markers(grid, walls, solids, solid)
-    return layout, Tables(places.T, np.pad(pool, (0, capacity - count)), tops, is_held, fixed, arms, centres, gyrations)
+    burials |= {name: _burials(grid, points, ~solid, False) for name, points in fixed.items()}
+    pool = np.pad(pool, (0, capacity - count))
+    return layout, Tables(places.T, pool, tops, is_held, fixed, arms, centres, gyrations, burials)
 
 
 def _capacity(plan: Plan, count: int) -> int:
@@ -215,6 +221,21 @@ def _fixed_markers(grid: Grid, walls: dict[str, Any], solids: dict[str, np.ndarr
         markers[name] = _in_rows(grid, _centres(grid, own & left) - pads[:, 0] * grid.spacing).T
         left &= ~own
     return markers
+
+
+def _burials(grid: Grid, points: np.ndarray, is_open: np.ndarray, beyond: bool) -> np.ndarray:
+    """The mean gap from the open cells near each marker, weighted as the water there would be."""
+    margin = 2 * _LAYERS
+    for axis, wraps in enumerate(grid._wraps):
+        pads = [(margin * (other == axis),) * 2 for other in range(is_open.ndim)]
+        is_open = np.pad(is_open, pads, "wrap") if wraps else np.pad(is_open, pads, constant_values=beyond)
+    cells = np.floor(points.T / grid.spacing).astype(int).T + margin
+    sites, strides = np.ravel_multi_index(tuple(cells), is_open.shape), np.cumprod((1, *is_open.shape[:0:-1]))[::-1]
+    sums, weights, is_open = np.zeros_like(points), np.zeros(len(sites)), is_open.ravel()
+    for shift in map(np.array, itertools.product(range(1 - _LAYERS, _LAYERS), repeat=len(cells))):
+        weight = bell(max(1 - np.linalg.norm(shift) / _LAYERS, 0)) * is_open[sites + shift @ strides]
+        sums, weights = sums - np.outer(shift / _LAYERS, weight), weights + weight
+    return sums / np.maximum(weights, 1e-30)
 
 
 def _pools(grid: Grid, water: np.ndarray, taken: np.ndarray, walls: dict[str, Any]) -> Any:

@@ -4,12 +4,12 @@ Lengths are in reaches of the kernel, which are two smoothing lengths or three s
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difflow.base.maths import at_least, dot, reciprocal, safe_sqrt
+from difflow.base.maths import at_least, dot, positive_part, reciprocal, safe_sqrt
 
 SPACINGS_IN_REACH = 3
 # Of the speed of sound over the greatest of the flow. The density then varies by about 1 %.
@@ -19,6 +19,8 @@ WATER = 0
 _WENDLAND = {2: 7 / math.pi, 3: 21 / (2 * math.pi)}
 # A hundredth of the smoothing length squared.
 _CLOSE, _TINY = 0.0025, 1e-12
+# A marker's weight of water, below which it feels none.
+_TRACE = 1e-9
 # Water nearer to a marker than this is pushed back, however low its pressure. A stiffer spring would outrun the step.
 _CLEARANCE, _SPRING, _DASHPOT = 0.9 / SPACINGS_IN_REACH, 1.5, 6.0
 # Of the force between two touching solids, the share that resists their motion; and the speed from which it all does.
@@ -51,13 +53,6 @@ class Medium(NamedTuple):
 class Rates(NamedTuple):
     acceleration: Vector
     compression: Array
-
-
-class Listener(NamedTuple):
-    """A marker or a gauge, with the gravity that it feels."""
-
-    gravity: Vector
-    velocity: Vector
 
 
 class Nearby(NamedTuple):
@@ -105,17 +100,28 @@ def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
     )
 
 
-def gather(gap: Vector, own: Listener, other: Matter, damping: Array) -> Nearby:
-    """The water's pressure carried to a point under the gravity felt there (Adami, Hu and Adams, 2012).
-
-    With `damping`, water that comes closer adds to it, as it would on an acoustic wave. Or else nothing would stop
-    a drop from ringing against a wall.
-    """
+def gather(gap: Vector, gravity: Vector, other: Matter, _: Any) -> Nearby:
+    """The water's pressure carried to a point under the gravity felt there (Adami, Hu and Adams, 2012)."""
     distance = safe_sqrt(dot(gap, gap))
-    weight = jnp.where(other.kind == WATER, _height(len(gap)) * _nearness(distance) ** 4 * (1 + 4 * distance), 0)
-    excess = other.excess + (1 + other.excess) * dot(own.gravity, gap)
-    excess += damping * dot(_less(other.velocity, own.velocity), gap)
+    weight = jnp.where(other.kind == WATER, _height(len(gap)) * bell(_nearness(distance)), 0)
+    excess = other.excess + (1 + other.excess) * dot(gravity, gap)
     return Nearby(weight, weight * excess, tuple(weight * part for part in other.velocity))
+
+
+def pressed(marker: Matter, burial: Vector, near: Nearby) -> Matter:
+    """A marker as the water sees it. It never sucks, or water would hang from walls.
+
+    Water that comes straight at it adds pressure, as in a sound wave, or a drop would ring against a wall for ever.
+    Water that passes must not: a surge would lift off the floor.
+    """
+    share = reciprocal(at_least(near.weight, _TRACE))
+    closing = dot(burial, near.velocity) - near.weight * dot(burial, marker.velocity)
+    return marker._replace(excess=positive_part(share * (near.excess + closing)))
+
+
+def bell(nearness: Any) -> Any:
+    """Wendland's kernel, at one less the distance."""
+    return nearness**4 * (5 - 4 * nearness)
 
 
 def touch(gap: Vector, own: Touching, other: Touching, spacing: Array) -> Vector:

@@ -22,6 +22,7 @@ class Markers(NamedTuple):
     place: Array
     velocity: Array
     acceleration: Array
+    burial: Array
 
 
 class Solids(eqx.Module):
@@ -76,11 +77,12 @@ class Solids(eqx.Module):
         return poses
 
     def markers(self, poses: Poses, time: Compensated) -> Markers:
-        parts = [Markers(*3 * [jnp.zeros((self.layout.dimensions, 0), self.step.dtype)])]
+        parts = [Markers(*4 * [jnp.zeros((self.layout.dimensions, 0), self.step.dtype)])]
         for name in filter(self.tables.fixed.__contains__, self.layout.accounts):
             place = self.tables.fixed[name]
             sliding = forcing_at(self.boundaries[name].velocity, time)[:, None] if name in self.boundaries else 0
-            parts.append(Markers(place, jnp.zeros_like(place) + sliding, jnp.zeros_like(place)))
+            rest = jnp.zeros_like(place)
+            parts.append(Markers(place, rest + sliding, rest, self.tables.burials[name]))
         parts += self.body_markers(poses, time)
         return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=1), *parts)
 
@@ -94,7 +96,8 @@ class Solids(eqx.Module):
             if time is not None and name not in self.free:
                 acceleration += self._rate(body.velocity, time)[:, None]
                 acceleration += rigid.swirl(self._rate(body.spin, time).ravel(), arms)
-            found.append(Markers(centre[:, None] + arms, velocity[:, None] + whirl, acceleration))
+            burial = rigid.turned(turn, self.tables.burials[name])
+            found.append(Markers(centre[:, None] + arms, velocity[:, None] + whirl, acceleration, burial))
         return found
 
     def rates(self, poses: Poses, gravity: Array, forces: Array) -> Poses:

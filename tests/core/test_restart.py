@@ -21,7 +21,7 @@ from ponds import FIELD, START, Ponds, exact_depth
 from test_contract import CASES, run_case, start
 
 import difflow as dfl
-from difflow import inverse, lbm, observe, spectral
+from difflow import inverse, lbm, observe, spectral, sph
 from difflow import shallow_water as sw
 from difflow.core.archive import Archive
 
@@ -188,6 +188,12 @@ def duct(**options):
     return dfl.simulate(model, until=0.4, record={"mean": observe.Mean("velocity")}, **options)
 
 
+def splash(**options):
+    raft = {"raft": sph.FreeBody(dfl.shapes.Box((0.3, 0.2), (0.6, 0.5)), mass=60.0)}
+    model = sph.Fluid(size=(0.8, 0.6), water=dfl.shapes.Box((0, 0), (0.7, 0.3)), spacing=0.1, max_speed=3, bodies=raft)
+    return dfl.simulate(model, until=0.06, record={"raft": observe.Motion("position", "raft", [0.02, 0.06])}, **options)
+
+
 @pytest.mark.parametrize(
     "name, function",
     [
@@ -195,6 +201,7 @@ def duct(**options):
         pytest.param("shallow_water", dam_break, marks=pytest.mark.slow),
         pytest.param("lattice", cavity, marks=pytest.mark.slow),
         pytest.param("spectral", duct, marks=pytest.mark.slow),
+        pytest.param("sph", splash, marks=pytest.mark.slow),
     ],
 )
 def test_files_of_the_first_format_still_resume(name, function, tmp_path):

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from difflow import datasets
-from difflow.datasets import berea_rock, fda_nozzle_data
+from difflow.datasets import berea_rock, fda_nozzle_data, marin_box
 
 
 def test_nozzle_profiles_carry_most_of_the_pumped_flow(real_data):
@@ -35,8 +35,18 @@ def test_berea_has_the_published_porosity_in_every_cube(real_data):
     assert_allclose([np.bincount(pore.ravel())[1:].max() / 128**3 for pore in pores], cubes[:, 4], atol=1e-6)
 
 
+def test_the_box_impacts_gauges_are_in_the_order_that_the_surge_reaches_them(real_data):
+    case = datasets.box_impact()
+    assert_allclose(case.stages[0], 0.55 * (case.stage_points[:, 0] > 0), atol=0.01)
+    reached = case.times[np.argmax(case.stages[:, :3] > 0.03, axis=0)]
+    assert np.all(np.diff(reached) > 0) and np.all(np.diff(case.stage_points[:3, 0]) < 0)
+    # Kleefsman and others have the water strike the box at 0.4 s, hardest at its foot.
+    assert case.times[case.pressures[:, 0].argmax()] == pytest.approx(0.42, abs=0.03)
+    assert np.all(np.diff(case.pressures.max(axis=0)) < 0)
+
+
 def test_addresses_and_checksums_are_those_of_the_mirrors_manifest(real_data):
     if not (real_data / "manifest.tsv").exists():
         pytest.skip("the mirror has no manifest")
     rows = {tuple(line.split("\t")) for line in (real_data / "manifest.tsv").read_text().splitlines()}
-    assert {berea_rock.SCAN, fda_nozzle_data.PROFILES} <= rows
+    assert {berea_rock.SCAN, fda_nozzle_data.PROFILES, marin_box.RECORDS} <= rows
