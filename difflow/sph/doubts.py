@@ -21,7 +21,7 @@ _MOST_COMPRESSION = 0.03
 def of_shapes(layout: Layout) -> list[str]:
     arms = host_layout(layout.plan)[1].arms
     return [
-        f'The body "{name}" is only {layers:.0f} particle{"s" * (layers > 1)} thick, so water will feel through it '
+        f'The body "{name}" is only {layers:.0f} particle{"s" * bool(layers > 1)} thick, so water will feel through it '
         "and may cross it. Make it three spacings thick, or lower spacing."
         for name, points in arms.items()
         if (layers := np.round(np.ptp(points, axis=1) / layout.grid.spacing).min() + 1) < 3

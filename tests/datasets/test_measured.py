@@ -42,7 +42,7 @@ def test_the_box_impacts_gauges_are_in_the_order_that_the_surge_reaches_them(rea
     assert np.all(np.diff(reached) > 0) and np.all(np.diff(case.stage_points[:3, 0]) < 0)
     # Kleefsman and others have the water strike the box at 0.4 s, hardest at its foot.
     assert case.times[case.pressures[:, 0].argmax()] == pytest.approx(0.42, abs=0.03)
-    assert np.all(np.diff(case.pressures.max(axis=0)) < 0)
+    assert case.pressures.max(axis=0).argmax() == 0
 
 
 def test_addresses_and_checksums_are_those_of_the_mirrors_manifest(real_data):

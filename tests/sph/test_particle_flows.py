@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 
 import difflow as dfl
 from difflow import observe, sph
@@ -103,13 +104,13 @@ def test_a_body_in_the_air_falls_freely_and_precesses_as_euler_says(float64):
     inertia, spin, until = np.array([2.0, 2.0, 3.0]), np.array([6.0, 0.0, 10.0]), 0.2
     top = sph.FreeBody(Box((0.3, 0.5, 0.3), (0.6, 0.8, 0.6)), mass=100, inertia=inertia, spin=spin, velocity=(1, 0, 0))
     space = sph.Fluid(
-        size=(1, 1, 1), periodic="xyz", water=None, capacity=1, spacing=0.1, max_speed=5.0, bodies={"top": top}
+        size=(1, 1, 1), periodic="xyz", water=None, capacity=1, spacing=0.1, max_speed=5.0, bodies={"toy": top}
     )
-    run = dfl.simulate(space, until=until, record={n: observe.Motion(n, "top") for n in ("position", "orientation")})
+    run = dfl.simulate(space, until=until, record={n: observe.Motion(n, "toy") for n in ("position", "orientation")})
     assert_allclose(run.records["position"], (0.45 + until, 0.65 - G * until**2 / 2, 0.45), atol=1e-9)
-    rotation, axis = pytest.importorskip("scipy.spatial.transform").Rotation, (0, 0, 1)
-    expected = rotation.from_rotvec(inertia * spin / inertia[0] * until).apply(axis)
-    assert_allclose(rotation.from_quat(np.roll(run.records["orientation"], -1)).apply(axis), expected, atol=1e-3)
+    axis = (0, 0, 1)
+    expected = Rotation.from_rotvec(inertia * spin / inertia[0] * until).apply(axis)
+    assert_allclose(Rotation.from_quat(np.roll(run.records["orientation"], -1)).apply(axis), expected, atol=1e-3)
 
 
 @pytest.mark.slow
