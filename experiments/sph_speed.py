@@ -70,7 +70,9 @@ def peer(tank, start, steps=20):
     (apart, shift), step = space.periodic(side=jnp.float32(box)), 0.25 * spacing / (1.1 * sound)
     options = {"kernel": "WC2K", "is_bc_trick": True, "is_rho_evol": True, "artificial_alpha": 0.02}
     model = solver.WCSPH(apart, eos.TaitEoS(1000 * sound**2, 1000, 0, 1), gravity, spacing, 3, step, sound, **options)
-    search = partition.neighbor_list(apart, jnp.float32(box), r_cutoff=2.6 * spacing, mask_self=False)
+    # Its default search runs out of memory at this size.
+    parts = {"backend": "jaxmd_scan", "num_partitions": 8}
+    search = partition.neighbor_list(apart, jnp.float32(box), r_cutoff=2.6 * spacing, mask_self=False, **parts)
     neighbours = search.allocate(state["r"], num_particles=len(place))
     advance = jax.jit(integrator.si_euler(0.0, model.forward_wrapper(), shift, hold_walls, None))
 

@@ -108,7 +108,9 @@ def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed
     uphill = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise))
     bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
     followed_rise = uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
-    return followed_rise + (friction_rise - followed_rise) * reciprocal(1 + thinness_square)
+    # A film is always a sheet. Any step left by the blend would rival its depth, and flip its flow on and off.
+    thickness = at_least(1 - 2 * DAMP * inverse_depth, 0.0)
+    return followed_rise + (friction_rise - followed_rise) * thickness * reciprocal(1 + thinness_square)
 
 
 def face_flux(left: Side, right: Side, bed_rise: Array, slope_rise: Array, gravity: Array) -> Flux:

@@ -13,7 +13,7 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.pairs import Cloud, rearranged, sum_pairs
 from difflow.sph import physics
 from difflow.sph.layout import Layout
-from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Matter, Medium, Nearby, Touching
+from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Marker, Matter, Medium, Nearby, Touching
 from difflow.sph.solids import Markers, Solids, effective_mass
 from difflow.sph.state import Poses, Water
 
@@ -66,11 +66,13 @@ class Forces(eqx.Module):
         if solids.free:
             contacts = self._contacts(cloud, ranks[slots:], place, solid)
         if len(kinds):
-            near = self.nearby(place, self.upright(gravity)[:, None] - markers.acceleration, cloud)
+            felt = (self.upright(gravity)[:, None] - markers.acceleration) / self.unit_acceleration
+            own = Cloud(place, Marker(tuple(felt), solid.velocity, tuple(markers.burial)))
+            near = self._sum(physics.press, own, jnp.ones(len(kinds), bool), cloud, ())
             is_loaded = (near.weight > 0) & (is_whole | (solids.for_markers(dict.fromkeys(solids.free, 1)) > 0))
-            solid = physics.pressed(solid, tuple(markers.burial), near)
-            changed = _put((cloud.values, is_wanted), ranks[slots:], (solid, is_loaded))
-            cloud, is_wanted = cloud._replace(values=changed[0]), changed[1]
+            changes = physics.wall_excess(near), is_loaded
+            excess, is_wanted = _put((cloud.values.excess, is_wanted), ranks[slots:], changes)
+            cloud = cloud._replace(values=cloud.values._replace(excess=excess))
         medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
         rates = rearranged(self._sum(physics.interact, cloud, is_wanted, cloud, medium), ranks)
         acceleration = jnp.stack(rates.acceleration) * self.unit_acceleration

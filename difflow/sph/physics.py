@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difflow.base.maths import at_least, dot, positive_part, reciprocal, safe_sqrt
+from difflow.base.maths import at_least, dot, maximum, minimum, positive_part, reciprocal, safe_sqrt
 
 SPACINGS_IN_REACH = 3
 # Of the speed of sound over the greatest of the flow. The density then varies by about 1 %.
@@ -53,6 +53,14 @@ class Medium(NamedTuple):
 class Rates(NamedTuple):
     acceleration: Vector
     compression: Array
+
+
+class Marker(NamedTuple):
+    """With the gravity that it feels, and the way in to it from the water."""
+
+    gravity: Vector
+    velocity: Vector
+    burial: Vector
 
 
 class Nearby(NamedTuple):
@@ -108,15 +116,22 @@ def gather(gap: Vector, gravity: Vector, other: Matter, _: Any) -> Nearby:
     return Nearby(weight, weight * excess, tuple(weight * part for part in other.velocity))
 
 
-def pressed(marker: Matter, burial: Vector, near: Nearby) -> Matter:
-    """A marker as the water sees it. It never sucks, or water would hang from walls.
+def press(gap: Vector, own: Marker, other: Matter, _: Any) -> Nearby:
+    """Water that comes at a marker adds pressure, as in a sound wave, or a drop would ring against a wall for ever.
 
-    Water that comes straight at it adds pressure, as in a sound wave, or a drop would ring against a wall for ever.
-    Water that passes must not: a surge would lift off the floor.
+    It must near both the marker and the wall. By the first alone a surge would lift off the floor, and by the second
+    alone an edge would fling away the water that has passed it.
     """
-    share = reciprocal(at_least(near.weight, _TRACE))
-    closing = dot(burial, near.velocity) - near.weight * dot(burial, marker.velocity)
-    return marker._replace(excess=positive_part(share * (near.excess + closing)))
+    weight, excess, _ = gather(gap, own.gravity, other, ())
+    slip = _less(other.velocity, own.velocity)
+    to_marker, to_wall = dot(slip, gap), dot(slip, own.burial)
+    closing = minimum(maximum(to_marker, -positive_part(-to_wall)), positive_part(to_wall))
+    return Nearby(weight, excess + weight * closing, ())
+
+
+def wall_excess(near: Nearby) -> Array:
+    """A marker never sucks, or water would hang from walls."""
+    return positive_part(near.excess / at_least(near.weight, _TRACE))
 
 
 def bell(nearness: Any) -> Any:

@@ -8,6 +8,7 @@ from meshes import central_differences, jittered
 from numpy.testing import assert_allclose
 
 import difflow as dfl
+from difflow import observe
 from difflow import shallow_water as sw
 
 pytestmark = pytest.mark.xdist_group("gradients")
@@ -98,3 +99,20 @@ def test_second_order_gradients_match_differences_through_wetting(float64):
     function, point = jax.jit(jax.value_and_grad(loss)), np.array([0.03, 0.1, 2e-4])
     differences = central_differences(lambda values: function(values)[0], point, 1e-6 * point)
     assert_allclose(function(point)[1], differences, rtol=1e-5)
+
+
+def test_the_last_film_on_a_steep_bank_does_not_amplify_a_derivative():
+    """A deep pool keeps the steps short, so that the film lingers at each depth."""
+    mesh = jittered((100, 60), (20, 12), "triangle")
+    x = mesh.centroids[:, 0]
+    initial = {"depth": np.where(x < 10, 1 - 0.1 * x, 1.04e-6), "velocity": (-3e-4, 0)}
+    record = {"maps": observe.Snapshots("speed", every=1.0)}
+
+    def speeds(manning):
+        model = sw.ShallowWater(mesh, bed=0.1 * x, manning=manning)
+        run = dfl.simulate(model, initial=initial, until=20.0, record=record, derivative="forward")
+        return run.records["maps"]["speed"][1:, x > 30]
+
+    speed, change = jax.jvp(speeds, (0.03,), (0.03,))
+    # By Manning's formula a speed is in inverse proportion to n.
+    assert np.abs(change).max() == pytest.approx(speed.max(), rel=0.2)

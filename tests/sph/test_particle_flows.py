@@ -66,6 +66,23 @@ def test_a_sheet_of_water_slides_along_a_floor_and_stays_on_it():
     assert_allclose(run.fields["position"][:, 1].mean(), 0.02, atol=0.001)
 
 
+@pytest.mark.many_steps
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_no_drop_gains_speed_from_an_edge_or_a_corner(dimensions):
+    size, random = (0.14, 0.1, 0.1)[:dimensions], np.random.default_rng(0)
+    block = Box(np.zeros(dimensions), (0.06, 0.05, 0.05)[:dimensions])
+    sides = {("left", "right", "top", "back", "front")[: 2 * dimensions - 1]: sph.Outflow()}
+    options = {"gravity": np.zeros(dimensions), "max_speed": 1.0, "boundaries": sides}
+    tank = sph.Fluid(size=size, water=None, capacity=1, solid=block, spacing=0.01, **options)
+    record = {"s": observe.Snapshots("speed", every=0.001)}
+    for _ in range(100 // dimensions**2):
+        aim = random.uniform((0.06, 0.0, 0.03), (0.06, 0.07, 0.07))[:dimensions]
+        heading = random.uniform((-1, -0.3, -0.3), (-0.5, 0.1, 0.3))[:dimensions]
+        heading /= np.linalg.norm(heading)
+        initial = {"position": [np.clip(aim - 0.035 * heading, 0.005, 0.095)], "velocity": heading}
+        assert dfl.simulate(tank, initial=initial, until=0.08, record=record).records["s"]["speed"].max() < 1.01
+
+
 @pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_drop_and_the_body_that_it_strikes_keep_their_momentum(dimensions, float64):
     """In empty space. Only the markers' drag is off the line between two particles, so none is given."""
