@@ -44,7 +44,8 @@ def gradient(tank, start, steps):
 def peer(tank, start, steps=20):
     """JAX-SPH from the same particles, walls and speed of sound, with its Wendland kernel and its own Courant number."""
     # It was written for JAX 0.4.29, and imports writers that this does not use.
-    jax.tree_map = jax.tree.map
+    jax.tree_map, clip = jax.tree.map, jnp.clip
+    jnp.clip = lambda *values, **ends: clip(*values, **{end.removeprefix("a_"): at for end, at in ends.items()})
     sys.modules.update({name: mock.MagicMock() for name in ("jraph", "omegaconf", "pyvista")})
     from jax_sph import eos, integrator, partition, solver
     from jax_sph.jax_md import space

@@ -42,7 +42,8 @@ def _stage(forces: Forces, water: Water, is_live: Array, gravity: Array, places:
     # Without gravity, up is along y.
     axis_up = jnp.argmax(jnp.abs(gravity).at[1].add(1e-20))
     up = jnp.where(gravity[axis_up] > 0, -1, 1).astype(dtype)
-    lengths = jnp.where(is_live, layout.volume / (1 + water.pressure / forces.stiffness), 0)[None]
+    # Water starts under its own weight with its full volume, so pressure takes none away.
+    lengths = layout.volume * is_live.astype(dtype)[None]
     for axis, (size, pitch, wraps) in enumerate(zip(grid.size, grid.spacing, grid._wraps, strict=True)):
         gap, width = water.place[axis][None] - here[axis][:, None], np.full(len(places[axis]), reach)
         if wraps:

@@ -115,4 +115,4 @@ def test_the_last_film_on_a_steep_bank_does_not_amplify_a_derivative():
 
     speed, change = jax.jvp(speeds, (0.03,), (0.03,))
     # By Manning's formula a speed is in inverse proportion to n.
-    assert np.abs(change).max() == pytest.approx(speed.max(), rel=0.2)
+    assert np.abs(change).max() == pytest.approx(float(speed.max()), rel=0.2)
