@@ -223,7 +223,7 @@ CASES = {
         0.02,
         np.array([(0.052, 0.033), (0.11, 0.012)]),
         {"pressure": 500, "density": 1000, "position": 0.1, "speed": 0.3, "velocity": 0.3},
-        kernels=("Pairs_forward_interact", "Pairs_adjoint_interact"),
+        kernels=("Pairs_forward_accelerate", "Pairs_adjoint_accelerate"),
     ),
     "tanks": Case(build_tanks, (0.5, 2.0, 1.0), 1.0, POINTS[::2]),
 }

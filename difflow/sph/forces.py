@@ -13,15 +13,20 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.pairs import Cloud, rearranged, sum_pairs
 from difflow.sph import physics
 from difflow.sph.layout import Layout
-from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Marker, Matter, Medium, Nearby, Touching
+from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Marker, Matter, Medium, Nearby, Squeezing, Touching
 from difflow.sph.solids import Markers, Solids, effective_mass
 from difflow.sph.state import Poses, Water
 
 
-class Exchange(NamedTuple):
-    """The water's rates of change; and on each marker, the force of the water and that of other solids."""
+# In steps. A pressure that looks ahead is a bulk viscosity: it damps sound, and no other flow.
+_FORESIGHT = 0.3
 
-    rates: Water
+
+class Exchange(NamedTuple):
+    """The water's acceleration and new pressure; and on each marker, the force of the water and of other solids."""
+
+    acceleration: Array
+    pressure: Array
     markers: Markers
     loads: Array
     contacts: Array
@@ -32,7 +37,6 @@ class Forces(eqx.Module):
     density: Array
     sound: Array
     gravity: Forcing
-    # But for its lapse, which follows gravity.
     medium: Medium
     backend: Backend = eqx.field(static=True)
 
@@ -53,35 +57,37 @@ class Forces(eqx.Module):
     def unit_acceleration(self) -> Array:
         return self.sound**2 / self.layout.reach
 
-    def exchange(self, water: Water, is_live: Array, poses: Poses, time: Compensated, is_whole: Any = True) -> Exchange:
-        """Unless it `is_whole`, only free bodies get their loads."""
+    def exchange(self, water: Water, is_live: Array, poses: Poses, time: Compensated, lag: Array) -> Exchange:
+        """The water's pressure is as it was `lag` seconds ago, since when all has moved at its present velocity."""
         layout, solids, gravity, slots = self.layout, self.solids, forcing_at(self.gravity, time), len(is_live)
-        markers = solids.markers(solids.driven(poses, time), time)
+        markers = solids.markers(poses, time)
         kinds = solids.for_markers({name: number for number, name in enumerate(layout.accounts, WATER + 1)})
         solid = Matter(tuple(markers.velocity / self.sound), 0 * kinds, kinds)
         place = layout.in_bins(markers.place)
         everything = _joined((layout.in_bins(water.place), self.matter(water)), (place, solid))
         cloud, ranks = Cloud.sorted(layout.bins, *everything, jnp.pad(is_live, (0, len(kinds)), constant_values=True))
-        is_wanted, contacts = jnp.arange(len(ranks), dtype=jnp.int32) < cloud.starts[-1], 0 * markers.place  # pyright: ignore
-        if solids.free:
-            contacts = self._contacts(cloud, ranks[slots:], place, solid)
+        is_wanted = (jnp.arange(len(ranks), dtype=jnp.int32) < cloud.starts[-1]) & (cloud.values.kind == WATER)  # pyright: ignore
+
+        pace, lapse = self.sound / layout.reach, tuple(self.upright(gravity) / self.unit_acceleration)
+        setting = Squeezing(self.medium.diffusion, lapse, pace * lag)
+        rate = pace * self._sum(physics.compress, cloud, is_wanted, cloud, setting)
+        cloud = _with_excess(cloud, cloud.values.excess + (lag + _FORESIGHT * solids.step) * rate)
         if len(kinds):
             felt = (self.upright(gravity)[:, None] - markers.acceleration) / self.unit_acceleration
             own = Cloud(place, Marker(tuple(felt), solid.velocity, tuple(markers.burial)))
             near = self._sum(physics.press, own, jnp.ones(len(kinds), bool), cloud, ())
-            is_loaded = (near.weight > 0) & (is_whole | (solids.for_markers(dict.fromkeys(solids.free, 1)) > 0))
-            changes = physics.wall_excess(near), is_loaded
+            changes = physics.wall_excess(near), near.weight > 0
             excess, is_wanted = _put((cloud.values.excess, is_wanted), ranks[slots:], changes)
-            cloud = cloud._replace(values=cloud.values._replace(excess=excess))
-        medium = self.medium._replace(lapse=tuple(self.upright(gravity) / self.unit_acceleration))
-        rates = rearranged(self._sum(physics.interact, cloud, is_wanted, cloud, medium), ranks)
-        acceleration = jnp.stack(rates.acceleration) * self.unit_acceleration
-        changes = Water(
-            water.velocity,
+            cloud = _with_excess(cloud, excess)
+        pushes, rate = rearranged((self._sum(physics.accelerate, cloud, is_wanted, cloud, self.medium), rate), ranks)
+        acceleration = jnp.stack(pushes) * self.unit_acceleration
+        return Exchange(
             jnp.where(is_live[None], acceleration[:, :slots] + gravity[:, None], 0),
-            rates.compression[:slots] * (self.stiffness * self.sound / layout.reach),
+            water.pressure + (lag * self.stiffness) * rate[:slots],
+            markers,
+            self.mass * acceleration[:, slots:],
+            self._contacts(cloud, ranks[slots:], place, solid) if solids.free else 0 * markers.place,
         )
-        return Exchange(changes, markers, self.mass * acceleration[:, slots:], contacts)
 
     def matter(self, water: Water) -> Matter:
         return Matter(
@@ -114,6 +120,10 @@ class Forces(eqx.Module):
 
     def _sum(self, term: Any, own: Cloud, is_wanted: Array, other: Cloud, shared: Any) -> Any:
         return sum_pairs(term, own, is_wanted, other, shared, bins=self.layout.bins, backend=self.backend)
+
+
+def _with_excess(cloud: Cloud, excess: Array) -> Cloud:
+    return cloud._replace(values=cloud.values._replace(excess=excess))
 
 
 def _joined(*trees: Any) -> Any:

@@ -35,7 +35,7 @@ def integrate(forces: Forces, state: Splash, integral: Integral) -> Array:
         place, turn, velocity, spin = (part[list(forces.solids.bodies).index(name)] for part in poses)
         motions = place + jnp.asarray(grid.origin, place.dtype), velocity, turn, spin
         return dict(zip(_MOTIONS, motions, strict=True))[kind].squeeze()
-    found = forces.exchange(water, state.is_live, poses, state.time)
+    found = forces.exchange(water, state.is_live, poses, state.time, state.lag)
     places, pushes = forces.solids.share(name, found.markers, found.loads)
     if about is not None:
         pivot = jnp.asarray(np.subtract(about, grid.origin), pushes.dtype)

@@ -46,13 +46,14 @@ class Medium(NamedTuple):
     viscosity: Array
     artificial_viscosity: Array
     diffusion: Array
-    # The gradient of the excess in still water.
+
+
+class Squeezing(NamedTuple):
+    """`lapse` is the gradient of the excess in still water. The rate is the mean over the `span` that ends now."""
+
+    diffusion: Array
     lapse: Vector
-
-
-class Rates(NamedTuple):
-    acceleration: Vector
-    compression: Array
+    span: Array
 
 
 class Marker(NamedTuple):
@@ -79,11 +80,22 @@ class Touching(NamedTuple):
     softness: Array
 
 
-def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
-    """Pressure, viscosity (Morris, 1997; Monaghan, 1992) and density diffusion (Fourtakas and others, 2019).
+def compress(gap: Vector, own: Matter, other: Matter, setting: Squeezing) -> Array:
+    """The rate of the water's excess: continuity, and density diffusion (Fourtakas and others, 2019)."""
+    square, slip = dot(gap, gap), _less(own.velocity, other.velocity)
+    inverse_distance, parting = lax.rsqrt(square + _TINY), dot(slip, gap)
+    nearness = _nearness(square * inverse_distance)
+    # As it was in the middle of the span. Without this, jostling water would slowly swell.
+    earlier = (0.5 * setting.span) * (nearness * dot(slip, slip) - 3 * parting * parting * inverse_distance)
+    unrest = (own.excess - other.excess - dot(setting.lapse, gap)) * reciprocal(1 + other.excess)
+    spreading = jnp.where(other.kind == WATER, setting.diffusion * unrest, 0)
+    return 20 * _height(len(gap)) * nearness * nearness * (earlier - nearness * (parting + spreading))
 
-    The accelerations of the two are equal and opposite. A solid takes no artificial viscosity, so that water whose
-    boundary layer is not resolved slides along it.
+
+def accelerate(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Vector:
+    """By pressure and viscosity (Morris, 1997; Monaghan, 1992). The accelerations of the two are equal and opposite.
+
+    A solid takes no artificial viscosity, so that water whose boundary layer is not resolved slides along it.
     """
     square = dot(gap, gap)
     is_own_water, is_other_water = own.kind == WATER, other.kind == WATER
@@ -101,11 +113,7 @@ def interact(gap: Vector, own: Matter, other: Matter, medium: Medium) -> Rates:
     push -= between_water * medium.artificial_viscosity * half_volume * parting * reciprocal(square + _CLOSE)
     # No slip: a marker counts as the water's mirror image, which moves twice as fast past it.
     drag = (2 * slope - between_water) * (8 * medium.viscosity) * half_volume * half_volume
-    unrest = own.excess - other.excess - dot(medium.lapse, gap)
-    return Rates(
-        tuple(push * apart - drag * sliding for apart, sliding in zip(gap, slip, strict=True)),
-        -slope * parting - between_water * medium.diffusion * other_volume * unrest,
-    )
+    return tuple(push * apart - drag * sliding for apart, sliding in zip(gap, slip, strict=True))
 
 
 def gather(gap: Vector, gravity: Vector, other: Matter, _: Any) -> Nearby:

@@ -44,7 +44,7 @@ def prepare(model: "Fluid", backend: Backend) -> ParticleStepper:
     rate = jnp.hypot(crossings, (model.viscosity + alpha * per_alpha) / (_FOURIER * smoothing**2))
     # A body that is lighter than the water in its skin rings faster than the water does.
     step = jnp.sqrt(jnp.min(jnp.stack([jnp.ones_like(rate), *masses]))) / rate
-    medium = Medium(model.viscosity / (sound * layout.reach), alpha, model.density_diffusion, ())
+    medium = Medium(model.viscosity / (sound * layout.reach), alpha, model.density_diffusion)
     solids = Solids(layout, tables, model.boundaries, model.bodies, step)
     forces = Forces(solids, model.density, sound, model.gravity, medium, backend)
     return ParticleStepper(Rows(), forces, ~_is_fit(model, alpha, masses))

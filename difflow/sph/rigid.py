@@ -32,15 +32,11 @@ def turned(turn: Array, arm: Array) -> Array:
     return arm + 2 * swirl(turn[1:], swirl(turn[1:], arm) + turn[0] * arm)
 
 
-def turn_rate(turn: Array, spin: Array) -> Array:
+def turned_on(turn: Array, spin: Array, dt: Array) -> Array:
     if len(turn) == 1:
-        return spin
-    return 0.5 * jnp.concatenate([-dot(spin, turn[1:])[None], turn[0] * spin + swirl(spin, turn[1:])])
-
-
-def normalised(turns: Array) -> Array:
-    """With a row for each body."""
-    return turns if turns.shape[1] == 1 else turns / jnp.sqrt(jnp.sum(turns * turns, axis=1, keepdims=True))
+        return turn + dt * spin
+    turn += 0.5 * dt * jnp.concatenate([-dot(spin, turn[1:])[None], turn[0] * spin + swirl(spin, turn[1:])])
+    return turn / jnp.sqrt(dot(turn, turn))
 
 
 def spin_rate(turn: Array, spin: Array, torque: Array, inertia: Array) -> Array:

@@ -100,24 +100,18 @@ class Solids(eqx.Module):
             found.append(Markers(centre[:, None] + arms, velocity[:, None] + whirl, acceleration, burial))
         return found
 
-    def rates(self, poses: Poses, gravity: Array, forces: Array) -> Poses:
-        """Under the forces on all markers."""
-        if not self.bodies:
-            return poses
-        rates = []
-        for number, (name, body) in enumerate(self.bodies.items()):
-            _, turn, velocity, spin = (part[number] for part in poses)
-            gain, spin_gain = 0 * velocity, 0 * spin
-            if name in self.free:
-                force = forces[:, self.spans[name]]
-                torque = rigid.moment(rigid.turned(turn, self.tables.arms[name]), force).sum(axis=1)
-                gain = gravity + force.sum(axis=1) / body.mass
-                spin_gain = rigid.spin_rate(turn, spin, torque, self.inertia(name))
-            rates.append(Poses(velocity, rigid.turn_rate(turn, spin), gain, spin_gain))
-        return jax.tree.map(lambda *rows: jnp.stack(rows), *rates)
-
-    def inertia(self, name: str) -> Array:
-        return inertia_of(self.bodies[name], self.tables.gyrations[name])
+    def kicked(self, poses: Poses, gravity: Array, forces: Array, dt: Array) -> Poses:
+        """With the velocities that the forces on all markers give to free bodies."""
+        for name, body in self.free.items():
+            number, force = list(self.bodies).index(name), forces[:, self.spans[name]]
+            turn, spin, inertia = poses.turn[number], poses.spin[number], inertia_of(body, self.tables.gyrations[name])
+            torque = rigid.moment(rigid.turned(turn, self.tables.arms[name]), force).sum(axis=1)
+            halfway = spin + dt / 2 * rigid.spin_rate(turn, spin, torque, inertia)
+            poses = poses._replace(
+                velocity=poses.velocity.at[number].add(dt * (gravity + force.sum(axis=1) / body.mass)),
+                spin=poses.spin.at[number].add(dt * rigid.spin_rate(turn, halfway, torque, inertia)),
+            )
+        return poses
 
     def _rate(self, forcing: Any, time: Compensated) -> Array:
         before, after = (forcing_at(forcing, time.plus(share * self.step)) for share in (-0.5, 0.5))

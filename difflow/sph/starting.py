@@ -88,7 +88,7 @@ def first_state(forces: Forces, initial: dict[str, Any], time: Compensated) -> S
     )
     impulses = Compensated.of(np.zeros((len(layout.accounts) + 1, layout.dimensions)))
     lost = jnp.zeros(len(layout.sides), jnp.int32)
-    return Splash(water, forces.solids.driven(poses, time), is_live, lost, impulses, time)
+    return Splash(water, forces.solids.driven(poses, time), is_live, lost, impulses, read("_lag", 0), time)
 
 
 def _first_poses(forces: Forces, time: Compensated) -> Poses:

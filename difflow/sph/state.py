@@ -30,6 +30,7 @@ class Splash(NamedTuple):
     Attributes:
         lost: the particles that have left by each side in this run.
         impulses: the momentum that came in by each of the layout's accounts, and last of all from within.
+        lag: how long ago the pressure was found, which is half the last step.
         time: for what observers read of gravity and of driven bodies.
     """
 
@@ -38,6 +39,7 @@ class Splash(NamedTuple):
     is_live: Array
     lost: Array
     impulses: Compensated
+    lag: Array
     time: Compensated
 
 
@@ -56,6 +58,7 @@ def saved(state: Splash) -> dict[str, Array]:
         "_place": water.place.high.T,
         "_remainder": water.place.low.T,
         "_is_live": state.is_live,
+        "_lag": state.lag,
         "_body_place": poses.place.high,
         "_body_remainder": poses.place.low,
         "_body_turn": poses.turn,

@@ -1,4 +1,4 @@
-"""Takes steps of the midpoint rule, and reports on the particles."""
+"""Takes leapfrog steps, and reports on the particles."""
 
 from typing import Any, ClassVar
 
@@ -64,31 +64,19 @@ class ParticleStepper(Stepper):
         return jnp.where(has_fault(self.faults(lax.stop_gradient(state))), jnp.nan, self.longest_step)
 
     def advance(self, state: Splash, time: Compensated, dt: Array) -> Splash:
-        solids, now = self.forces.solids, plain(state)
-
-        def stage(known: Any, share: Array) -> tuple[Any, None]:
-            water, poses = jax.tree.map(lambda value, rate: value + share * dt * rate, now, known[0])
-            # Looking twice as far ahead in the pressure is a bulk viscosity. It damps sound, and no other flow.
-            water = water._replace(pressure=water.pressure + share * dt * known[0][0].pressure)
-            moment = time.plus(share * dt)
-            poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), moment)
-            found = self.forces.exchange(water, state.is_live, poses, moment, is_whole=share > 0)
-            gravity = forcing_at(self.forces.gravity, moment)
-            rates = found.rates, solids.rates(poses, gravity, found.loads + found.contacts)
-            return (rates, self._inflows(found, state.is_live, gravity)), None
-
-        # A loop, so that the forces are compiled once.
-        zeros = jax.tree.map(jnp.zeros_like, (now, state.impulses.high))
-        (rates, inflows), _ = lax.scan(stage, zeros, jnp.array([0, 0.5], dt.dtype))
-        water, poses = jax.tree.map(
-            lambda value, rate: value.plus(dt * rate) if isinstance(value, Compensated) else value + dt * rate,
-            (state.water, state.poses),
-            rates,
-            is_leaf=lambda node: isinstance(node, Compensated),
+        solids, middle, end = self.forces.solids, time.plus(dt / 2), time.plus(dt)
+        halfway, gravity = _drifted(state, dt / 2), forcing_at(self.forces.gravity, middle)
+        water, poses = plain(halfway)
+        found = self.forces.exchange(water, state.is_live, poses, middle, state.lag + dt / 2)
+        poses = solids.driven(solids.kicked(poses, gravity, found.loads + found.contacts, dt), end)
+        kicked = halfway._replace(
+            water=Water(halfway.water.place, water.velocity + dt * found.acceleration, found.pressure),
+            poses=poses._replace(place=halfway.poses.place),
+            impulses=state.impulses.plus(dt * self._inflows(found, state.is_live, gravity)),
+            lag=dt / 2,
+            time=end,
         )
-        poses = solids.driven(poses._replace(turn=rigid.normalised(poses.turn)), time.plus(dt))
-        impulses = state.impulses.plus(dt * inflows)
-        after = self._drained(state._replace(water=water, poses=poses, impulses=impulses, time=time.plus(dt)))
+        after = self._drained(_drifted(kicked, dt / 2))
         return jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), after, state)
 
     def _inflows(self, found: Exchange, is_live: Array, gravity: Array) -> Array:
@@ -190,3 +178,12 @@ class ParticleStepper(Stepper):
 
     def limiting_cell(self, state: Splash) -> Array:
         return jnp.zeros((), jnp.int32)
+
+
+def _drifted(state: Splash, dt: Array) -> Splash:
+    water, poses = state.water, state.poses
+    turns = jax.vmap(rigid.turned_on, (0, 0, None))(poses.turn, poses.spin, dt)
+    return state._replace(
+        water=water._replace(place=water.place.plus(dt * water.velocity)),
+        poses=poses._replace(place=poses.place.plus(dt * poses.velocity), turn=turns),
+    )
