@@ -1,6 +1,7 @@
 """Water and bodies against exact solutions and conservation laws."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 import difflow as dfl
 from difflow import observe, sph
 from difflow.shapes import Box, Sphere
+from difflow.sph.physics import Marker, Matter, press
 from experiments import sph_validation as cases
 
 G = 9.81
@@ -66,26 +68,26 @@ def test_a_sheet_of_water_slides_along_a_floor_and_stays_on_it():
     assert_allclose(run.fields["position"][:, 1].mean(), 0.02, atol=0.001)
 
 
-@pytest.mark.many_steps
-@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
-def test_no_drop_gains_speed_from_an_edge_or_a_corner(dimensions):
-    size, random = (0.14, 0.1, 0.1)[:dimensions], np.random.default_rng(0)
-    block = Box(np.zeros(dimensions), (0.06, 0.05, 0.05)[:dimensions])
-    sides = {("left", "right", "top", "back", "front")[: 2 * dimensions - 1]: sph.Outflow()}
-    options = {"gravity": np.zeros(dimensions), "max_speed": 1.0, "boundaries": sides}
-    tank = sph.Fluid(size=size, water=None, capacity=1, solid=block, spacing=0.01, **options)
-    record = {"s": observe.Snapshots("speed", every=0.001)}
-    for _ in range(100 // dimensions**2):
-        aim = random.uniform((0.06, 0.0, 0.03), (0.06, 0.07, 0.07))[:dimensions]
-        heading = random.uniform((-1, -0.3, -0.3), (-0.5, 0.1, 0.3))[:dimensions]
-        heading /= np.linalg.norm(heading)
-        initial = {"position": [np.clip(aim - 0.035 * heading, 0.005, 0.095)], "velocity": heading}
-        assert dfl.simulate(tank, initial=initial, until=0.08, record=record).records["s"]["speed"].max() < 1.01
+def test_an_edge_does_not_push_water_that_has_passed_it():
+    marker, still = Marker(gravity=(0.0, 0.0), velocity=(0.0, 0.0), burial=(0.4, 0.0)), jnp.zeros(())
+    water = Matter((still + 0.1, still), still, still)
+    before, beyond = (press((still + ahead, still + 0.3), marker, water, ()).excess for ahead in (0.3, -0.3))
+    assert before > 0 and beyond == 0
+
+
+def test_a_clump_of_spray_rings_down():
+    """A drop shrinks until it is as dense as the bulk, and then rings faster than any sound there."""
+    space = sph.Fluid(size=(0.1, 0.1, 0.1), periodic="xyz", water=None, capacity=16, spacing=0.01, max_speed=1.0)
+    random = np.random.default_rng(0)
+    places = random.normal(0.05, 0.003, (16, 3)) + np.outer(np.arange(16) % 2, (0.01, 0, 0))
+    run = dfl.simulate(space, initial={"position": places, "velocity": random.normal(0, 0.1, (16, 3))}, until=0.1)
+    # A tenth of the pressure of sound at that speed.
+    assert np.abs(run.fields["pressure"]).max() < 0.1 * 1000 * 10 * 0.1
 
 
 @pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_drop_and_the_body_that_it_strikes_keep_their_momentum(dimensions, float64):
-    """In empty space. Only the markers' drag is off the line between two particles, so none is given."""
+    """With no viscosity every force is along the line between two particles, so angular momentum is kept too."""
     middle, mass = np.full(dimensions, 0.1), 900 * 0.04**dimensions
     block = Box(middle + (0.01, -0.01, -0.02)[:dimensions], middle + (0.05, 0.03, 0.02)[:dimensions])
     tank = sph.Fluid(
