@@ -20,13 +20,14 @@ def centre(gravity, spacing):
     return run.records["s"]["position"][..., 0].mean(axis=1)
 
 
-if __name__ == "__main__":
-    np.set_printoptions(precision=3, linewidth=150)
-    print("t √(g/H):", TIMES)
-    slope = jax.jit(
-        lambda g, spacing: jax.jvp(lambda g: centre(g, spacing), (g,), (jnp.ones_like(g),)), static_argnums=1
-    )
-    for pitch in (0.02, 0.01):
-        (low, first), (_, second), (high, third) = (slope(jnp.float32(G * share), pitch) for share in (0.98, 1, 1.02))
-        print(f"H / {0.3 / pitch:.0f}: three slopes by gravity, each over the trend")
+def report(spacing):
+    slope = jax.jit(lambda g: jax.jvp(lambda g: centre(g, spacing), (g,), (jnp.ones_like(g),)))
+    (low, first), (_, second), (high, third) = (slope(jnp.float32(G * share)) for share in (0.98, 1, 1.02))
+    print(f"H / {0.3 / spacing:.0f}: three slopes by gravity, each over the trend, at t √(g/H) = {TIMES}")
+    with np.printoptions(precision=3, linewidth=150):
         print(np.array([first, second, third]) / np.asarray((high - low) / (0.04 * G)), flush=True)
+
+
+if __name__ == "__main__":
+    report(0.02)
+    report(0.01)

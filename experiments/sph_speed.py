@@ -41,7 +41,7 @@ def gradient(tank, start, steps):
     show(f"A gradient by every parameter over {steps} steps", f"{seconds / once:.1f} forward runs")
 
 
-def peer(tank, start, steps=20):
+def peer(tank, start, steps=3):
     """JAX-SPH from the same particles, walls and speed of sound, with its Wendland kernel and its own Courant number."""
     # It was written for JAX 0.4.29, and imports writers that this does not use.
     jax.tree_map, clip = jax.tree.map, jnp.clip
@@ -99,7 +99,7 @@ if __name__ == "__main__":
     striking = dfl.simulate(model, until=arguments.start)
     print(model.geometry)
     rate(model, striking, "pallas", 200)
-    rate(model, striking, "xla", 24)
+    rate(model, striking, "xla", 8)
     gradient(model, striking, 48)
     if importlib.util.find_spec("jax_sph"):
         peer(model, striking)
