@@ -51,10 +51,11 @@ def report_levels(label, errors):
 def calibrate(case, problem, optimiser, folds, picture):
     """Points are dealt to the folds in turn going downstream, so that each fold spans the valley."""
     downstream, checked = np.array(case.names)[np.argsort(case.points[:, 0])], None
+    limit = {"steps": 10} if optimiser == "secant" else {}
     if folds:
         dealt = [list(downstream[first::folds]) for first in range(folds)]
-        checked = inverse.cross_validate(problem, optimiser, folds=dealt)
-    fit = checked.fit if checked else inverse.fit(problem, optimiser)
+        checked = inverse.cross_validate(problem, optimiser, folds=dealt, **limit)
+    fit = checked.fit if checked else inverse.fit(problem, optimiser, **limit)
     print(f"{fit}\n\n{checked or ''}\n\nOn {jax.devices()[0].device_kind}, the RMSE of the levels in metres:")
     print(f"{'':12}{'marks':>10}{'gauges':>10}{'all':>10}")
     report_levels(f"n = {PUBLISHED_N}", fit.predicted_before[0] - case.levels)
