@@ -42,7 +42,7 @@ def gradient(tank, start, steps):
 
 
 def peer(tank, start, steps=3):
-    """JAX-SPH from the same particles, walls and speed of sound, with its Wendland kernel and its own Courant number."""
+    """JAX-SPH from the same particles, walls and speed of sound, with Wendland's kernel and its own Courant number."""
     # It was written for JAX 0.4.29, and imports writers that this does not use.
     jax.tree_map, clip = jax.tree.map, jnp.clip
     jnp.clip = lambda *values, **ends: clip(*values, **{end.removeprefix("a_"): at for end, at in ends.items()})

@@ -136,7 +136,7 @@ def fit_viscosity():
     return fit_channel(unknown, channel(2 * VISCOSITY, spacing=0.005))
 
 
-def fit_mass(mass=6.4, spacing=0.01):
+def fit_mass(mass, spacing):
     """To the height at which Archimedes has the box settle."""
     times = np.linspace(1.0, 1.5, 11)
     heights = np.tile([np.nan, archimedes(mass)[1]], (len(times), 1))
@@ -146,7 +146,7 @@ def fit_mass(mass=6.4, spacing=0.01):
         unknowns={"it": inverse.Unknown(lambda m: m.bodies["box"].mass, bounds=(2, 11))},
         data=[inverse.Observed(observe.Motion("position", "box", times), heights, sigma=0.001)],
     )
-    return inverse.fit(problem)
+    return inverse.fit(problem, "levenberg-marquardt", steps=5)
 
 
 def report_exact():
@@ -162,7 +162,8 @@ def report_fits():
     for name, (fit, held_out), truth in (("Wall", fit_wall(), 0.2), ("Viscosity", fit_viscosity(), VISCOSITY)):
         found = np.ravel(fit.values["it"])[0]
         print(f"{name}: {found / truth - 1:+.2%}; RMSE {fit.rmse[0]:.2g} fitted, {held_out:.2g} held out", flush=True)
-    print(f"Mass: {fit_mass().values['it'] / 6.4 - 1:+.2%}")
+    for spacing in (0.01, 0.005):
+        print(f"Mass at {spacing} m: {fit_mass(6.4, spacing).values['it'] / 6.4 - 1:+.2%}", flush=True)
 
 
 def report_measured():

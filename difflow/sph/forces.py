@@ -17,7 +17,6 @@ from difflow.sph.physics import SPACINGS_IN_REACH, WATER, Marker, Matter, Medium
 from difflow.sph.solids import Markers, Solids, effective_mass
 from difflow.sph.state import Poses, Water
 
-
 # In steps. A pressure that looks ahead is a bulk viscosity: it damps sound, and no other flow.
 _FORESIGHT = 0.3
 

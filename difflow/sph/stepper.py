@@ -1,6 +1,6 @@
 """Takes leapfrog steps, and reports on the particles."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
