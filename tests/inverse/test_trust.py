@@ -1,10 +1,9 @@
-import equinox as eqx
-
 """What a fit says of itself, on the leaking tanks: h = q / k + (h0 - q / k) exp(-k t)."""
 
 import shutil
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
