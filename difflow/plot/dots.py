@@ -25,11 +25,14 @@ class Dots:
     def __init__(self, tank: Tank, plane: Mapping[str, float] | None, ax: Axes | None, style: dict[str, Any]) -> None:
         self._tank, self._cut = tank, Plane.of(tank.grid, plane)
         self.ax = new_axes(*(tank.grid.size[axis] for axis in self._cut.axes)) if ax is None else ax
-        size = _DIAMETER * max(tank.grid.spacing)
+        size, style = _DIAMETER * max(tank.grid.spacing), dict(style)
+        # An image takes these two, as in our other plots, but a collection does not.
+        limits = style.pop("vmin", None), style.pop("vmax", None)
         self.water, self._bodies = (
             EllipseCollection(size, size, 0, units="xy", offset_transform=self.ax.transData, **options)
             for options in (style, {"facecolors": _BODY_COLOUR})
         )
+        self.water.set_clim(*limits)
         for dots in (self.water, self._bodies):
             self.ax.add_collection(dots, autolim=False)
         self._cut.finish(self.ax, tank.solid)

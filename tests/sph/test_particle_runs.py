@@ -71,10 +71,11 @@ def test_results_go_to_vtk_and_xarray(spilt, tmp_path):
 
 
 def test_particles_are_drawn_and_animated(spilt, tmp_path):
-    water, bodies = plot.particles(spilt, "pressure").collections[:2]
+    water, bodies = plot.particles(spilt, "pressure", vmin=-5, vmax=70).collections[:2]
+    assert water.get_clim() == (-5, 70)
     assert_allclose(water.get_offsets(), spilt.fields["position"][spilt.wet])
     assert len(bodies.get_offsets()) == 9
-    with Image.open(plot.animation(spilt).save(tmp_path / "film.gif")) as film:
+    with Image.open(plot.animation(spilt, vmin=0).save(tmp_path / "film.gif")) as film:
         assert film.n_frames == 3
     with pytest.raises(dfl.InputError, match=r"plot\.particles"):
         plot.field(spilt.geometry, spilt.fields["speed"])
