@@ -24,10 +24,10 @@ class Order(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """`count` sorted points from `first`, as seen from `place`: the seeker's own, or its periodic image."""
+    """`length` sorted points from `first`, as seen from `place`: the seeker's own, or its periodic image."""
 
     first: Array
-    count: Array
+    length: Array
     place: tuple[Array, ...]
 
 
@@ -75,7 +75,7 @@ class Bins:
         """One of the `couples` of stretches. Where one is long the other is short, so all points have as much to do."""
         opposite = self.stretches - 1 - number
         first, second = (self.stretch(own, place, start_of) for own in (number, opposite))
-        return [first, second._replace(count=jnp.where(opposite > number, second.count, 0))]
+        return [first, second._replace(length=jnp.where(opposite > number, second.length, 0))]
 
     def stretch(self, number: Array, place: Sequence[Array], start_of: Callable[[Array], Array]) -> Stretch:
         """One of the `stretches` that between them hold every point within 1 of `place`, each image once."""

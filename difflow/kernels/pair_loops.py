@@ -52,31 +52,31 @@ def walk(
 
         def terms(couple: list[Stretch], values: list[Array], step: Array) -> list[Array]:
             first, second = couple
-            is_first = step < first.count
-            index = jnp.minimum(jnp.where(is_first, first.first, second.first - first.count) + step, last)
+            is_first = step < first.length
+            index = jnp.minimum(jnp.where(is_first, first.first, second.first - first.length) + step, last)
             sides = zip(first.place, second.place, bins.wraps, strict=True)
             seen_from = (jnp.where(is_first, one, other) if wraps else one for one, other, wraps in sides)
             gap = [here - load(ref, index) for here, ref in zip(seen_from, sought.place, strict=True)]
             # Out of reach, where every term is zero.
-            gap[0] = jnp.where(step < first.count + second.count, gap[0], 2)
+            gap[0] = jnp.where(step < first.length + second.length, gap[0], 2)
             arguments = gap, values, [load(ref, index) for ref in sought.values], [*numbers]
             arguments = jax.tree.map(lambda value: jnp.broadcast_to(value, index.shape), arguments)
             return on_hardware(term, *arguments) if backend.name == "pallas" else term(*arguments)
 
         def add_couple(number: Array, sums: list[Array]) -> list[Array]:
             couple = bins.facing(number, place, functools.partial(load, sought.starts))
-            couple = [stretch._replace(count=jnp.where(wanted, stretch.count, 0)) for stretch in couple]
+            couple = [stretch._replace(length=jnp.where(wanted, stretch.length, 0)) for stretch in couple]
 
             def add(turn: Array, sums: list[Array]) -> list[Array]:
                 if backend.name == "xla":
                     steps = turn * together + jnp.arange(together, dtype=jnp.int32)[None]
-                    columns = jax.tree.map(lambda value: value[:, None], (couple, values))
-                    return _add_rows(sums, terms(*columns, steps))
+                    stretches, columns = jax.tree.map(lambda value: value[:, None], (couple, values))
+                    return _add_rows(sums, terms(stretches, columns, steps))
                 for step in range(together):
                     sums = list(map(jnp.add, sums, terms(couple, values, turn * together + step)))
                 return sums
 
-            turns = lax.div(jnp.max(couple[0].count + couple[1].count) + (together - 1), jnp.int32(together))
+            turns = lax.div(jnp.max(couple[0].length + couple[1].length) + (together - 1), jnp.int32(together))
             return lax.fori_loop(jnp.int32(0), turns, add, sums)
 
         like = place[0]

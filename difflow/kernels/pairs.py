@@ -27,7 +27,8 @@ class Cloud(NamedTuple):
     def sorted(cls, bins: Bins, place: Any, values: Any, is_present: Array) -> tuple["Cloud", Array]:
         """Also gives each point's place in the new order."""
         order = bins.sort(place, is_present)
-        return cls(*rearranged((tuple(place), values), order.numbers), order.starts), _inverse(order.numbers)
+        place, values = rearranged((tuple(place), values), order.numbers)
+        return cls(place, values, order.starts), _inverse(order.numbers)
 
 
 def rearranged(tree: Any, numbers: Array) -> Any:
@@ -100,8 +101,9 @@ class _Pairs:
         def pull(gap: list[Array], own: list[Array], other: list[Array], shared: list[Array]) -> dict[int, Array]:
             pulled = jax.vjp(self._flat_term, gap, own[:count], other, shared)[1](own[count:])
             by_place = own_places.place, own_places.values, other_places.values, shared_places
-            found = dict(zip(jax.tree.leaves(by_place), jax.tree.leaves(pulled), strict=True))
-            return found | {place: -part for place, part in zip(other_places.place, pulled[0], strict=True)}
+            found: dict[Any, Array] = dict(zip(jax.tree.leaves(by_place), jax.tree.leaves(pulled), strict=True))
+            found.update(zip(other_places.place, (-part for part in pulled[0]), strict=True))
+            return found
 
         mine = [place for place in jax.tree.leaves((own_places[:2], shared_places)) if place in places]
         theirs = [place for place in jax.tree.leaves(other_places[:2]) if place in places]
@@ -119,7 +121,7 @@ class _Pairs:
         if theirs:
             if own.starts is None:
                 order = self.bins.sort(own.place, is_wanted)
-                own = Side(*rearranged(own[:2], order.numbers), order.starts)
+                own = rearranged(own, order.numbers)._replace(starts=order.starts)
             is_present = jnp.arange(len(other.place[0]), dtype=jnp.int32) < other.starts[-1]
             found |= zip(theirs, self._walk(pull_theirs, other, is_present, own, shared, "adjoint"), strict=True)
         return found

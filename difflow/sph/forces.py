@@ -63,8 +63,9 @@ class Forces(eqx.Module):
         kinds = solids.for_markers({name: number for number, name in enumerate(layout.accounts, WATER + 1)})
         solid = Matter(tuple(markers.velocity / self.sound), 0 * kinds, kinds)
         place = layout.in_bins(markers.place)
-        everything = _joined((layout.in_bins(water.place), self.matter(water)), (place, solid))
-        cloud, ranks = Cloud.sorted(layout.bins, *everything, jnp.pad(is_live, (0, len(kinds)), constant_values=True))
+        places, matter = _joined((layout.in_bins(water.place), self.matter(water)), (place, solid))
+        is_present = jnp.pad(is_live, (0, len(kinds)), constant_values=True)
+        cloud, ranks = Cloud.sorted(layout.bins, places, matter, is_present)
         is_wanted = (jnp.arange(len(ranks), dtype=jnp.int32) < cloud.starts[-1]) & (cloud.values.kind == WATER)  # pyright: ignore
 
         pace, lapse = self.sound / layout.reach, tuple(self.upright(gravity) / self.unit_acceleration)

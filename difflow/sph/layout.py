@@ -231,7 +231,7 @@ def _burials(grid: Grid, points: np.ndarray, is_open: np.ndarray, beyond: bool) 
         is_open = np.pad(is_open, pads, "wrap") if wraps else np.pad(is_open, pads, constant_values=beyond)
     cells = np.floor(points.T / grid.spacing).astype(int).T + margin
     sites, strides = np.ravel_multi_index(tuple(cells), is_open.shape), np.cumprod((1, *is_open.shape[:0:-1]))[::-1]
-    sums, weights, is_open = np.zeros_like(points), np.zeros(len(sites)), is_open.ravel()
+    sums, weights, is_open = np.zeros_like(points), np.zeros(np.size(sites)), is_open.ravel()
     for shift in map(np.array, itertools.product(range(1 - _LAYERS, _LAYERS), repeat=len(cells))):
         weight = bell(max(1 - np.linalg.norm(shift) / _LAYERS, 0)) * is_open[sites + shift @ strides]
         sums, weights = sums - np.outer(shift / _LAYERS, weight), weights + weight
@@ -245,7 +245,7 @@ def _pools(grid: Grid, water: np.ndarray, taken: np.ndarray, walls: dict[str, An
     for number, (name, (axis, sign)) in enumerate(grid._sides.items()):
         tops[number, 1:] = [grid.spacing[axis] * (box[axis].stop if sign < 0 else box[axis].start) for box in boxes]
         pools, under = (np.moveaxis(part, axis, 0)[::-sign] for part in (labels, taken))
-        is_held[number, pools[1:][under[:-1]]] = not grid._wraps[axis]
+        is_held[number, np.extract(under[:-1], pools[1:])] = not grid._wraps[axis]
         is_held[number, pools[0]] |= name in walls
     is_held[:, 0] = False
     return labels[water].astype(np.int32), tops, is_held
