@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -239,13 +239,13 @@ def _burials(grid: Grid, points: np.ndarray, is_open: np.ndarray, beyond: bool) 
 
 
 def _pools(grid: Grid, water: np.ndarray, taken: np.ndarray, walls: dict[str, Any]) -> Any:
-    labels, count = ndimage.label(water)  # pyright: ignore[reportGeneralTypeIssues]
+    labels, count = cast(tuple[np.ndarray, int], ndimage.label(water))
     tops, is_held = np.zeros((len(grid._sides), count + 1)), np.zeros((len(grid._sides), count + 1), bool)
     boxes = ndimage.find_objects(labels)
     for number, (name, (axis, sign)) in enumerate(grid._sides.items()):
         tops[number, 1:] = [grid.spacing[axis] * (box[axis].stop if sign < 0 else box[axis].start) for box in boxes]
         pools, under = (np.moveaxis(part, axis, 0)[::-sign] for part in (labels, taken))
-        is_held[number, np.extract(under[:-1], pools[1:])] = not grid._wraps[axis]
+        is_held[number, pools[1:][under[:-1]]] = not grid._wraps[axis]
         is_held[number, pools[0]] |= name in walls
     is_held[:, 0] = False
     return labels[water].astype(np.int32), tops, is_held
