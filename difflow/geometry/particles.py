@@ -51,6 +51,11 @@ class Tank:
         position, grid = np.asarray(position), self.grid
         return np.where(grid._wraps, (position - grid.origin) % grid.size + grid.origin, position)
 
+    def _cells_at(self, position: Any) -> tuple[np.ndarray, ...]:
+        """The nearest cells of `grid`, even to a particle that is in a wall."""
+        grid = self.grid
+        return grid.locate(np.clip(self.wrapped(position), grid.origin, np.add(grid.origin, grid.size)))
+
     def describe(self, row: int) -> str:
         for name, rows in self.bodies.items():
             if rows.start <= row < rows.stop:

@@ -138,7 +138,9 @@ def _of_particles(
 
 
 def _styled(film: Film, style: dict[str, Any], low: float, high: float) -> dict[str, Any]:
-    defaults = {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0 if film.field == "depth" else low, high)}
+    limits = style.get("vmin", 0 if film.field == "depth" else low), style.get("vmax", high)
+    defaults = {} if "norm" in style else {"clim": limits}
+    style = {name: value for name, value in style.items() if name not in ("vmin", "vmax")}
     return defaults | ({"cmap": water_colours()} if film.field == "depth" else {}) | style
 
 

@@ -4,10 +4,12 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import ndimage
 
+from difflow.base.errors import point_text
 from difflow.base.time_series import forcing_values
 from difflow.core.model import Balance
-from difflow.sph.boundaries import Outflow
+from difflow.sph.boundaries import Body, Outflow
 from difflow.sph.layout import Layout, host_layout
 from difflow.sph.physics import SOUND_RATIO
 
@@ -19,13 +21,29 @@ _MOST_COMPRESSION = 0.03
 
 
 def of_shapes(layout: Layout) -> list[str]:
-    arms = host_layout(layout.plan)[1].arms
-    return [
-        f'The body "{name}" is only {layers:.0f} particle{"s" * bool(layers > 1)} thick, so water will feel through it '
-        "and may cross it. Make it three spacings thick, or lower spacing."
-        for name, points in arms.items()
-        if (layers := np.round(np.ptp(points, axis=1) / layout.grid.spacing).min() + 1) < 3
+    grid, tables = layout.grid, host_layout(layout.plan)[1]
+    bodies = {name: shape.mask(grid) for name, shape, _ in layout.plan.bodies}
+    # A solid is backed by the walls and by other solids; a body moves away from them.
+    thick = _thick(layout.tank.solid, beyond=True) if layout.plan.solids else None
+    shares = {f'solid "{name}"': np.mean(thick, where=shape.mask(grid)) for name, shape in layout.plan.solids}
+    shares |= {f'body "{name}"': np.mean(_thick(cells, beyond=False), where=cells) for name, cells in bodies.items()}
+    found = [
+        f"Most of the {name} is under three spacings thick, so water will feel through it and may cross it. "
+        "Thicken it, or lower spacing."
+        for name, share in shares.items()
+        if share < 0.5
     ]
+    for name, arms in tables.arms.items():
+        if (np.abs(arms).min(axis=1) > 2 * max(grid.size)).any():
+            centre = point_text(tables.centres[name] + grid.origin)
+            found.append(f'The body "{name}" has its centre at {centre}, far outside the tank. Give it in metres.')
+    return found
+
+
+def _thick(cells: np.ndarray, beyond: bool) -> Any:
+    """Those that are part of a block three across."""
+    opened = ndimage.grey_opening(np.pad(cells, 2, constant_values=beyond), size=3)
+    return opened[(slice(2, -2),) * cells.ndim]
 
 
 def of_speeds(model: "Fluid") -> list[str]:
@@ -40,9 +58,20 @@ def of_speeds(model: "Fluid") -> list[str]:
         )
     for name, item in (model.boundaries | model.bodies).items():
         velocity = [0] if isinstance(item, Outflow) else np.asarray(forcing_values(item.velocity))
-        if (speed := np.linalg.norm(velocity, axis=-1).max()) > 1.5 * limit:
+        speed = np.linalg.norm(velocity, axis=-1).max()
+        if isinstance(item, Body):
+            speed = max(speed, _rim_speed(host_layout(layout.plan)[1].arms[name], forcing_values(item.spin)))
+        if speed > 1.5 * limit:
             found.append(f'"{name}" moves at {speed:.3g} m/s, but max_speed is {limit:g} m/s. Raise max_speed.')
     return found
+
+
+def _rim_speed(arms: np.ndarray, spins: Any) -> float:
+    """At the fastest spin."""
+    if len(arms) == 2:
+        return np.abs(spins).max() * np.linalg.norm(arms, axis=0).max()
+    fastest = max(np.reshape(spins, (-1, 3)), key=np.linalg.norm)
+    return np.linalg.norm(np.cross(fastest, arms.T), axis=1).max()
 
 
 def of_results(model: "Fluid", fields: dict[str, Any], balance: dict[str, Balance]) -> list[str]:

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from difflow.base.arrays import concrete, is_traced
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, point_text, unknown_name
 from difflow.core.model import join_components
 from difflow.core.observer import check_field
 from difflow.core.request import as_arrays, read_start
@@ -19,13 +19,14 @@ from difflow.core.run import State
 from difflow.geometry.locate import as_points
 from difflow.geometry.solids import Shape
 from difflow.kernels.backend import Backend
+from difflow.sph.layout import cells_of
 from difflow.sph.starting import read_values
 
 if TYPE_CHECKING:
     from difflow.sph.model import Fluid
 
-# In spacings: how near a new particle may be to one that is there.
-_ROOM = 0.8
+# In spacings: how near a new particle may be to one that is there, when it fills a shape and when it is placed.
+_ROOM, _LEAST_ROOM = 0.8, 0.5
 
 
 class Editor:
@@ -59,11 +60,11 @@ class Editor:
     def insert(self, where: Any, velocity: Any, pressure: Any) -> State:
         grid = self._layout.grid
         if isinstance(where, Shape):
-            points = self._layout.centres_of(where.mask(grid) & ~self._tank.solid) + grid.origin
-            points = points[self._has_room(points)]
+            points = self._layout.centres_of(cells_of(grid, where, "The new water") & ~self._tank.solid) + grid.origin
+            points = points[self._has_room(points, _ROOM)]
         else:
             points = as_points(where, "The new particles")
-            grid.locate(points)
+            self._check_room(points)
         slots = np.flatnonzero(~self._saved["_is_live"])
         if len(points) > len(slots):
             raise InputError(
@@ -77,11 +78,21 @@ class Editor:
         self._write("pressure", pressure, slots, points)
         return self._state()
 
-    def _has_room(self, points: np.ndarray) -> np.ndarray:
+    def _check_room(self, points: np.ndarray) -> None:
+        grid = self._layout.grid
+        is_refused = ~self._has_room(points, _LEAST_ROOM) | self._tank.solid[grid.locate(points)]
+        is_refused[KDTree(points).query_pairs(_LEAST_ROOM * min(grid.spacing), output_type="ndarray")[:, 1]] = True
+        for number in np.flatnonzero(is_refused):
+            raise InputError(
+                f"New particle {number}, at {point_text(points[number])}, is in a solid or a body, or within "
+                f"{_LEAST_ROOM} spacings of another. Leave it out, or give a shape, which fills only what is empty."
+            )
+
+    def _has_room(self, points: np.ndarray, spacings: float) -> np.ndarray:
         """Clear of the water and of the bodies, whose markers are only a shell."""
         grid, tank, position = self._layout.grid, self._tank, self._fields["position"]
         is_there = np.pad(self._saved["_is_live"], (0, tank.rows - tank.capacity), constant_values=True)
-        box, room = np.multiply(grid.size, np.where(grid._wraps, 1, 10)), _ROOM * min(grid.spacing)
+        box, room = np.multiply(grid.size, np.where(grid._wraps, 1, 10)), spacings * min(grid.spacing)
         # Twice, since the remainder of a tiny negative number is the whole box.
         places = np.subtract(position[is_there], grid.origin) % box % box
         has_room = KDTree(places, boxsize=box).query(points - grid.origin, distance_upper_bound=room)[0] >= room
@@ -90,21 +101,30 @@ class Editor:
         return has_room
 
     def _slots(self, at: Any) -> np.ndarray:
-        """Of the live particles that are in a shape, or that a mask or an index of the rows picks."""
-        tank, picked = self._tank, np.zeros(self._tank.rows, bool)
+        """Of the live particles that are in a shape or a mask, or of row numbers in the order given."""
+        tank, live = self._tank, np.flatnonzero(self._saved["_is_live"])
+        if at is None:
+            return live
         if isinstance(at, Shape):
-            low, size = tank.grid.origin, tank.grid.size
-            points = np.clip(tank.wrapped(self._fields["position"]), low, np.add(low, size))
-            picked = at.mask(tank.grid)[tank.grid.locate(points)]
-        else:
-            try:
-                picked[... if at is None else at if isinstance(at, slice) else np.asarray(at)] = True
-            except IndexError as error:
-                raise InputError(
-                    f"at is {at!r:.60}, which does not pick from {tank.rows:,} rows: {error}. Give a shape, a mask "
-                    "made from run.fields, or row numbers."
-                ) from None
-        return np.flatnonzero(picked[: tank.capacity] & self._saved["_is_live"])
+            return live[at.mask(tank.grid)[tank._cells_at(self._fields["position"][live])]]
+        index = at if isinstance(at, slice) else np.asarray(at, None if np.size(at) else int)
+        is_mask = isinstance(index, np.ndarray) and index.dtype == bool
+        if is_mask and np.shape(at) == live.shape:
+            return live[index]
+        try:
+            rows = np.arange(tank.rows)[index].ravel()
+        except IndexError as error:
+            raise InputError(
+                f"at is {at!r:.60}, which does not pick from {tank.rows:,} rows: {error}. Give a shape, a mask "
+                "made from read or from run.fields, or row numbers."
+            ) from None
+        is_wet = np.isin(rows, live)
+        if not (is_mask or isinstance(at, slice) or is_wet.all()):
+            raise InputError(
+                f"at names row {rows[~is_wet][0]}, which holds no water. Rows are those of run.fields, where read "
+                "leaves the empty ones out: to pick by what read returned, give a mask."
+            )
+        return rows[is_wet]
 
     def _write(self, field: str, value: Any, slots: np.ndarray, points: np.ndarray) -> None:
         tail = self._saved[field].shape[1:]
@@ -118,7 +138,7 @@ class Editor:
 def _is_within(layout: Any, markers: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Inside the closed shell that the markers form."""
     grid, shell = layout.grid, np.zeros(layout.grid.cells, bool)
-    shell[grid.locate(np.clip(layout.tank.wrapped(markers), grid.origin, np.add(grid.origin, grid.size)))] = True
+    shell[layout.tank._cells_at(markers)] = True
     return ndimage.binary_fill_holes(shell)[grid.locate(points)]  # pyright: ignore[reportOptionalSubscript]
 
 

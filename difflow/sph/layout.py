@@ -135,11 +135,11 @@ def _device_layout(plan: Plan, precision: np.dtype, device: Any) -> tuple[Layout
 def host_layout(plan: Plan) -> tuple[Layout, Tables]:
     grid, solids, solid = plan.grid, {}, np.zeros(plan.grid.cells, bool)
     for name, shape in plan.solids:
-        solids[name] = _cells_of(grid, shape, f'The solid "{name}"') & ~solid
+        solids[name] = cells_of(grid, shape, f'The solid "{name}"') & ~solid
         solid |= solids[name]
     taken, arms, centres, gyrations, burials, skins = solid.copy(), {}, {}, {}, {}, []
     for name, shape, centre in plan.bodies:
-        cells = _cells_of(grid, shape, f'The body "{name}"')
+        cells = cells_of(grid, shape, f'The body "{name}"')
         if (cells & taken).any():
             where = point_text(_centres(grid, cells & taken)[0] + grid.origin)
             raise InputError(f'The body "{name}" overlaps a solid or another body at {where}. Move them apart.')
@@ -151,7 +151,7 @@ def host_layout(plan: Plan) -> tuple[Layout, Tables]:
         points = _in_rows(grid, _centres(grid, layers))
         arms[name], burials[name] = (points - centres[name]).T, _burials(grid, points.T, ~cells, True)
         skins.append(int(skin.sum()))
-    water = np.zeros_like(solid) if plan.water is None else _cells_of(grid, plan.water, "The water") & ~taken
+    water = np.zeros_like(solid) if plan.water is None else cells_of(grid, plan.water, "The water") & ~taken
     count, walls = int(water.sum()), _walls(plan)
     capacity = _capacity(plan, count)
     markers = tuple((name, part.shape[1]) for name, part in arms.items())
@@ -176,7 +176,7 @@ def _capacity(plan: Plan, count: int) -> int:
     return plan.capacity or count
 
 
-def _cells_of(grid: Grid, shape: Shape, name: str) -> np.ndarray:
+def cells_of(grid: Grid, shape: Shape, name: str) -> np.ndarray:
     if not (cells := shape.mask(grid)).any():
         raise InputError(
             f"{name}, {shape!r:.80}, holds no particle. The tank spans {point_text(grid.origin)} to "

@@ -103,7 +103,8 @@ class Fluid(Model):
     def read(self, state: Any, field: str, at: Any = None) -> Array:
         """A field of the live particles in a run's `state`, or in an `initial`; None is the model's own start.
 
-        `at` picks particles: by a shape, to within a spacing, or by a mask or numbers of the rows of `run.fields`.
+        `at` picks particles: by a shape, to within a spacing; by a mask made from this or from `run.fields`; or by
+        the numbers of rows of `run.fields`.
         """
         return Editor(self, state).read(field, at)
 

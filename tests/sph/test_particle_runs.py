@@ -37,7 +37,8 @@ def test_water_that_leaves_is_booked_and_frees_its_slots(spilt):
     assert 10 < left < 18
     assert_allclose([ledger.initial, ledger.boundaries["right"]], [18 * EACH, (left - 18) * EACH], rtol=1e-6)
     assert_array_equal(spilt.geometry.is_water(spilt.records["film"]["position"][-1]), spilt.wet)
-    points = np.random.default_rng(0).uniform(0.8, 0.9, (41 - left, 2))
+    points = np.mgrid[0.05:0.9:0.1, 0.75:1:0.1].reshape(2, -1).T
+    points = np.concatenate([points, points[::3] - (0, 0.4)])[: 41 - left]
     assert len(tank().read(tank().insert(spilt.state, points[1:]), "speed")) == 40
     with pytest.raises(dfl.InputError, match="capacity=41 or more"):
         tank().insert(spilt.state, points)
@@ -56,6 +57,31 @@ def test_particles_are_added_changed_and_removed():
     assert_allclose(velocity[:, 0], np.where(place[:, 1] > 0.2, place[:, 0], 0), atol=1e-6)
     assert_array_equal(pressure == 7, place[:, 1] > 0.1)
     assert_allclose(simulate(initial=state).balance["mass"].initial, 24 * EACH, rtol=1e-6)
+
+
+def test_particles_are_picked_by_row_in_the_order_given_or_by_a_mask_of_what_was_read():
+    model = tank()
+    state = model.set(None, "pressure", [10.0, 20.0, 30.0], at=[7, 3, 5])
+    assert_array_equal(model.read(state, "pressure", at=[5, 7]), [30, 10])
+    state = model.remove(state, at=[0, 1])
+    assert_array_equal(model.read(state, "pressure", at=model.read(state, "pressure") < 25), [20, 10])
+    assert model.read(state, "position", at=[]).shape == (0, 2)
+    with pytest.raises(dfl.InputError, match="row 1, which holds no water"):
+        model.read(state, "pressure", at=[1])
+
+
+@pytest.mark.parametrize(
+    "where", [[(0.15, 0.15)], [(0.45, 0.55)], [(0.8, 0.9)], [(0.1, 0.9), (0.11, 0.9)], Box((2, 2), (3, 3))]
+)
+def test_water_is_not_put_where_there_is_no_room(where):
+    with pytest.raises(dfl.InputError, match=r"is in a solid or a body, or within|holds no particle"):
+        tank(solid=Box((0.7, 0.8), (1, 1))).insert(None, where)
+
+
+@pytest.mark.parametrize("change, message", [({"spacing": 0.08}, "same spacing"), ({"solid": LOW}, "inside a solid")])
+def test_a_state_that_does_not_suit_the_tank_is_refused(spilt, change, message):
+    with pytest.raises(dfl.InputError, match=message):
+        simulate(tank(water=None, **change), spilt.state)
 
 
 def test_results_go_to_vtk_and_xarray(spilt, tmp_path):
@@ -124,7 +150,11 @@ def test_bad_input_is_refused(change, message):
     [
         ({"max_speed": 0.3}, "squeezes it by 22%"),
         ({"boundaries": {"bottom": sph.Wall((9, 0))}}, "moves at 9 m/s"),
-        ({"bodies": {"plank": sph.FreeBody(Box((0.2, 0.4), (0.7, 0.5)), mass=9)}}, "1 particle thick"),
+        ({"bodies": {"plank": sph.FreeBody(Box((0.2, 0.4), (0.7, 0.5)), mass=9)}}, "three spacings thick"),
+        ({"bodies": {"hull": sph.FreeBody(RAFT - Box((0.4, 0.5), (0.5, 1)), mass=9)}}, '"hull" is under three'),
+        ({"solid": Box((0.7, 0), (0.8, 0.5))}, '"solid" is under three'),
+        ({"bodies": {"raft": sph.FreeBody(RAFT, mass=9, centre=(450, 550))}}, "far outside"),
+        ({"bodies": {"raft": sph.DrivenBody(RAFT, spin=100.0)}}, "moves at 14.1 m/s"),
     ],
 )
 def test_doubtful_input_warns(change, message):
