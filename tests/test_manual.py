@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # These take a minute or more even at a small size.
-SLOW = ("02_inlet_profile", "03_patterned_channel", "05_manning_field", "06_hydrograph")
+SLOW = ("02_inlet_profile", "03_patterned_channel", "05_manning_field", "06_hydrograph", "08_floating_box")
 NOTEBOOKS = [
     pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in SLOW))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -24,7 +24,7 @@ def of_shapes(layout: Layout) -> list[str]:
     grid, tables = layout.grid, host_layout(layout.plan)[1]
     bodies = {name: shape.mask(grid) for name, shape, _ in layout.plan.bodies}
     # A solid is backed by the walls and by other solids; a body moves away from them.
-    thick = _thick(layout.tank.solid, beyond=True) if layout.plan.solids else None
+    thick = _thick(layout.tank.solid, beyond=True) if layout.plan.solids else layout.tank.solid
     shares = {f'solid "{name}"': np.mean(thick, where=shape.mask(grid)) for name, shape in layout.plan.solids}
     shares |= {f'body "{name}"': np.mean(_thick(cells, beyond=False), where=cells) for name, cells in bodies.items()}
     found = [

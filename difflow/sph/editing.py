@@ -107,9 +107,10 @@ class Editor:
             return live
         if isinstance(at, Shape):
             return live[at.mask(tank.grid)[tank._cells_at(self._fields["position"][live])]]
-        index = at if isinstance(at, slice) else np.asarray(at, None if np.size(at) else int)
-        is_mask = isinstance(index, np.ndarray) and index.dtype == bool
-        if is_mask and np.shape(at) == live.shape:
+        if isinstance(at, slice):
+            at = np.isin(np.arange(tank.rows), np.arange(tank.rows)[at])
+        index = np.asarray(at, None if np.size(at) else int)
+        if (is_mask := index.dtype == bool) and index.shape == live.shape:
             return live[index]
         try:
             rows = np.arange(tank.rows)[index].ravel()
@@ -119,7 +120,7 @@ class Editor:
                 "made from read or from run.fields, or row numbers."
             ) from None
         is_wet = np.isin(rows, live)
-        if not (is_mask or isinstance(at, slice) or is_wet.all()):
+        if not (is_mask or is_wet.all()):
             raise InputError(
                 f"at names row {rows[~is_wet][0]}, which holds no water. Rows are those of run.fields, where read "
                 "leaves the empty ones out: to pick by what read returned, give a mask."

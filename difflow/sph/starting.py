@@ -65,7 +65,7 @@ def _check_state(layout: Layout, state: dict[str, Any]) -> None:
 
 def _check_unburied(layout: Layout, points: np.ndarray) -> None:
     """Water may press into a solid's outermost layer."""
-    core = ndimage.minimum_filter(layout.tank.solid, 3, mode="nearest")
+    core = np.asarray(ndimage.minimum_filter(layout.tank.solid, 3, mode="nearest"), bool)
     if len(points) and len(buried := points[core[layout.tank._cells_at(points)]]):
         raise InputError(
             f"{len(buried):,} of the particles would start inside a solid, the first at {point_text(buried[0])}. "
@@ -93,7 +93,7 @@ def _read_positions(layout: Layout, value: Any) -> Any:
         )
     if not is_traced(value) and len(points):
         layout.grid.locate(layout.tank.wrapped(points))
-        _check_unburied(layout, points)
+        _check_unburied(layout, np.asarray(points))
     return points
 
 
