@@ -136,9 +136,9 @@ def fit_viscosity():
     return fit_channel(unknown, channel(2 * VISCOSITY, spacing=0.005))
 
 
-def fit_mass(mass, spacing):
-    """To the height at which Archimedes has the box settle."""
-    times = np.linspace(1.0, 1.5, 11)
+def fit_mass(mass, spacing, until):
+    """To the height at which Archimedes has the box settle, over the last half second."""
+    times = np.linspace(until - 0.5, until, 11)
     heights = np.tile([np.nan, archimedes(mass)[1]], (len(times), 1))
     problem = inverse.Problem(
         pond(0.7 * mass, spacing, viscosity=5e-3),
@@ -162,8 +162,8 @@ def report_fits():
     for name, (fit, held_out), truth in (("Wall", fit_wall(), 0.2), ("Viscosity", fit_viscosity(), VISCOSITY)):
         found = np.ravel(fit.values["it"])[0]
         print(f"{name}: {found / truth - 1:+.2%}; RMSE {fit.rmse[0]:.2g} fitted, {held_out:.2g} held out", flush=True)
-    for spacing in (0.01, 0.005):
-        print(f"Mass at {spacing} m: {fit_mass(6.4, spacing).values['it'] / 6.4 - 1:+.2%}", flush=True)
+    for until in (1.5, 5.0):
+        print(f"Mass at {until} s: {fit_mass(6.4, 0.01, until).values['it'] / 6.4 - 1:+.2%}", flush=True)
 
 
 def report_measured():

@@ -68,7 +68,8 @@ class Archive:
             wanted = f"a {SAVED_FIT}" if self._kind == SAVED_FIT else f"of a {self._kind}"
             raise InputError(f"{self.path} is the restart file of a {kind}, not {wanted}. {self._cure}")
         if difference := first_difference(header["request"], self._request):
-            raise InputError(f"{self.path} belongs to another {self._kind}: {difference}. {self._cure}")
+            owner = "problem" if kind == SAVED_FIT else kind
+            raise InputError(f"{self.path} belongs to another {owner}: {difference}. {self._cure}")
 
 
 class Saved:

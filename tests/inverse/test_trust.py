@@ -173,7 +173,7 @@ def test_a_saved_fit_comes_back_whole_and_goes_on(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "fit.npz").read_bytes()[:900])
     shutil.copy(Path(__file__).parents[1] / "kept/fit_1.restart", tmp_path)
     for name, task, message in (
-        ("fit.npz", problem(sigma=0.02), "belongs to another saved fit: .*sigma"),
+        ("fit.npz", problem(sigma=0.02), "belongs to another problem: .*sigma"),
         ("fit.npz", problem(loss="huber"), "was squared, and is now huber"),
         ("cut.npz", problem(), "not a saved fit, or is damaged"),
         ("fit_1.restart", problem(), "restart file of a fit, not a saved fit"),

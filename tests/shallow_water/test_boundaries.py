@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from meshes import jittered
@@ -136,7 +138,7 @@ def test_slow_water_at_a_free_outflow_is_reported():
         run = dfl.simulate(
             channel(sw.Discharge(10.0), sw.Outflow()), initial={"depth": DEPTH, "velocity": (1 / DEPTH, 0)}, until=100
         )
-    assert "'left': 1000" in repr(run.balance["volume"])
+    assert float(re.search(r"'left': ([\d.]+),", repr(run.balance["volume"]))[1]) == pytest.approx(1000, rel=1e-6)
 
 
 @pytest.mark.slow
