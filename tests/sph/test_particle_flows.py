@@ -157,4 +157,4 @@ def test_a_channel_is_fitted_to_its_exact_flow(fit, truth):
 
 @pytest.mark.slow
 def test_a_mass_is_fitted_to_archimedes_draft():
-    assert_allclose(cases.fit_mass(6.4, 0.005).values["it"], 6.4, rtol=0.02)
+    assert_allclose(cases.fit_mass(6.4, 0.01, 5.0).values["it"], 6.4, rtol=0.02)
