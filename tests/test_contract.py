@@ -230,7 +230,7 @@ CASES = {
 # These compile a whole program each, to test code that all models share. The cheapest models stand for the rest.
 SLOW = {
     "test_forward_mode_equals_reverse_mode": CASES.keys() - {"tanks"},
-    "test_kernels_equal_xla_in_value_and_gradient": ("electrokinetics", "spectral", "sph"),
+    "test_kernels_equal_xla_in_value_and_gradient": CASES.keys() - {"tanks", "shallow_water"},
     "test_the_steady_gradient_matches_central_differences": CASES.keys() - {"tanks", "sph"},
     "test_vmap_equals_separate_runs_of_unequal_length": CASES.keys() - {"tanks", "shallow_water"},
 }

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# These take a minute or more even at a small size.
-SLOW = ("02_inlet_profile", "03_patterned_channel", "05_manning_field", "06_hydrograph", "08_floating_box")
+# Each takes up to minutes even at a small size, so the default run has time for one.
+QUICK = "01_malpasset"
 NOTEBOOKS = [
-    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in SLOW))
+    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem != QUICK))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
 

@@ -90,6 +90,7 @@ def test_too_small_a_budget_says_what_is_needed():
         basin_gradient((100, 100), until=1, memory=100_000).trace(0.03)
 
 
+@pytest.mark.slow
 def test_a_prime_number_of_steps_under_two_budgets_passes_a_taylor_test(float64):
     """G3."""
     roomy, tight = (basin_gradient((9, 5), until=30.43, memory=memory) for memory in (None, 172_000))

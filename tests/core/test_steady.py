@@ -125,6 +125,7 @@ def test_a_warm_start_is_not_taken_for_the_end(float64):
     assert_allclose(run.fields["depth"], 1.2, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_pressure_that_creeps_by_rounding_holds_up_neither_the_flow_nor_its_gradient():
     def pressure(lid):
         grid, top = dfl.Grid(size=(0.1, 0.1), cells=(16, 16)), {"top": lbm.Wall(lid)}

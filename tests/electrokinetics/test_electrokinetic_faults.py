@@ -10,7 +10,7 @@ from difflow import observe
 from experiments.electrokinetic_validation import FARADAY, THERMAL, box, debye_length, salt, slit, water
 
 
-@pytest.mark.parametrize("cells", [200, 100])
+@pytest.mark.parametrize("cells", [pytest.param(200, marks=pytest.mark.slow), 100])
 def test_a_slit_slips_at_smoluchowskis_speed_whatever_the_spacing_and_step(cells):
     """E1. The first case is the manual's."""
     assert 20 * debye_length() < 200e-9

@@ -46,6 +46,7 @@ def test_transforms_invert_the_laplacian_between_any_sides(number, longest_dense
     assert_allclose(jax.jit(solver.solve)(curvature(exact, solver.ends)), exact, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_gouy_and_chapmans_layer_converges_at_second_order(float64):
     coarse, fine = gouy_chapman(20), gouy_chapman(40)
     assert np.log2(coarse / fine) > 1.8 and fine < 1e-3

@@ -37,6 +37,7 @@ def test_shear_flow_starts_up_as_the_fourier_series_says():
     assert_allclose(run.records["maps"]["velocity"][:, 1, :, 1, 0], exact, atol=8e-4)
 
 
+@pytest.mark.slow
 def test_circular_couette_flow_and_its_torque():
     slab, inner, outer = grid(0.5, (62, 62, 1), "z"), 8.1 * 0.5, 30.1 * 0.5
     spin = 0.01 / inner

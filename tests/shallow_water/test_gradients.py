@@ -65,6 +65,7 @@ def steady_depth(values, derivative):
     return dfl.simulate(model, until=3000, derivative=derivative).fields["depth"].mean()
 
 
+@pytest.mark.slow
 def test_the_gradient_of_normal_depth_is_that_of_mannings_formula():
     """G4, in float32 and from a dry start."""
     values = jnp.array([0.03, 10.0, 1e-3])

@@ -26,7 +26,7 @@ def simulate(bed, manning, until, **initial):
         return jax.tree.map(np.asarray, dfl.simulate(model, initial=whole, until=until))
 
 
-@pytest.mark.many_steps
+@pytest.mark.slow
 def test_a_lake_with_an_island_stays_at_rest_and_its_ripples_do_not_grow():
     depth = np.maximum(1 - ISLAND, 0)
     assert simulate(ISLAND, 0.0, 100, depth=depth).fields["speed"].max() < 1e-12

@@ -31,6 +31,7 @@ def test_any_line_across_a_mesh_parts_its_two_sides(seed, through_centroids):
     assert not set(parts[X < 20]) & set(parts[X > 180])
 
 
+@pytest.mark.slow
 def test_a_levee_holds_until_it_is_breached_and_then_passes_water_and_salt(float64):
     """S13: 2 m high, in cells of 20 m."""
     crest = dfl.TimeSeries([0, 600, 660, 1e4], [[2, 2, 2], [2, 2, 2], [2, 0, 2], [2, 0, 2]])
@@ -99,6 +100,7 @@ def test_every_section_of_a_steady_river_carries_what_an_area_upstream_gives(ord
     assert all(abs(ledger.error) < 1e-4 * ledger.final for ledger in run.balance.values())
 
 
+@pytest.mark.slow
 def test_a_short_culvert_through_a_wall_counts_in_a_section_across_it():
     wall = [(100, 125), (100, -5)]
     structures = {"wall": sw.Weir(wall, 5.0), "pipe": sw.Culvert((92, 50), (108, 50), diameter=2.0, radius=45)}

@@ -45,6 +45,7 @@ def test_a_slanting_half_channel_matches_the_whole_one():
     assert whole.records["out"] == pytest.approx(-1, rel=3e-3)
 
 
+@pytest.mark.slow
 def test_a_pressure_drives_poiseuille_flow_under_gravity(tmp_path):
     """On curved elements, below a mirror that gravity presses on. Then all that shows a run shows this one."""
     model = spectral.NavierStokes(
