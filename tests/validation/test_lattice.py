@@ -54,7 +54,7 @@ def test_the_cylinder_sheds_at_their_strouhal_number():
     assert 0.295 < cases.shedding_cylinder(60, 5)[0] < 0.305
 
 
-@pytest.mark.parametrize(("fraction", "cells"), [slow(fraction, 48) for fraction in cases.ZICK_HOMSY])
+@pytest.mark.parametrize(("fraction", "cells"), [slow(0.45, 20), *(slow(share, 48) for share in cases.ZICK_HOMSY)])
 def test_a_sphere_array_has_zick_and_homsys_drag(fraction, cells):
     assert_allclose(cases.sphere_drag(fraction, cells), cases.ZICK_HOMSY[fraction], rtol=0.02)
 
