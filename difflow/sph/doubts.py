@@ -1,5 +1,6 @@
 """What is allowed, but is probably not what was meant."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 _MOST_COMPRESSION = 0.03
 
 
+# As the layout is, since a loop may build the same tank many times.
+@functools.lru_cache(maxsize=4)
 def of_shapes(layout: Layout) -> list[str]:
     grid, tables = layout.grid, host_layout(layout.plan)[1]
     bodies = {name: shape.mask(grid) for name, shape, _ in layout.plan.bodies}
