@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.errors import InputError
+from difflow.core.placement import Spread
 from difflow.core.stepping import BLOCK_STEPS, Carry, Course
 from difflow.kernels.backend import default_device
 
@@ -37,9 +38,17 @@ class Checkpoints(NamedTuple):
     blocks: Array
 
     @classmethod
-    def empty(cls, like: Carry, slots: int) -> "Checkpoints":
-        saved = jax.tree.map(lambda leaf: lax.empty((slots, *leaf.shape), leaf.dtype), like)
-        return cls(saved, jnp.full(slots, _EMPTY, jnp.int32))
+    def empty(cls, like: Carry, slots: int, spread: Spread | None = None) -> "Checkpoints":
+        def table(leaf: Array) -> Array:
+            if spread is None or spread.axis(leaf) is None:
+                return lax.empty((slots, *leaf.shape), leaf.dtype)
+            # XLA cannot divide a bare allocation, so each device makes its own.
+            shape = (slots, *leaf.shape[:-1], leaf.shape[-1] // spread.team.size)
+            layout = spread.team.sharding(leaf.ndim)
+            options = {"mesh": layout.mesh, "in_specs": (), "out_specs": layout.spec, "check_vma": False}
+            return jax.shard_map(lambda: lax.empty(shape, leaf.dtype), **options)()
+
+        return cls(jax.tree.map(table, like), jnp.full(slots, _EMPTY, jnp.int32))
 
     @property
     def free(self) -> Array:
@@ -88,9 +97,9 @@ def _reach(slots: int) -> np.ndarray:
 
 
 def count_slots(course: Course, carry: Carry, rows: Any, max_steps: int, memory: int | None) -> int:
-    """As many slots as help, within the budget and within the square root of the steps."""
-    state = _size(carry)
-    working = _WORKING_STATES[course.unroll] * state + 3 * _size(course) + 3 * _size(rows)
+    """As many slots as help, within each device's budget and within the square root of the steps."""
+    state = _size(carry, course.spread)
+    working = _WORKING_STATES[course.unroll] * state + 3 * _size((course, rows), course.spread)
     fitting = ((_default_budget(working + _FEW_SLOTS * state) if memory is None else memory) - working) // state
     if memory is not None and fitting < _FEWEST_SLOTS:
         raise InputError(
@@ -102,8 +111,8 @@ def count_slots(course: Course, carry: Carry, rows: Any, max_steps: int, memory:
     return max(_FEWEST_SLOTS, min(fitting, useful, _MOST_SLOTS))
 
 
-def _size(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def _size(tree: Any, spread: Spread | None) -> int:
+    return sum((leaf.size if spread is None else spread.share(leaf)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _default_budget(wanted: int) -> int:

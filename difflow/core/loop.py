@@ -78,7 +78,7 @@ def _run_and_save(course: Course, carry: Carry, rows: Rows, slots: int) -> tuple
         return carry, rows, checkpoints, block + count, stride
 
     zero = jnp.zeros((), jnp.int32)
-    start = (carry, rows, Checkpoints.empty(carry, slots), zero, zero + 1)
+    start = (carry, rows, Checkpoints.empty(carry, slots, course.spread), zero, zero + 1)
     return lax.while_loop(lambda loop: for_any_member(course.is_running(loop[0])), run_stretch, start)[:4]
 
 

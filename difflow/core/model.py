@@ -14,6 +14,7 @@ from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.kernels.backend import Backend
+from difflow.kernels.team import Team
 
 # One value per cell in the domain's private order; a vector is a tuple of its components, and a tensor of its rows.
 Values = Array | tuple[Any, ...]
@@ -83,6 +84,13 @@ class Integral(NamedTuple):
 FLOW_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/s", "m³/s")}
 
 
+class Split(NamedTuple):
+    """A model's private `tables` by name, laid out for several devices; and the `lengths` of a run's arrays in blocks."""
+
+    tables: dict[str, Any]
+    lengths: tuple[int, ...]
+
+
 class Domain(eqx.Module):
     """Where values live. Points are concrete, (points, dimensions), in the user's coordinates."""
 
@@ -92,6 +100,14 @@ class Domain(eqx.Module):
     @abc.abstractmethod
     def publish(self, values: Array) -> Array:
         """Values whose last axis is in private order, rearranged as the user numbers them."""
+
+    def restore(self, blank: Array, values: Array) -> Array:
+        """The inverse of `publish`. `blank` has the private shape, and may fill the places that are no cells."""
+        return blank.at[..., self.publish(jnp.arange(blank.shape[-1], dtype=jnp.int32))].set(values)
+
+    def places(self, size: int) -> tuple[np.ndarray, int]:
+        """Where each of the user's cells lies on one device, and among how many. There are `size` in this run."""
+        return np.asarray(self.publish(jnp.arange(size))), size
 
     def sample(self, values: Array, points: np.ndarray) -> Array:
         """Unless it `is_moving`."""
@@ -167,6 +183,14 @@ class Stepper(eqx.Module):
     def restart(self, state: Any) -> Any:
         """An `initial` that goes on from this state."""
 
+    def joined(self, state: Any) -> Any:
+        """A state on the host as one device would hold it, if `restart` does not give fields."""
+        return state
+
+    def parted(self, state: Any) -> Any:
+        """The inverse of `joined`."""
+        return state
+
     @abc.abstractmethod
     def balance(self, first: Any, last: Any) -> dict[str, Balance]: ...
 
@@ -209,6 +233,10 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> tuple[Stepper, Any]:
         """A stepper, and its state for what `read_initial` returned. `key` is given if the model `is_random`."""
+
+    def split(self, team: Team) -> Split | None:
+        """None if a run cannot be shared between devices. With these tables in place, `begin` shares it."""
+        return None
 
     @property
     def is_random(self) -> bool:

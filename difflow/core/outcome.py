@@ -11,6 +11,7 @@ from jax import Array
 from difflow.base.arrays import Hashed, float_type, is_float
 from difflow.base.errors import SimulationError
 from difflow.core.model import Model, join_components
+from difflow.core.processes import to_host
 from difflow.core.recording import Rows, complete_rows, empty_rows
 from difflow.core.request import Inputs, Options
 from difflow.core.run import Run, State
@@ -20,12 +21,16 @@ from difflow.core.stepping import Carry, Course, Schedule
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool = False) -> tuple[Course, Carry, Rows]:
+    spread = options.spread
+    if spread is not None and (spread.team.spans_processes or not spread.lengths):
+        # So that every process gets the whole gradient, and a model that is not split runs on the device named.
+        inputs = jax.tree.map(lambda leaf: spread.fix(leaf) if is_float(leaf) else leaf, inputs)
     stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
     unroll = options.backend.name == "pallas" and stepper.is_worth_unrolling
-    course = Course(stepper, schedule, observers, unroll, is_endless)
+    course = Course(stepper if spread is None else spread.split(stepper), schedule, observers, unroll, is_endless, spread)
     first = course.begin(state, inputs.clock, has_fault(stepper.faults(state)))
-    return course, first, empty_rows(course, state, options.streamed)
+    return course, course.placed(first), empty_rows(course, state, options.streamed)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -62,7 +67,7 @@ def report(
     }
 
 
-def poisoned(parts: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
+def poisoned(options: Options, parts: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
     """Make a failed run's results NaN, and their derivatives by every input too.
 
     A run that fails at once takes no step, so a plain factor would leave some derivatives at zero.
@@ -73,7 +78,17 @@ def poisoned(parts: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
     def spoil(value: Array) -> Array:
         return value * (1 + poison) + every_input if is_float(value) else value
 
-    return parts | {name: jax.tree.map(spoil, parts[name]) for name in ("fields", "records", "balance", "state")}
+    parts = parts | {name: jax.tree.map(spoil, parts[name]) for name in ("fields", "records", "balance", "state")}
+    if options.spread is None or not options.spread.team.spans_processes:
+        return parts
+    return options.spread.team.whole(parts) | {"state": options.spread.fix(parts["state"])}
+
+
+def delivered(options: Options, parts: dict[str, Any]) -> dict[str, Any]:
+    """Each of several processes gets all of an untraced run's results, on its host. The state stays where it is."""
+    if options.team is None or not options.team.spans_processes:
+        return parts
+    return parts | to_host({name: part for name, part in parts.items() if name != "state"})
 
 
 def as_run(options: Options, parts: dict[str, Any], end: float, times: dict[str, np.ndarray]) -> Run:

@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 from jax import Array
 
+from difflow.core.processes import greatest, leads
+from difflow.kernels.team import Team
+
 T = TypeVar("T")
 
 _CHUNK_SECONDS = 0.25
@@ -26,23 +29,24 @@ def run_in_chunks(
     value: T,
     meter: Meter,
     progress: bool | None,
+    team: Team | None,
     before_each: Callable[[T], None] = lambda _: None,
 ) -> tuple[T, bool]:
     """Repeat `chunk(value, blocks)` while it says that there is more to do, and say if the user interrupted.
 
     Chunks are whole blocks, so their length changes nothing.
     """
-    blocks, running = _FIRST_CHUNK_BLOCKS, True
-    with _deferred_interrupt() as interrupted, _bar(meter, progress) as show:
-        while running and not interrupted.is_set():
+    blocks, running, is_stopped = _FIRST_CHUNK_BLOCKS, True, False
+    with _deferred_interrupt() as interrupted, _bar(meter, leads(team) and progress) as show:
+        while running and not is_stopped:
             before_each(value)
             began = time.perf_counter()
             value, flag = chunk(value, np.int32(blocks))
             running = bool(flag)
             growth = _CHUNK_SECONDS / (time.perf_counter() - began)
-            blocks = int(np.clip(blocks * min(growth, 16), 1, 2**20))
             show(value)
-    return value, interrupted.is_set()
+            blocks, is_stopped = greatest(team, int(np.clip(blocks * min(growth, 16), 1, 2**20)), interrupted.is_set())
+    return value, bool(is_stopped)
 
 
 def wants_bar(progress: bool | None) -> bool:

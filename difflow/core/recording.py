@@ -19,7 +19,8 @@ def empty_rows(course: Course, state: Any, streamed: tuple[str, ...] = ()) -> Ro
         count = len(course.schedule.times[name].high)
         return jax.tree.map(lambda probe: jnp.zeros((count, *probe.shape), probe.dtype), probes)
 
-    return {name: zeros(name, probes) for name, probes in course.probe(state).items() if name not in streamed}
+    probes = course.probe(state)
+    return course.placed({name: zeros(name, probes[name]) for name in probes if name not in streamed})
 
 
 def write_rows(course: Course, trace: Trace, rows: Rows) -> Rows:
@@ -36,7 +37,7 @@ def write_rows(course: Course, trace: Trace, rows: Rows) -> Rows:
 
         return _for_due_rows(times, trace, write_one, rows[name])
 
-    return {name: write(name) for name in rows}
+    return course.placed({name: write(name) for name in rows})
 
 
 def pull_back_rows(course: Course, trace: Trace, row_cotangents: Rows) -> Trace:

@@ -16,9 +16,11 @@ from difflow.base.time_series import find_time_series
 from difflow.base.times import Date, common_start
 from difflow.core.model import Model
 from difflow.core.observer import FieldObserver, Observer, RunningObserver, TimedObserver
+from difflow.core.placement import Spread, brought, place
 from difflow.core.run import Run, State
 from difflow.core.writer import Writer
 from difflow.kernels.backend import Backend, choose_backend
+from difflow.kernels.team import Team
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Options:
         streamed: the observers whose records go into files.
         map_units: the unit of each record that is one value for each cell.
         date: of t = 0, if the run has dates.
+        spread: if devices were named.
     """
 
     backend: Backend
@@ -38,6 +41,11 @@ class Options:
     streamed: tuple[str, ...]
     map_units: tuple[tuple[str, str], ...]
     date: Date | None
+    spread: Spread | None
+
+    @property
+    def team(self) -> Team | None:
+        return self.spread and self.spread.team
 
 
 class Inputs(NamedTuple):
@@ -56,11 +64,12 @@ def read_request(
 ) -> tuple[Options, Inputs, float]:
     """Also gives the time at which the run starts."""
     observers = _read_observers(model, record)
-    if devices is not None:
-        raise InputError(f"devices is {devices}, but a run uses one device. Choose it with jax.default_device.")
+    placement = place(model, devices)
+    spread = None if placement is None else placement.spread
     initial, clock, start = read_start(model, initial)
     chosen, units = choose_backend(backend, derivative, model.prefers_kernels), tuple(model.field_units.items())
-    inputs = Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None)
+    inputs = brought(Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None), spread)
+    inputs = inputs if placement is None else inputs._replace(model=placement.of(inputs.model))
     maps = tuple(
         (name, item.unit(model))
         for name, item in observers.items()
@@ -69,7 +78,8 @@ def read_request(
     timed = [item for item in observers.values() if isinstance(item, TimedObserver)]
     date = common_start(item.start for item in [*find_time_series(model).values(), *timed])
     detached = tuple((name, item.detached()[0]) for name, item in observers.items())
-    return Options(chosen, detached, model.geometry, units, tuple(read_writers(observers)), maps, date), inputs, start
+    streamed = tuple(read_writers(observers))
+    return Options(chosen, detached, model.geometry, units, streamed, maps, date, spread), inputs, start
 
 
 def read_writers(record: Mapping[str, Observer] | None) -> dict[str, Writer]:

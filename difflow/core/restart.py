@@ -21,6 +21,7 @@ from difflow.core.archive import Archive, Saved, by_path, path_name
 from difflow.core.identity import describe
 from difflow.core.model import Balance
 from difflow.core.observer import Observer
+from difflow.core.processes import greatest, leads, require_same_file, shared_fate, to_host
 from difflow.core.recording import Rows
 from difflow.core.request import Inputs, Options
 from difflow.core.status import has_fault
@@ -63,7 +64,11 @@ class Restart:
 
     def resume(self, rows: Rows) -> tuple[Carry, Rows]:
         """Where the file left off; or with no file, the start."""
-        if (saved := self._archive.load()) is None:
+        team, stepper = self._options.team, self._course.stepper
+        with shared_fate(team):
+            saved = self._archive.load()
+        require_same_file(team, self._archive.path, -1 if saved is None else int(saved["steps"]))
+        if saved is None:
             return self._first, rows
         like = jax.eval_shape(_export, self._course, self._first, self._first, rows, None)[0]
         parts = {name: saved.tree(name, like[name]) for name in ("steps", "clock", "memories", "balance")}
@@ -73,37 +78,41 @@ class Restart:
             known = {name: part for name, part in like["fields"].items() if saved.has(_field_path(name))}
             parts["fields"] = saved.tree("fields", known)
         else:
-            parts["state"] = jax.tree.map_with_path(functools.partial(self._padded, saved), like["state"])
+            plain = jax.eval_shape(lambda state: stepper.joined(state), like["state"])
+            parts["state"] = stepper.parted(jax.tree.map_with_path(functools.partial(self._padded, saved), plain))
+        parts = parts if self._options.spread is None else self._options.spread.send(parts)
         carry, rows, self.earlier = _import(self._options, self._inputs, self._course, self._first, rows, parts)
         self.identity, self._last_saved = str(saved["identity"]), time.monotonic()
         return carry, rows
 
     def save_if_due(self, carry: Carry, rows: Rows, streams: Streams) -> None:
-        if time.monotonic() - self._last_saved >= self._every:
+        if greatest(self._options.team, time.monotonic() - self._last_saved >= self._every)[0]:
             self.save(carry, rows, streams)
 
     def save(self, carry: Carry, rows: Rows, streams: Streams) -> None:
         """A state that has failed never replaces a sound one."""
-        parts, reached, has_failed = jax.device_get(_export(self._course, self._first, carry, rows, self.earlier))
-        if has_failed:
-            return
+        parts, reached, has_failed = to_host(_export(self._course, self._first, carry, rows, self.earlier))
+        with shared_fate(self._options.team):
+            if leads(self._options.team) and not has_failed:
+                self._write(parts, reached, streams)
+        self._last_saved = time.monotonic()
+
+    def _write(self, parts: dict[str, Any], reached: dict[str, int], streams: Streams) -> None:
         parts["rows"] = {
             name: jax.tree.map(lambda table, count=reached[name]: table[:count], tables)
             for name, tables in parts["rows"].items()
         }
         if "state" in parts:
-            parts["state"] = jax.tree.map(self._on_cells, parts["state"])
+            parts["state"] = jax.tree.map(self._on_cells, self._course.stepper.joined(parts["state"]))
         for file in streams.files.values():
             file.secure()
         arrays = {key: array for name, part in parts.items() for key, array in by_path(name, part).items()}
         self._archive.save(arrays | {"identity": np.array(self.identity)})
-        self._last_saved = time.monotonic()
 
     @functools.cached_property
     def _places(self) -> tuple[np.ndarray, int]:
-        """The private number of each of the user's cells, and how many private cells there are."""
-        size = len(self._course.stepper.is_wet(self._first.state))
-        return np.asarray(self._course.stepper.domain.publish(jnp.arange(size))), size
+        stepper = self._course.stepper
+        return stepper.domain.places(jax.eval_shape(lambda state: stepper.is_wet(state), self._first.state).size)
 
     def _on_cells(self, leaf: np.ndarray) -> np.ndarray:
         """A state's flat table, as rows in the user's order, if only padding is lost by that."""
@@ -158,12 +167,11 @@ def _import(
 ) -> tuple[Carry, Rows, Ledgers]:
     stepper, observers, model = course.stepper, dict(course.observers), inputs.model
     clock: Compensated = parts["clock"]
-    places = stepper.domain.publish(jnp.arange(len(stepper.is_wet(first.state)), dtype=jnp.int32))
 
     def adopt(name: str, blank: Any, tree: Any) -> Any:
         def adopt_leaf(blank: Array, leaf: Array) -> Array:
             is_per_cell = _is_per_cell(course, first, observers[name], blank, name in rows)
-            return blank.at[..., places].set(leaf) if is_per_cell else leaf
+            return stepper.domain.restore(blank, leaf) if is_per_cell else leaf
 
         return jax.tree.map(adopt_leaf, blank, tree)
 
@@ -178,7 +186,8 @@ def _import(
         for name, ledger in unknown.items()
     }
     carry = Carry(state, clock, parts["steps"], first.stalled, memories)
-    return carry, {name: adopt(name, blank, parts["rows"][name]) for name, blank in rows.items()}, earlier
+    rows = {name: adopt(name, blank, parts["rows"][name]) for name, blank in rows.items()}
+    return course.placed((carry, rows, earlier))
 
 
 def _is_per_cell(course: Course, first: Carry, observer: Observer, leaf: Array, is_table: bool) -> bool:

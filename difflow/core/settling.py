@@ -133,18 +133,23 @@ class Iteration(NamedTuple):
         )
 
 
-def _scaled(tree: Any) -> tuple[Array, Array]:
+def _scaled(tree: Any) -> tuple[list[Array], Array]:
     """A tree's numbers over the largest of them, whose square might be out of float32's range; and that."""
-    values = jnp.concatenate([jnp.zeros(1, float_type()), *(leaf.ravel() for leaf in jax.tree.leaves(tree))])
-    scale = jnp.maximum(jnp.max(jnp.abs(values)), 1e4 * jnp.finfo(float_type()).tiny)
-    return values / scale, scale
+    leaves, least = jax.tree.leaves(tree), jnp.full((), 1e4 * jnp.finfo(float_type()).tiny, float_type())
+    scale = jnp.max(jnp.stack([least, *(jnp.max(jnp.abs(leaf), initial=0) for leaf in leaves)]))
+    return [leaf / scale for leaf in leaves], scale
+
+
+def _dot(first: list[Array], second: list[Array]) -> Array:
+    """Leaf by leaf: joining arrays that lie on several devices would move them."""
+    return sum((jnp.sum(a * b) for a, b in zip(first, second, strict=True)), jnp.zeros((), float_type()))
 
 
 def _norm(tree: Any) -> Array:
     values, scale = _scaled(tree)
-    return scale * jnp.sqrt(jnp.sum(values**2))
+    return scale * jnp.sqrt(_dot(values, values))
 
 
 def _cosine(first: Any, second: Any) -> Array:
     (a, _), (b, _) = _scaled(first), _scaled(second)
-    return jnp.sum(a * b) * lax.rsqrt(jnp.maximum(jnp.sum(a * a) * jnp.sum(b * b), 1e-30))
+    return _dot(a, b) * lax.rsqrt(jnp.maximum(_dot(a, a) * _dot(b, b), 1e-30))

@@ -14,7 +14,9 @@ from difflow.base.time_series import find_time_series
 from difflow.core.loop import TO_THE_END, run_blocks, run_reversibly
 from difflow.core.model import Model
 from difflow.core.observer import Observer
-from difflow.core.outcome import as_run, begin, conclude, finish, poisoned
+from difflow.core.outcome import as_run, begin, conclude, delivered, finish, poisoned
+from difflow.core.placement import at_home
+from difflow.core.processes import naming_lost_processes
 from difflow.core.progress import run_in_chunks
 from difflow.core.recording import Rows
 from difflow.core.request import Inputs, Options, read_request, read_writers
@@ -49,11 +51,11 @@ def simulate(
         record: observers by name.
         backend: "auto", "xla", "pallas", or "interpret" (the Pallas kernels on a CPU).
         derivative: "reverse" allows `jax.grad`; "forward" allows `jax.jvp`.
-        memory: the most bytes a gradient may use. By default 2 GiB on a CPU, and a share of a GPU.
+        memory: the most bytes a gradient may use on each device. By default 2 GiB on a CPU, and a share of a GPU.
         max_steps: fail after this many steps; by default 10⁸.
         progress: show a bar. By default one appears after two seconds, in a terminal or a notebook.
         key: for models with thermal noise; the others ignore it.
-        devices: must be None. A run uses JAX's default device.
+        devices: to split the run between, as `jax.devices()` or a count. By default it takes JAX's default device.
         restart: a file to save the run in as it goes, at its end and on Ctrl-C. If it exists, go on from it.
         restart_every: the seconds of wall time between saves.
 
@@ -61,7 +63,27 @@ def simulate(
         SimulationError: the run failed; its `.run` has all that was recorded. Under a trace nothing is
             raised: `run.ok` is false, and results and gradients are NaN.
     """
-    options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
+    with at_home(devices):
+        options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
+        with naming_lost_processes(options.team, restart):
+            return _simulate(
+                model, options, inputs, start, until, record, memory, max_steps, progress, restart, restart_every
+            )
+
+
+def _simulate(
+    model: Model,
+    options: Options,
+    inputs: Inputs,
+    start: float,
+    until: Any,
+    record: Mapping[str, Observer] | None,
+    memory: int | None,
+    max_steps: int | None,
+    progress: bool | None,
+    restart: PathLike | None,
+    restart_every: Any,
+) -> Run:
     forcings, observers = find_time_series(model), dict(options.observers)
     until, max_steps = read_until(until, options.date, start), read_max_steps(max_steps)
     memory = None if memory is None else read_count(concrete(memory, "memory").round(), "memory", 2**60)
@@ -89,17 +111,17 @@ def simulate(
     ) as streams:
 
         def chunk(value: tuple[Carry, Rows], blocks: Any) -> tuple[tuple[Carry, Rows], Array]:
-            return streams.chunk(value, blocks) if streams.files else _chunk(course, *value, blocks)
+            return streams.chunk(value, blocks) if streams.counts else _chunk(course, *value, blocks)
 
         def save_if_due(value: tuple[Carry, Rows]) -> None:
             if file:
                 file.save_if_due(*value, streams)
 
-        (last, rows), interrupted = run_in_chunks(chunk, (now, rows), meter, progress, save_if_due)
+        (last, rows), interrupted = run_in_chunks(chunk, (now, rows), meter, progress, options.team, save_if_due)
         if file:
             file.save(last, rows, streams)
     parts = finish(options, course, first, last, rows)
-    parts["balance"] = with_earlier(parts["balance"], file.earlier if file else None)
+    parts = delivered(options, parts | {"balance": with_earlier(parts["balance"], file.earlier if file else None)})
     end = float(last.time.exact()) if parts["status"].code else until
     return conclude(model, as_run(options, parts, end, times), interrupted)
 
@@ -107,7 +129,7 @@ def simulate(
 @functools.partial(jax.jit, donate_argnums=2)
 def _chunk(course: Course, carry: Carry, rows: Rows, blocks: Array) -> tuple[tuple[Carry, Rows], Array]:
     carry, rows, _ = run_blocks(course, carry, rows, blocks)
-    return (carry, rows), course.is_running(carry)
+    return course.placed((carry, rows)), course.is_running(carry)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -117,4 +139,4 @@ def _run_traced(options: Options, max_steps: int, memory: int | None, inputs: In
         last, rows = run_reversibly(course, first, max_steps, memory)
     else:
         last, rows, _ = run_blocks(course, first, rows, TO_THE_END)
-    return poisoned(finish(options, course, first, last, rows), inputs)
+    return poisoned(options, finish(options, course, first, last, rows), inputs)

@@ -16,7 +16,9 @@ from difflow.base.time_series import find_time_series
 from difflow.core.implicit import Verdict, flow_iteration, settle
 from difflow.core.model import Fault, Model
 from difflow.core.observer import Observer, RunningObserver, TimedObserver
-from difflow.core.outcome import as_run, begin, conclude, poisoned, report
+from difflow.core.outcome import as_run, begin, conclude, delivered, poisoned, report
+from difflow.core.placement import at_home
+from difflow.core.processes import naming_lost_processes
 from difflow.core.progress import run_in_chunks
 from difflow.core.request import Inputs, Options, read_request
 from difflow.core.run import Run
@@ -69,7 +71,15 @@ def steady_state(
     """
     del memory
     _check_steady(model, record)
-    options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
+    with at_home(devices):
+        options, inputs, start = read_request(model, initial, record, backend, derivative, key, devices)
+        with naming_lost_processes(options.team):
+            return _steady_state(model, options, inputs, start, tolerance, max_steps, progress)
+
+
+def _steady_state(
+    model: Model, options: Options, inputs: Inputs, start: float, tolerance: Any, max_steps: Any, progress: Any
+) -> Run:
     refuse_streams(options, "but a steady flow has no frames to stream.")
     goal = concrete(tolerance, "tolerance")
     if goal.ndim or not 0 < goal < 1:
@@ -85,8 +95,8 @@ def steady_state(
         return math.log(max(change, goal)) / math.log(goal), f"{search.value.steps:,} steps, change {change:.1e}"
 
     course, first, search = _begin(options, inputs, schedule, limit)
-    search, interrupted = run_in_chunks(functools.partial(_chunk, course, limit), search, meter, progress)
-    parts = _finish(options, course, first, search.value, Verdict.of(search))
+    search, interrupted = run_in_chunks(functools.partial(_chunk, course, limit), search, meter, progress, options.team)
+    parts = delivered(options, _finish(options, course, first, search.value, Verdict.of(search)))
     return conclude(model, as_run(options, parts, start, times), interrupted)
 
 
@@ -105,13 +115,13 @@ def _check_steady(model: Model, record: Any) -> None:
 @functools.partial(jax.jit, static_argnums=0)
 def _begin(options: Options, inputs: Inputs, schedule: Schedule, tolerance: Array) -> tuple[Course, Carry, Search]:
     course, first, _ = begin(options, inputs, schedule, True)
-    return course, first, flow_iteration(course, tolerance).begin(first)
+    return course, first, course.placed(flow_iteration(course, tolerance).begin(first))
 
 
 @jax.jit
 def _chunk(course: Course, tolerance: Array, search: Search, blocks: Array) -> tuple[Search, Array]:
     search = flow_iteration(course, tolerance).run(search, blocks)
-    return search, search.goes_on
+    return course.placed(search), search.goes_on
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -136,4 +146,4 @@ def _finish(options: Options, course: Course, first: Carry, last: Carry, verdict
 def _run_traced(options: Options, inputs: Inputs, schedule: Schedule, tolerance: Array) -> dict[str, Any]:
     course, first, _ = begin(options, inputs, schedule, True)
     last, verdict = settle(course, first, tolerance, options.backend.derivative)
-    return poisoned(_finish(options, course, first, last, verdict), inputs)
+    return poisoned(options, _finish(options, course, first, last, verdict), inputs)

@@ -12,6 +12,7 @@ from difflow.base.compensated import Compensated
 from difflow.core.batching import for_any_member
 from difflow.core.model import Stepper
 from difflow.core.observer import Observer, RunningObserver, TimedObserver
+from difflow.core.placement import Spread
 
 BLOCK_STEPS = 8
 # A run has stalled once the rest of it would take this many steps of the present length.
@@ -62,6 +63,11 @@ class Course(eqx.Module):
     unroll: bool = eqx.field(static=True)
     # A search for a steady state never means to reach `until`.
     is_endless: bool = eqx.field(static=True, default=False)
+    spread: Spread | None = eqx.field(static=True, default=None)
+
+    def placed(self, tree: Any) -> Any:
+        """A state or records, each array on the devices where it belongs."""
+        return tree if self.spread is None else self.spread.fix(tree)
 
     def begin(self, state: Any, time: Compensated, unfit: Array) -> Carry:
         memories = {
@@ -144,4 +150,4 @@ class Course(eqx.Module):
             if isinstance(observer, RunningObserver)
         }
         steps = carry.steps + moving.astype(jnp.int32)
-        return Carry(state, time, steps, carry.stalled | (running & ~moving), memories)
+        return self.placed(Carry(state, time, steps, carry.stalled | (running & ~moving), memories))

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.errors import InputError
+from difflow.core.processes import leads, shared_fate, to_host
 from difflow.core.recording import Rows, interpolate, write_rows
 from difflow.core.request import Options
 from difflow.core.stepping import Carry, Course, Trace
@@ -18,10 +19,10 @@ from difflow.core.writer import Frames, Heading, Writer
 
 
 class Streams:
-    """The open files of one run. `counts` are the frames in each."""
+    """The open files of one run, of which only the leading process has any. `counts` are the frames in each."""
 
     def __init__(self, course: Course, times: Mapping[str, np.ndarray]) -> None:
-        self._course, self._times = course, times
+        self._course, self._times, self._team = course, times, course.spread and course.spread.team
         self.files: dict[str, Frames] = {}
         self.counts: dict[str, int] = {}
 
@@ -29,17 +30,19 @@ class Streams:
         """Run that many blocks, stopping after each that holds a frame to write it."""
         running = True
         while running and blocks > 0:
-            value, trace, news = _run_to_frame(tuple(self.files), self._course, *value, blocks)
+            value, trace, news = _run_to_frame(tuple(self.counts), self._course, *value, blocks)
             running, done, due = jax.device_get(news)
             blocks = np.int32(blocks - done)
-            for name in self.files:
+            for name in self.counts:
                 while self.counts[name] < due[name]:
                     self.write(name, _frame(name, self._course, trace, np.int32(self.counts[name])))
         return value, running
 
     def write(self, name: str, fields: Any) -> None:
-        number = self.counts[name]
-        self.files[name].write(number, float(self._times[name][number]), jax.device_get(fields))
+        number, fields = self.counts[name], to_host(fields)
+        with shared_fate(self._team):
+            if name in self.files:
+                self.files[name].write(number, float(self._times[name][number]), fields)
         self.counts[name] += 1
 
 
@@ -57,10 +60,13 @@ def open_streams(
     streams, units = Streams(course, times), dict(options.field_units)
     with contextlib.ExitStack() as stack:
         for name, writer in writers.items():
-            fields, bed, due = jax.device_get(_opening(name, "bed" in units, course, first, now))
+            fields, bed, due = to_host(_opening(name, "bed" in units, course, first, now))
             kept = 0 if now is first else int(due)
             heading = Heading(options.geometry, bed, fields, units, options.date, identity)
-            streams.files[name], streams.counts[name] = stack.enter_context(writer.open(heading, kept)), kept
+            streams.counts[name] = kept
+            with shared_fate(options.team):
+                if leads(options.team):
+                    streams.files[name] = stack.enter_context(writer.open(heading, kept))
             while streams.counts[name] < due:
                 streams.write(name, fields)
         yield streams
@@ -90,7 +96,7 @@ def _run_to_frame(names: tuple[str, ...], course: Course, carry: Carry, rows: Ro
     written, zero = sum(due(carry).values()), jnp.zeros((), jnp.int32)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(run_one, (carry, rows, None, zero))[2])
     carry, rows, trace, count = lax.while_loop(goes_on, run_one, (carry, rows, blank, zero))
-    return (carry, rows), trace, (course.is_running(carry), count, due(carry))
+    return course.placed((carry, rows)), course.placed(trace), (course.is_running(carry), count, due(carry))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,7 +17,9 @@ from difflow.core.model import Domain
 from difflow.geometry.layout import Layout
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
+from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import MOST_CELLS, linked_cell, pack_links
+from difflow.kernels.map_cells import map_cells
 from difflow.shallow_water.places import faces_along
 
 _SLIVER_COST = 10
@@ -38,7 +41,7 @@ class Rim(NamedTuple):
 
 
 class MeshDomain(Domain):
-    """Float arrays are `Frozen` in a model, and thawed for a run."""
+    """Float arrays are `Frozen` in a model, and thawed for a run. See `partition` for one on several devices."""
 
     mesh: Mesh = eqx.field(static=True)
     cuts: Cuts = eqx.field(static=True)
@@ -55,7 +58,30 @@ class MeshDomain(Domain):
 
     @property
     def size(self) -> int:
-        return len(self.mesh.areas)
+        return len(self.order)
+
+    def slots(self, ranks: Any) -> Any:
+        """Where cells lie, from their numbers in the private order of one device."""
+        return ranks
+
+    def across(self, cells: Array) -> list[Array]:
+        """For each face, the cell beyond it."""
+        return [linked_cell(link) for link in at_cells(self.links, cells)]
+
+    def each_block(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For a function of arrays by cell that follows the links."""
+        return function(*arguments)
+
+    def map_cells(self, update: Any, *arguments: Any, backend: Backend) -> Any:
+        return map_cells(update, *arguments, size=self.size, backend=backend)
+
+    def shared(self, values: Any, backend: Backend) -> Any:
+        """New values, ready to be read across faces."""
+        return values
+
+    def once(self, values: Array) -> Array:
+        """Ready to be summed, with each cell counted once."""
+        return values
 
     def publish(self, values: Array) -> Array:
         return _permute(values, self.rank)
@@ -65,7 +91,7 @@ class MeshDomain(Domain):
         return _permute(values, self.order)
 
     def sample(self, values: Array, points: np.ndarray) -> Array:
-        cells = host_tables(self.mesh, self.cuts).rank[self.mesh.locate(points)].astype(np.int32)
+        cells = self.slots(host_tables(self.mesh, self.cuts).rank[self.mesh.locate(points)]).astype(np.int32)
         return values.at[cells].get(mode="promise_in_bounds", unique_indices=len(set(cells)) == len(cells))
 
     def nearest(self, allowed: Array, points: np.ndarray) -> Array:
@@ -100,6 +126,7 @@ class HostTables(NamedTuple):
     cut_faces: dict[str, np.ndarray]
     skews: list[Any]
     warning: str | None
+    partitions: dict[Any, Any]
 
 
 _tables: weakref.WeakKeyDictionary[Mesh, dict[Any, HostTables]] = weakref.WeakKeyDictionary()
@@ -156,6 +183,7 @@ def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
         cut_faces,
         [],
         _sliver_warning(mesh, crowding[layout.rank]),
+        {},
     )
 
 

@@ -13,13 +13,15 @@ from difflow.base.arrays import Frozen, is_traced, read_fixed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, quoted, unknown_name, warn
 from difflow.base.fields import Field
-from difflow.core.model import Balance, Integral, Model
+from difflow.core.model import Balance, Integral, Model, Split
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
+from difflow.kernels.team import Team
 from difflow.shallow_water import doubts, reading
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary, Outflow
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
 from difflow.shallow_water.ground import GreenAmpt, read_manning, read_soil
+from difflow.shallow_water.partition import partition
 from difflow.shallow_water.places import cells_at
 from difflow.shallow_water.preparation import Initial, first_state, of_kind, prepare
 from difflow.shallow_water.sections import section_faces
@@ -169,6 +171,10 @@ class ShallowWater(Model):
             )
         stepper = prepare(self, backend)
         return stepper, first_state(stepper, initial, time)
+
+    def split(self, team: Team) -> Split:
+        domain = partition(self.mesh, self._domain.cuts, self.order, team)
+        return Split({"_domain": domain}, (team.size * domain.block,))
 
     def elevations(self) -> Any:
         openings = of_kind(OpenBoundary, self.boundaries | self.structures).values()

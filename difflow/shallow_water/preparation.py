@@ -14,7 +14,6 @@ from difflow.base.fields import Field, per_cell
 from difflow.base.zoned import Zoned
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import linked_cell
-from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Shape, Weather
@@ -25,7 +24,7 @@ from difflow.shallow_water.solutes import Mixing
 from difflow.shallow_water.sources import filling_rate
 from difflow.shallow_water.stepper import Flow, WaterStepper
 from difflow.shallow_water.structures import Culvert, Weir
-from difflow.shallow_water.supply import Supplier
+from difflow.shallow_water.supply import Rows, Supplier
 from difflow.shallow_water.update import settle_cell
 from difflow.shallow_water.weather import heaviest, rain_in_order
 
@@ -49,14 +48,11 @@ def of_kind(kind: type, things: dict[str, Any]) -> dict[str, Any]:
 
 def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     domain, solutes = thawed(model._domain), tuple(sorted(model.solutes))
-    bed = per_cell(model.bed, (domain.size,), model._bed_remainder)
+    bed = per_cell(model.bed, domain.mesh.areas.shape, model._bed_remainder)
     for name, is_built in model._footprints.items():
         bed = bed.plus(jnp.where(is_built, model.structures[name].height, 0))
     bed = jax.tree.map(domain.adopt, bed)
-    rises = tuple(
-        bed.at(linked_cell(link)).minus(bed) + offset
-        for link, offset in zip(domain.links, domain.wall_offsets, strict=True)
-    )
+    rises = domain.each_block(_rises, bed, domain.links, domain.wall_offsets)
     gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
     shape = Shape(domain.normals, rises, domain.skews, domain.crowding, domain.areas if gains_within else None)
 
@@ -67,7 +63,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     )
     rain = least_rate = supplier = is_inside = None
     if model.rain is not None:
-        rain = rain_in_order(model.rain, domain.adopt, domain.size)
+        rain = rain_in_order(model.rain, domain.adopt, len(domain.mesh.areas))
         least_rate = filling_rate(soft_maximum(jnp.abs(heaviest(rain))), domain.crowding.max(), model.gravity)
 
     conditions, culverts = (
@@ -76,7 +72,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     )
     openings = {name: Opening.of(item, domain.rims[name], domain, bed, manning) for name, item in conditions.items()}
     if model._rows is not None:
-        supplier = Supplier.of(thawed(model._rows), model.sources, tuple(culverts.values()), solutes, domain, bed)
+        supplier = Supplier.of(_rows_on(domain, thawed(model._rows)), model.sources, tuple(culverts.values()), solutes, domain, bed)
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
     parts = (constants, rain, model.wind, least_rate, model._courant.thaw(), openings, supplier, is_inside)
@@ -85,16 +81,16 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
 
 def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> Flow:
     domain = stepper.domain
-    level = jax.tree.map(domain.adopt, per_cell(initial.level, (domain.size,), initial.remainder))
+    level = jax.tree.map(domain.adopt, per_cell(initial.level, domain.mesh.areas.shape, initial.remainder))
     depth = level.high
     if initial.is_stage:
         depth = level.minus(stepper.bed)
         depth = jnp.where(depth <= 0, 0, depth)
-    velocity = domain.adopt(jnp.broadcast_to(initial.velocity, (domain.size, 2)).T)
+    velocity = domain.adopt(jnp.broadcast_to(initial.velocity, domain.mesh.centroids.shape).T)
     u, v = (jnp.where(depth <= 0, 0, component) for component in velocity)
     # Once a run, so not worth compiling kernels for.
-    launch = {"size": domain.size, "backend": Backend("xla", stepper.backend.derivative)}
-    water, _, rate = map_cells(settle_cell, depth, u, v, domain.crowding, stepper.constants, **launch)
+    backend = Backend("xla", stepper.backend.derivative)
+    water, _, rate = domain.map_cells(settle_cell, depth, u, v, domain.crowding, stepper.constants, backend=backend)
 
     zeros = jnp.zeros_like(depth)
     others = {name: zeros + values for name, values in _on_cells(domain, initial.others).items()}
@@ -106,12 +102,23 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     return Flow(held, rate, boundaries, empty, time)
 
 
+def _rises(bed: Compensated, links: tuple[Array, ...], offsets: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(bed.at(linked_cell(link)).minus(bed) + offset for link, offset in zip(links, offsets, strict=True))
+
+
+def _rows_on(domain: MeshDomain, rows: Rows) -> Rows:
+    if (cells := domain.slots(rows.cells)) is rows.cells:
+        return rows
+    numbers = jnp.arange(len(cells), dtype=jnp.int32)
+    return rows._replace(row_of_cell=jnp.full_like(domain.order, -1).at[cells].set(numbers), cells=cells)
+
+
 def _on_cells(domain: MeshDomain, fields: Any) -> Any:
     """One value for all cells stays one, so that it is read once and not once a cell."""
 
     def adopted(field: Field) -> Array:
         if not isinstance(field, Zoned) and not field.ndim:
             return field
-        return domain.adopt(per_cell(field, (domain.size,)).high)
+        return domain.adopt(per_cell(field, domain.mesh.areas.shape).high)
 
     return jax.tree.map(adopted, fields, is_leaf=lambda node: isinstance(node, Zoned))

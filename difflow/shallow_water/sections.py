@@ -11,7 +11,7 @@ from jax import Array
 from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
-from difflow.kernels.inputs import Surroundings, linked_cell
+from difflow.kernels.inputs import Surroundings
 from difflow.shallow_water.cells import Seen
 from difflow.shallow_water.domain import at_cells, host_tables, indices
 from difflow.shallow_water.faces import Face, cross_face
@@ -37,10 +37,10 @@ def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
 
     domain, mesh = stepper.domain, stepper.domain.mesh
     faces, tables = section_faces(mesh, place), host_tables(mesh, domain.cuts)
-    near, far = (indices(tables.rank[side // mesh.cells.shape[1]]) for side in (faces, mesh._twin[faces]))
-    shape, links = at_cells((stepper.shape, domain.links), near)
+    near, far = (indices(domain.slots(tables.rank[side // mesh.cells.shape[1]])) for side in (faces, mesh._twin[faces]))
+    shape = at_cells(stepper.shape, near)
     # No face leads there if a weir is in the way.
-    leads = [linked_cell(link) == far for link in links]
+    leads = [domain.user_number(cell) == domain.user_number(far) for cell in domain.across(near)]
     options = [
         Face(~lead, *parts) for lead, *parts in zip(leads, shape.all_normals, shape.rises, shape.skews, strict=True)
     ]
@@ -75,9 +75,9 @@ def _inflows(stepper: "WaterStepper", state: "Flow", name: str) -> Array:
 def _survey(stepper: "WaterStepper", state: "Flow", cells: Array) -> Seen:
     """A few cells as their faces see them."""
     seen = stepper.as_seen(state.held)._replace(tracers=())
-    own, shape, links, is_inside = at_cells((seen, stepper.shape, stepper.domain.links, stepper.is_inside), cells)
+    own, shape, is_inside = at_cells((seen, stepper.shape, stepper.is_inside), cells)
     if not stepper.is_second_order:
         return own
-    neighbours = [linked_cell(link) for link in links]
+    neighbours = stepper.domain.across(cells)
     around = Surroundings(own, [at_cells(seen, far) for far in neighbours], [far == cells for far in neighbours])
     return rebuilt(own, reconstruct_cell(around, shape, is_inside, stepper.gravity)[0])

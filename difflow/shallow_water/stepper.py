@@ -15,7 +15,6 @@ from difflow.base.time_series import find_time_series
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Linked
-from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
 from difflow.shallow_water.domain import MeshDomain, at_cells
@@ -63,7 +62,7 @@ class WaterStepper(Stepper):
 
     @property
     def crossing_steps(self) -> int:
-        return max(64, 2 * math.isqrt(self.domain.size))
+        return max(64, 2 * math.isqrt(len(self.domain.mesh.areas)))
 
     @property
     def gravity(self) -> Array:
@@ -110,10 +109,10 @@ class WaterStepper(Stepper):
     def _stage(self, state: Flow, source: Held, time: Compensated, setting: Setting) -> Flow:
         """A step from `state`, by the fluxes of `source`."""
         seen, links, dt = self.as_seen(source), self.domain.links, setting.dt
-        each_cell = functools.partial(map_cells, size=self.domain.size, backend=self.backend)
+        each_cell = functools.partial(self.domain.map_cells, backend=self.backend)
         if self.is_second_order or any(rules.disperses for rules in setting.mixing):
             found = each_cell(reconstruct_cell, Linked(seen, links), self.shape, self.is_inside, self.gravity)
-            seen = rebuilt(seen, found[0])
+            seen = rebuilt(seen, self.domain.shared(found[0], self.backend))
         exchanges = {
             name: opening.exchange(source, self.solutes, time, self.gravity, self.backend)
             for name, opening in self.openings.items()
@@ -125,6 +124,8 @@ class WaterStepper(Stepper):
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
         held, within, rate = each_cell(update_cell, Linked(seen, links), own, self.shape, supply, setting)
+        water, concentrations = self.domain.shared((held.water, held.concentrations), self.backend)
+        held = held._replace(water=water, concentrations=concentrations)
         from_boundaries = {
             name: ledger.plus(jnp.where(dt > 0, dt * exchanges[name].totals, 0))
             for name, ledger in state.from_boundaries.items()
@@ -152,9 +153,10 @@ class WaterStepper(Stepper):
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
         # Discharges per width: of the flow, of a wave as high as the water is deep, and of one as high as a solute.
-        depth, u, v, _ = state.held.water
+        (depth, u, v, _), concentrations = state.held.water, state.held.concentrations
+        depth = self.domain.once(depth)
         wave = depth * safe_sqrt(self.gravity * depth)
-        solutes = (wave * c / (lax.stop_gradient(c.max()) + 1e-30) for c in state.held.concentrations)
+        solutes = (wave * c / (lax.stop_gradient(c.max()) + 1e-30) for c in concentrations)
         return (depth * u, depth * v), (wave, *solutes)
 
     def is_wet(self, state: Flow) -> Array:

@@ -1,0 +1,135 @@
+"""A mesh on several devices. Each owns one stretch of the private order, which follows a space-filling curve.
+
+A device's block has its own cells, then a ghost of each cell that they touch, then padding. Ghosts and padding have
+no area, normals or crowding, so they add nothing to a sum or to the limit on the step. After each kernel a ghost
+takes its owner's values, and padding is left dry.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Frozen
+from difflow.geometry.mesh import Mesh
+from difflow.kernels.backend import Backend
+from difflow.kernels.body import BLOCK
+from difflow.kernels.inputs import linked_cell, linked_side, pack_links
+from difflow.kernels.map_blocks import map_blocks
+from difflow.kernels.map_cells import map_cells
+from difflow.kernels.soft_maximum import soft_maximum
+from difflow.kernels.team import Blocks, Team
+from difflow.kernels.transfer import Transfer
+from difflow.shallow_water.domain import Cuts, HostTables, MeshDomain, host_tables
+
+
+class SplitDomain(MeshDomain):
+    """Links count from the start of their own block, and all other cell numbers from that of the first."""
+
+    halo: Transfer | None
+    team: Team = eqx.field(static=True)
+    block: int = eqx.field(static=True)
+
+    def slots(self, ranks: Any) -> Any:
+        return _slots(ranks, _owned(self.mesh, self.team.size), self.block)
+
+    def across(self, cells: Array) -> list[Array]:
+        return [far + cells // self.block * self.block for far in super().across(cells)]
+
+    def each_block(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.team.each(function, *arguments)
+
+    def map_cells(self, update: Any, *arguments: Any, backend: Backend) -> Any:
+        launch = functools.partial(map_cells, update, size=self.block, backend=backend)
+        return map_blocks(self.team, launch, *arguments, combine=soft_maximum)
+
+    def shared(self, values: Any, backend: Backend) -> Any:
+        if self.halo is None:
+            return values
+        return self.team.each(lambda halo, values: halo(values, backend.derivative), self.halo, values)
+
+    def once(self, values: Array) -> Array:
+        return jnp.where(self.areas > 0, values, 0)
+
+    def publish(self, values: Array) -> Array:
+        return self.team.whole(values.at[..., self.team.whole(self.slots(self.rank))].get(mode="promise_in_bounds"))
+
+    def adopt(self, values: Array) -> Array:
+        return self.team.split(self.team.whole(values).at[..., self.order].get(mode="promise_in_bounds"), -1)
+
+    def restore(self, blank: Array, values: Array) -> Array:
+        return self.adopt(values)
+
+
+def partition(mesh: Mesh, cuts: Cuts, order: int, team: Team) -> SplitDomain:
+    tables = host_tables(mesh, cuts)
+    if (key := (order, team.size)) not in tables.partitions:
+        with jax.ensure_compile_time_eval():
+            tables.partitions[key] = _build(tables, _owned(mesh, team.size), *key)
+    return SplitDomain(mesh, cuts, team=team, **tables.partitions[key])
+
+
+def _owned(mesh: Mesh, blocks: int) -> int:
+    return -(-len(mesh.areas) // blocks)
+
+
+def _slots(ranks: Any, owned: int, block: int) -> Any:
+    return ranks // owned * block + ranks % owned
+
+
+def _build(tables: HostTables, owned: int, order: int, blocks: int) -> dict[str, Any]:
+    arrays, count = tables.arrays, len(tables.rank)
+    links = np.stack([np.asarray(link) for link in arrays["links"]])
+    spans = [(min(number * owned, count), min((number + 1) * owned, count)) for number in range(blocks)]
+    ghosts = []
+    for start, stop in spans:
+        far = linked_cell(links[:, start:stop])
+        ghosts.append(np.unique(far[(far < start) | (far >= stop)]))
+    block = max(stop - start + len(own) for (start, stop), own in zip(spans, ghosts, strict=True))
+    # Each of an adjoint's slots then starts on a line of the cache. One device needs no padding to be cleared.
+    block = -(-block // BLOCK) * BLOCK if blocks > 1 else block
+
+    # Padding copies the first cell, so that where the two tie in a search the true one wins.
+    source, is_own, is_ghost = (np.zeros((blocks, block), kind) for kind in (np.int64, bool, bool))
+    local = np.tile(pack_links(np.arange(block), np.arange(len(links))[:, None])[:, None], (1, blocks, 1))
+    for number, ((start, stop), own) in enumerate(zip(spans, ghosts, strict=True)):
+        size = stop - start
+        source[number, : size + len(own)] = np.concatenate([np.arange(start, stop), own])
+        is_own[number, :size], is_ghost[number, size : size + len(own)] = True, True
+        far, far_side = linked_cell(links[:, start:stop]) - start, linked_side(links[:, start:stop])
+        face, cell = np.nonzero((far < 0) | (far >= size))
+        far[face, cell] = size + np.searchsorted(own, start + far[face, cell])
+        local[:, number, :size] = pack_links(far, far_side)
+        # The adjoint finds what was written for a cell by following its links, so a ghost's must lead back.
+        local[far_side[face, cell], number, far[face, cell]] = pack_links(cell, face)
+    source, is_own, is_ghost = source.ravel(), is_own.ravel(), is_ghost.ravel()
+
+    def copied(table: Any) -> Blocks:
+        return Blocks(np.asarray(table)[source])
+
+    def zero_elsewhere(table: Frozen) -> Frozen:
+        return Frozen(Blocks(np.where(is_own, np.asarray(table.bits)[source], 0)))  # pyright: ignore[reportArgumentType]
+
+    def is_frozen(node: Any) -> bool:
+        return isinstance(node, Frozen)
+
+    own = {name: arrays[name] for name in ("normals", "wall_offsets", "areas", "crowding")}
+    own["skews"] = tuple(tables.skews) if order == 2 else len(links) * (None,)
+    slots = functools.partial(_slots, owned=owned, block=block)
+    halo = Transfer.of(
+        blocks, block, slots(source[is_ghost]), np.flatnonzero(is_ghost), np.flatnonzero(~is_own & ~is_ghost)
+    )
+    return {
+        **jax.tree.map(zero_elsewhere, own, is_leaf=is_frozen),
+        **jax.tree.map(copied, {name: arrays[name] for name in ("order", "centroids")}),
+        "rank": arrays["rank"],
+        "links": tuple(Blocks(table.ravel()) for table in local),
+        "rims": {n: rim._replace(cells=slots(rim.cells), around=slots(rim.around)) for n, rim in arrays["rims"].items()},
+        "halo": halo,
+        "block": block,
+    }
