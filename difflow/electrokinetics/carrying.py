@@ -15,7 +15,6 @@ from difflow.base.maths import total
 from difflow.electrokinetics.boundaries import Reservoir
 from difflow.electrokinetics.contacts import add_at, at_cells
 from difflow.electrokinetics.fluxes import face_speed
-from difflow.electrokinetics.poisson import leaving
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.stepper import MixtureStepper
@@ -26,14 +25,14 @@ def head_for(stepper: "MixtureStepper", velocity: Sequence[Array]) -> Array | No
     if stepper.flow is None or not transport.plan.is_thin:
         return None
     assert poisson is not None
-    links, parts = tuple((link > 0).astype(link.dtype) for link in poisson.links), map(domain.publish, velocity)
-    speeds = [face_speed((u, None), (jnp.roll(u, -1, axis), None)) for axis, u in enumerate(parts)]
-    spilled = domain.adopt(total(leaving(links[axis] * speed, axis) for axis, speed in enumerate(speeds)))
+    links, parts = tuple((link > 0).astype(link.dtype) for link in poisson.links), map(domain.shaped, velocity)
+    speeds = [face_speed((u, None), (poisson.box.rolled(u, -1, axis), None)) for axis, u in enumerate(parts)]
+    spilled = domain.flat(total(poisson.box.leaving(links[axis] * speed, axis) for axis, speed in enumerate(speeds)))
     anchors = jnp.zeros_like(spilled)
     for name in transport.plan.names(Reservoir):
         wall = transport.walls[name]
         cells = wall.surface.cells
         spilled = add_at(spilled, cells, wall.outward([at_cells(u, cells) for u in velocity]))
         anchors = add_at(anchors, cells, wall.surface.reach)
-    even = dataclasses.replace(poisson, links=links, anchors=domain.publish(anchors))
-    return domain.adopt(even.solve(domain.publish(-spilled)))
+    even = dataclasses.replace(poisson, links=links, anchors=domain.shaped(anchors))
+    return domain.flat(even.solve(domain.shaped(-spilled)))

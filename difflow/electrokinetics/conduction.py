@@ -30,18 +30,18 @@ def next_potential(stepper: "MixtureStepper", state: Mixture, time: Compensated,
 
     weights = [stepper.scales.volume * solute.valence**2 * solute.diffusivity for solute in transport.solutes]
     floors = [_NEGLIGIBLE * peak for peak in stepper.pace.peaks]
-    links, shaped = [], [domain.publish(c) for c in state.concentrations]
+    links, shaped = [], [domain.shaped(c) for c in state.concentrations]
     for axis, link in enumerate(statics.poisson.links):
-        carriers = [_carriers(c, jnp.roll(c, -1, axis), floor) for c, floor in zip(shaped, floors, strict=True)]
+        carriers = [_carriers(c, statics.box.rolled(c, -1, axis), floor) for c, floor in zip(shaped, floors, strict=True)]
         links.append(jnp.where(link > 0, link + total(map(jnp.multiply, weights, carriers)), 0))
-    anchors = domain.adopt(statics.poisson.anchors)
+    anchors = domain.flat(statics.poisson.anchors)
     for wall in transport.walls.values():
         if wall.potential is not None:
             inside = [at_cells(c, wall.surface.cells) for c in state.concentrations]
             carriers = map(_carriers, inside, values_at(wall.held, time), floors)
             anchors = add_at(anchors, wall.surface.cells, 2 * total(map(jnp.multiply, weights, carriers)))
-    conducting = dataclasses.replace(statics.poisson, links=tuple(links), anchors=domain.publish(anchors))
-    return state.potential + domain.adopt(conducting.solve(domain.publish(excess)))
+    conducting = dataclasses.replace(statics.poisson, links=tuple(links), anchors=domain.shaped(anchors))
+    return state.potential + domain.flat(conducting.solve(domain.shaped(excess)))
 
 
 def _carriers(first: Array, second: Array, floor: Array) -> Array:

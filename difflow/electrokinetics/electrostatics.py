@@ -13,7 +13,7 @@ from difflow.base.maths import total
 from difflow.base.time_series import find_time_series, forcing_at
 from difflow.electrokinetics.contacts import Contact, add_at, at_cells
 from difflow.electrokinetics.plan import Plan, Tables
-from difflow.electrokinetics.poisson import Poisson, fall, leaving
+from difflow.electrokinetics.poisson import Poisson
 from difflow.electrokinetics.surfaces import SOLID
 from difflow.electrokinetics.transforms import Box
 from difflow.lbm.domain import GridDomain
@@ -50,29 +50,33 @@ class Electrostatics(eqx.Module):
         field: Any,
         background: Array,
     ) -> "Electrostatics":
-        domain, anchored = GridDomain(plan.layout), tuple(n for n, c in contacts.items() if c.potential is not None)
-        shaped = lambda values: domain.publish(jnp.broadcast_to(values, (domain.size,)))  # noqa: E731
+        domain = GridDomain(plan.layout, tables.team)
+        anchored = tuple(name for name, contact in contacts.items() if contact.potential is not None)
+        box = plan.box(anchored, domain.slabs)
+        shaped = lambda values: domain.shaped(jnp.broadcast_to(values, (domain.size,)))  # noqa: E731
         links, anchors = [], jnp.zeros(domain.size, background.dtype)
-        for axis, is_open in enumerate(open_faces(plan, tables.closed)):
+        for axis, is_open in enumerate(open_faces(domain, tables.closed)):
             own = shaped(permittivity)
-            above = jnp.roll(own, -1, axis)
-            links.append(jnp.where(is_open, 2 * own * (above / (own + above)) if permittivity.ndim else own, 0))
+            if permittivity.ndim:
+                above = box.rolled(own, -1, axis)
+                own = 2 * own * (above / jnp.where(is_open, own + above, 1))
+            links.append(jnp.where(is_open, own, 0))
         for name in anchored:
             anchors = add_at(anchors, contacts[name].surface.cells, contacts[name].anchor(permittivity))
-        is_fluid = shaped(True if tables.closed is None else tables.closed != SOLID)
+        is_fluid = shaped(holds_fluid(domain, tables.closed))
         pocket = tables.pocket if plan.layout.bodies or anchored else is_fluid.astype(jnp.int8)
-        poisson = Poisson(tuple(links), shaped(anchors), is_fluid, pocket, plan.pockets, plan.box(anchored))
+        poisson = Poisson(tuple(links), shaped(anchors), is_fluid, pocket, plan.pockets, box)
 
         sway = []
         if field is not None and (permittivity.ndim or plan.layout.bodies or plan.is_thin):
             for axis, link in enumerate(links):
-                values = domain.adopt(leaving(link, axis))
+                values = domain.flat(box.leaving(link, axis))
                 for name in dict.fromkeys((*anchored, *(() if plan.is_thin else plan.layout.sides))):
                     cells, outward = tables.surfaces[name].cells, tables.surfaces[name].outward[axis]
                     values = add_at(values, cells, at_cells(permittivity, cells) * outward)
                 sway.append(values)
         level = jnp.zeros_like(background)
-        return cls(domain, permittivity, contacts, field, poisson, tuple(sway), background, level, poisson.box)
+        return cls(domain, permittivity, contacts, field, poisson, tuple(sway), background, level, box)
 
     def for_steps(self, level: Array, is_direct: bool) -> "Electrostatics":
         """With all that need not be found again in each step."""
@@ -99,21 +103,21 @@ class Electrostatics(eqx.Module):
         return sources
 
     def potential(self, charge: Array, time: Compensated, guess: Array) -> Array:
-        charge = self.domain.publish(charge + self.sources(time))
+        charge = self.domain.shaped(charge + self.sources(time))
         if self.poisson is not None:
-            return self.domain.adopt(self.poisson.corrected(self.domain.publish(guess), charge))
-        potential = self.box.solve(charge / self.permittivity)
-        return self.domain.adopt(potential + self.level if self.box.floats else potential)
+            return self.domain.flat(self.poisson.corrected(self.domain.shaped(guess), charge))
+        potential = self.domain.flat(self.box.solve(charge / self.permittivity))
+        return jnp.where(holds_fluid(self.domain, None), potential + self.level, 0) if self.box.floats else potential
 
     def equilibrium(self, valences: Sequence[Array], strengths: Sequence[Array], time: Compensated) -> Array:
         assert self.poisson is not None
-        charge = self.domain.publish(jnp.broadcast_to(self.sources(time), (self.domain.size,)))
-        return self.domain.adopt(self.poisson.equilibrium(charge, valences, strengths))
+        charge = self.domain.shaped(jnp.broadcast_to(self.sources(time), (self.domain.size,)))
+        return self.domain.flat(self.poisson.equilibrium(charge, valences, strengths))
 
     def displacement(self, potential: Array, time: Compensated) -> Array:
         """The free charge that a potential implies."""
         assert self.poisson is not None
-        return self.domain.adopt(self.poisson(self.domain.publish(potential))) - self.sources(time)
+        return self.domain.flat(self.poisson(self.domain.shaped(potential))) - self.sources(time)
 
     def strength(self, potential: Array, time: Compensated) -> list[Array]:
         """The whole field in each cell, by axis. Beside a wall it is that on the face away from it."""
@@ -121,18 +125,22 @@ class Electrostatics(eqx.Module):
         field, found = self.field_at(time), []
         for axis, link in enumerate(self.poisson.links):
             is_open = (link > 0).astype(link.dtype)
-            drop = is_open * (fall(self.domain.publish(potential), axis) + field[axis])
-            faces = jnp.maximum(is_open + jnp.roll(is_open, 1, axis), 1)
-            found.append(self.domain.adopt((drop + jnp.roll(drop, 1, axis)) / faces))
+            drop = is_open * (self.box.fall(self.domain.shaped(potential), axis) + field[axis])
+            faces = jnp.maximum(is_open + self.box.rolled(is_open, 1, axis), 1)
+            found.append(self.domain.flat((drop + self.box.rolled(drop, 1, axis)) / faces))
         return found
 
 
-def open_faces(plan: Plan, closed: Array | None) -> list[Array]:
-    """For each axis, whether each cell's upper face is open, on the grid."""
-    grid, found = plan.layout.grid, []
+def holds_fluid(domain: GridDomain, closed: Array | None) -> Array:
+    is_cell = jnp.arange(domain.size) < domain.layout.grid._count
+    return is_cell if closed is None else is_cell & (closed != SOLID)
+
+
+def open_faces(domain: GridDomain, closed: Array | None) -> list[Array]:
+    """For each axis, whether each cell's upper face is open, as shaped arrays."""
+    grid, found = domain.layout.grid, []
+    is_cell = lax.broadcasted_iota(jnp.int32, domain.shape, 0) < grid.cells[0]
     for axis, wraps in enumerate(grid._wraps):
-        is_open = wraps | (lax.broadcasted_iota(jnp.int32, grid.cells, axis) < grid.cells[axis] - 1)
-        found.append(
-            is_open if closed is None else is_open & (GridDomain(plan.layout).publish(closed) & (2 << 2 * axis) == 0)
-        )
+        is_open = is_cell & (wraps | (lax.broadcasted_iota(jnp.int32, domain.shape, axis) < grid.cells[axis] - 1))
+        found.append(is_open if closed is None else is_open & (domain.shaped(closed) & (2 << 2 * axis) == 0))
     return found

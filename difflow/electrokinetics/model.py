@@ -14,7 +14,7 @@ from difflow.base.errors import InputError, quoted, unknown_name, warn
 from difflow.base.fields import as_field
 from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries, as_forcing
-from difflow.core.model import Balance, Integral, Model
+from difflow.core.model import Balance, Integral, Model, Split
 from difflow.core.run import Run, State
 from difflow.electrokinetics import doubts, editing, outputs, plan, preparation, reading, surfaces
 from difflow.electrokinetics.boundaries import read_reactions
@@ -23,7 +23,8 @@ from difflow.electrokinetics.materials import Ion, Reaction, Solvent
 from difflow.electrokinetics.state import Start
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
-from difflow.lbm import rim
+from difflow.kernels.team import Team
+from difflow.lbm import rim, splitting
 from difflow.lbm.drives import given_by_link
 from difflow.lbm.links import Layout
 
@@ -199,6 +200,11 @@ class Electrokinetics(Model):
 
     def begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         return preparation.begin(self, initial, time, backend, key)
+
+    def split(self, team: Team) -> Split:
+        fluid, lengths = splitting.split(self._layout, team, self._tables_of_fluid.feeds)
+        tables = plan.split_tables(self._plan, self._tables, team)
+        return Split({"_tables": tables, "_tables_of_fluid": fluid["_tables"]}, lengths)
 
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         doubts.review(self, fields)

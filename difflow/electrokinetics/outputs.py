@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.maths import total
@@ -16,7 +16,6 @@ from difflow.electrokinetics.contacts import FARADAY, add_at
 from difflow.electrokinetics.electrostatics import open_faces
 from difflow.electrokinetics.fluxes import cross_link, face_speed
 from difflow.electrokinetics.plan import Plan
-from difflow.electrokinetics.poisson import fall
 from difflow.electrokinetics.state import Mixture
 from difflow.kernels.backend import Backend
 from difflow.lbm import loads
@@ -54,7 +53,9 @@ def integrate(stepper: "MixtureStepper", state: Mixture, integral: Integral) -> 
 
     if is_periodic:
         axis, sign = layout.grid._sides[name]
-        inflows = [-sign * flux.take(-1, axis) for flux in upper_fluxes(stepper, state, axis)]
+        # Masked, since a slice would be sent to every device.
+        is_last = lax.broadcasted_iota(jnp.int32, stepper.domain.shape, axis) == layout.grid.cells[axis] - 1
+        inflows = [jnp.where(is_last, -sign * flux, 0) for flux in upper_fluxes(stepper, state, axis)]
     else:
         inflows = wall_inflows(stepper, state, name) if name in plan.exchanging else []
     current = total(
@@ -66,16 +67,16 @@ def integrate(stepper: "MixtureStepper", state: Mixture, integral: Integral) -> 
 
 
 def upper_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[Array]:
-    """By species, the mean flux through each cell's upper face on an axis, on the grid; zero at any wall."""
-    transport, publish = stepper.transport, stepper.domain.publish
-    behind, flow = jax.tree.map(publish, (state.concentrations, (state.velocity[axis], state.head)))
-    ahead, next_flow = jax.tree.map(lambda values: jnp.roll(values, -1, axis), (behind, flow))
-    drop = fall(publish(state.potential), axis) + stepper.statics.field_at(state.time)[axis]
+    """By species, the mean flux through each cell's upper face on an axis, as a shaped array; zero at any wall."""
+    transport, shaped, box = stepper.transport, stepper.domain.shaped, stepper.statics.box
+    behind, flow = jax.tree.map(shaped, (state.concentrations, (state.velocity[axis], state.head)))
+    ahead, next_flow = jax.tree.map(lambda values: box.rolled(values, -1, axis), (behind, flow))
+    drop = box.fall(shaped(state.potential), axis) + stepper.statics.field_at(state.time)[axis]
     fluxes = cross_link(transport.solutes, transport.plan.salt, behind, ahead, drop, face_speed(flow, next_flow))[0]
-    is_open, found = open_faces(transport.plan, transport.tables.closed)[axis], []
+    is_open, found = open_faces(stepper.domain, transport.tables.closed)[axis], []
     for solute, flux, pin in zip(transport.solutes, fluxes, transport.pins[axis], strict=True):
         moved = solute.diffusivity * flux
-        moved = moved if pin is None else pin._make(map(publish, pin)).on(moved)
+        moved = moved if pin is None else pin._make(map(shaped, pin)).on(moved)
         found.append(jnp.where(is_open, moved * _per_second(stepper), 0))
     return found
 
@@ -94,7 +95,7 @@ def face_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[Ar
     inflows = {name: wall_inflows(stepper, state, name) for name in transport.plan.exchanging}
     found = []
     for number, flux in enumerate(upper_fluxes(stepper, state, axis)):
-        lower, upper = jnp.zeros(domain.size, flux.dtype), domain.adopt(flux)
+        lower, upper = jnp.zeros(domain.size, flux.dtype), domain.flat(flux)
         for name, inflow in inflows.items():
             surface = transport.walls[name].surface
             share, normal = inflow[number] / surface.faces, surface.outward[axis]

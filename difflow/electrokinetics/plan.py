@@ -13,9 +13,12 @@ from difflow.base.arrays import Frozen, float_type
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Reservoir, Solid, Wall
 from difflow.electrokinetics.fluxes import Salt
+from difflow.electrokinetics.slab_box import SlabBox
 from difflow.electrokinetics.slip import SlipLinks, slip_links
 from difflow.electrokinetics.transforms import Box
 from difflow.kernels.cells import Faces
+from difflow.kernels.slabs import Slabs
+from difflow.kernels.team import Blocks, Team
 from difflow.lbm.links import Layout
 
 
@@ -74,10 +77,10 @@ class Plan:
     def faces(self) -> Faces:
         return Faces(self.layout.grid.cells, self.layout.grid._wraps, bool(self.layout.bodies))
 
-    def box(self, anchored: tuple[str, ...]) -> Box:
+    def box(self, anchored: tuple[str, ...], slabs: Slabs | None) -> Box:
         held, grid = {self.layout.sides.get(name) for name in anchored}, self.layout.grid
         ends = (None if wraps else ((a, -1) in held, (a, 1) in held) for a, wraps in enumerate(grid._wraps))
-        return Box(grid.cells, tuple(ends))
+        return Box(grid.cells, tuple(ends)) if slabs is None else SlabBox(grid.cells, tuple(ends), slabs)
 
     @property
     def pockets(self) -> int:
@@ -113,6 +116,7 @@ class Tables(NamedTuple):
     cell_of_row: Any
     rows: dict[str, Any]
     slips: dict[str, SlipLinks]
+    team: Team | None = None
 
 
 def device_tables(plan: Plan) -> Tables:
@@ -122,6 +126,23 @@ def device_tables(plan: Plan) -> Tables:
         return jnp.asarray(array if array.dtype == np.int8 else array.astype(np.int32))
 
     return jax.tree.map(move, _host_tables(plan, float_type()))
+
+
+def split_tables(plan: Plan, tables: Tables, team: Team) -> Tables:
+    """Cells keep their numbers, so only the tables with an entry for every cell change."""
+    return tables._replace(team=team, **_in_slabs(plan, team))
+
+
+@functools.lru_cache(maxsize=2)
+def _in_slabs(plan: Plan, team: Team) -> dict[str, Blocks]:
+    plain, slabs, count = _host_tables(plan, float_type()), Slabs(team, plan.layout.grid.cells), plan.layout.grid._count
+    kinds = {"closed": (surfaces.SOLID, np.int8), "pocket": (0, np.int32), "row_of_cell": (-1, np.int32)}
+    found = {}
+    for name, (padding, dtype) in kinds.items():
+        if (table := getattr(plain, name)) is not None:
+            padded = np.pad(table.ravel()[:count].astype(dtype), (0, slabs.size - count), constant_values=padding)
+            found[name] = Blocks(padded.reshape(slabs.shape) if table.ndim > 1 else padded)
+    return found
 
 
 @functools.lru_cache(maxsize=4)

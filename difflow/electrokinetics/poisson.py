@@ -1,4 +1,4 @@
-"""-∇·(ε ∇ψ) = charge, with any permittivity and any walls. Arrays have the grid's shape, and cells unit size."""
+"""-∇·(ε ∇ψ) = charge, with any permittivity and any walls. Arrays have the box's shape, and cells unit size."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,16 +18,6 @@ _TOLERANCE = {4: 1e-5, 8: 1e-12}
 _MOST_ITERATIONS, _MOST_NEWTON_STEPS = 2000, 100
 
 
-def fall(values: Array, axis: int) -> Array:
-    """From each cell to the next one up an axis."""
-    return values - jnp.roll(values, -1, axis)
-
-
-def leaving(flux: Array, axis: int) -> Array:
-    """What leaves each cell, from the flux through each one's upper face."""
-    return flux - jnp.roll(flux, 1, axis)
-
-
 class Poisson(eqx.Module):
     """A network of conductances.
 
@@ -45,7 +35,8 @@ class Poisson(eqx.Module):
     box: Box = eqx.field(static=True)
 
     def __call__(self, potential: Array) -> Array:
-        spread = total(leaving(link * fall(potential, axis), axis) for axis, link in enumerate(self.links))
+        box = self.box
+        spread = total(box.leaving(link * box.fall(potential, axis), axis) for axis, link in enumerate(self.links))
         return spread + self.anchors * potential
 
     def corrected(self, guess: Array, charge: Array) -> Array:

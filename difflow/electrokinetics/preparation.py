@@ -18,20 +18,20 @@ from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics import carrying, pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
 from difflow.electrokinetics.coupling import begin_fluid
-from difflow.electrokinetics.electrostatics import Electrostatics, open_faces
+from difflow.electrokinetics.electrostatics import Electrostatics, holds_fluid, open_faces
 from difflow.electrokinetics.fluxes import TRACE, Solute
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.plan import Kind, Tables
-from difflow.electrokinetics.poisson import fall
 from difflow.electrokinetics.slip import Slip
 from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.stepper import MixtureStepper
-from difflow.electrokinetics.surfaces import SOLID
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import IonUpdate, Noise, Pin
 from difflow.kernels.backend import Backend
 from difflow.kernels.random import seeds_of
+from difflow.kernels.seam_faces import SeamFaces
 from difflow.lbm.domain import GridDomain
+from difflow.lbm.splitting import check_size
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
@@ -43,12 +43,13 @@ _PURE_WATER = 1e-6
 def begin(
     model: "Electrokinetics", start: Start, time: Compensated, backend: Backend, key: Array | None
 ) -> tuple[MixtureStepper, Mixture]:
-    plan, tables, domain, spacing = model._plan, thawed(model._tables), GridDomain(model._layout), model.grid.spacing[0]
+    plan, tables, spacing = model._plan, thawed(model._tables), model.grid.spacing[0]
+    domain = GridDomain(model._layout, tables.team)
+    check_size(model._layout, domain.blocks or 1)
     if tuple((name, Kind.of(model.boundaries[name])) for name in sorted(model.boundaries)) != plan.kinds:
         raise InputError("The kinds of boundary, and which walls exchange ions, cannot be edited. Build a new model.")
     ions, scales = dict(sorted(model.ions.items())), Scales.of(spacing, model.solvent.temperature)
-    is_fluid = jnp.arange(domain.size) < model.grid._count
-    is_fluid = is_fluid if tables.closed is None else is_fluid & (tables.closed != SOLID)
+    is_fluid = holds_fluid(domain, tables.closed)
     permittivity = _on_cells(domain, model.solvent.relative_permittivity)
     field = scaled(model.electric_field, spacing / scales.voltage)
     given = {
@@ -101,12 +102,13 @@ def begin(
         tuple(zip(*pins, strict=True)),
         {name: _for_steps(contacts[name], pace.step / spacing) for name in plan.exchanging},
         tables._replace(surfaces={}, pocket=None, slips={}),
+        None if domain.slabs is None else SeamFaces.of(domain.slabs, plan.faces, tables.closed),
         IonUpdate(plan.salt, laws),
         plan,
         backend,
     )
     slips = () if flow is None or not plan.is_thin else _slips(model, tables, scales, permittivity, given, speed)
-    checks = jax.tree.map(jnp.min, lax.stop_gradient(_must_be_positive(model, permittivity)))
+    checks = jax.tree.map(jnp.min, lax.stop_gradient(_must_be_positive(model, domain, permittivity)))
     bulk = tuple(map(bulk_of, ions.values()))
     stepper = MixtureStepper(
         domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, start.pins, tuple(ions)
@@ -183,19 +185,19 @@ def _first_potential(
         charge, guess = zeros, zeros
 
     potential = solver.potential(charge, time, guess)
-    drop = _steepest(model, tables, solver, potential, time)
+    drop = _steepest(tables, solver, potential, time)
     if (climax := _climax(solver)) is not None:
         later = lax.stop_gradient((solver, charge, potential))
         drop = jnp.maximum(
-            drop, _steepest(model, tables, solver, later[0].potential(later[1], climax, later[2]), climax)
+            drop, _steepest(tables, solver, later[0].potential(later[1], climax, later[2]), climax)
         )
     return statics, saved if plan.is_thin and saved is not None else potential, drop
 
 
-def _steepest(model: "Electrokinetics", tables: Tables, statics: Electrostatics, potential: Array, time: Any) -> Array:
-    potential, field = statics.domain.publish(potential), statics.field_at(time)
-    drops = [fall(potential, axis) + part for axis, part in enumerate(field)]
-    pairs = zip(drops, open_faces(model._plan, tables.closed), strict=True)
+def _steepest(tables: Tables, statics: Electrostatics, potential: Array, time: Any) -> Array:
+    potential, field = statics.domain.shaped(potential), statics.field_at(time)
+    drops = [statics.box.fall(potential, axis) + part for axis, part in enumerate(field)]
+    pairs = zip(drops, open_faces(statics.domain, tables.closed), strict=True)
     return total(jnp.max(jnp.where(is_open, jnp.abs(drop), 0)) for drop, is_open in pairs)
 
 
@@ -248,11 +250,11 @@ def _slips(
     return tuple(slips)
 
 
-def _must_be_positive(model: "Electrokinetics", permittivity: Array) -> dict[str, Array]:
+def _must_be_positive(model: "Electrokinetics", domain: GridDomain, permittivity: Array) -> dict[str, Array]:
     """What an edit or a fit may have changed since the constructor checked it."""
     solvent = model.solvent
     numbers = {name: getattr(solvent, name) for name in ("dynamic_viscosity", "density", "temperature")}
     numbers["relative_permittivity"] = (
-        GridDomain(model._layout).publish(permittivity) if permittivity.ndim else permittivity
+        domain.publish(permittivity) if permittivity.ndim else permittivity
     )
     return numbers | {f'diffusivity of "{name}"': ion.diffusivity for name, ion in model.ions.items()}

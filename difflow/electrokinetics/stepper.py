@@ -21,6 +21,7 @@ from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import Pin
 from difflow.lbm.domain import GridDomain
+from difflow.lbm.splitting import regrouped, regrouped_rows
 from difflow.lbm.stepper import FluidStepper
 from difflow.lbm.update import is_subsonic
 
@@ -173,6 +174,17 @@ class MixtureStepper(Stepper):
             state.steps,
             self.domain.layout.grid,
         )
+
+    def joined(self, state: Mixture) -> Mixture:
+        return self._regrouped(state, self.domain.blocks, None)
+
+    def parted(self, state: Mixture) -> Mixture:
+        return self._regrouped(state, None, self.domain.blocks)
+
+    def _regrouped(self, state: Mixture, old: int | None, new: int | None) -> Mixture:
+        layout, fields = self.domain.layout, state[:4]
+        fields = jax.tree.map(lambda values: regrouped_rows(values, layout, 1, old, new), fields)
+        return Mixture._make((*fields, state.fluid and regrouped(state.fluid, layout, old, new), *state[5:]))
 
     def balance(self, first: Mixture, last: Mixture) -> dict[str, Balance]:
         volume, walls = self.spacing ** len(first.velocity), self.transport.plan.exchanging

@@ -1,5 +1,6 @@
 """Solves (-∇² + shift) x = b exactly in a box, with the five- or seven-point Laplacian and cells of unit size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,47 +23,69 @@ class Box:
     def floats(self) -> bool:
         return not any(ends and any(ends) for ends in self.ends)
 
+    def rolled(self, values: Array, shift: int, axis: int) -> Array:
+        return jnp.roll(values, shift, axis)
+
+    def fall(self, values: Array, axis: int) -> Array:
+        """From each cell to the next one up an axis."""
+        return values - self.rolled(values, -1, axis)
+
+    def leaving(self, flux: Array, axis: int) -> Array:
+        """What leaves each cell, from the flux through each one's upper face."""
+        return flux - self.rolled(flux, 1, axis)
+
     def solve(self, values: Array) -> Array:
         """With no shift. If the box floats, the means of b and of x are left out."""
         # Being symmetric it is its own adjoint, which is cheaper than the transposed transforms.
-        return lax.custom_linear_solve(
-            lambda x: self._filtered(x, lambda curvature: curvature),
-            values,
-            lambda _, b: self.inverse(b, 0.0),
-            symmetric=True,
-        )
+        return lax.custom_linear_solve(self._stiffness, values, lambda _, b: self.inverse(b, 0.0), symmetric=True)
 
     def inverse(self, values: Array, shift: Any) -> Array:
-        def gain(curvature: Array) -> Array:
-            stiffness = curvature + shift
-            return jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0)
+        modes, curvature, back = into_modes(values, dict(enumerate(self.ends)))
+        stiffness = curvature + shift
+        return back(modes * jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0))
 
-        return self._filtered(values, gain)
+    def _stiffness(self, values: Array) -> Array:
+        """-∇² of them."""
+        found = jnp.zeros_like(values)
+        for axis, ends in enumerate(self.ends):
+            place = lax.broadcasted_iota(jnp.int32, values.shape, axis)
+            for shift, end, is_held in zip((1, -1), (0, self.cells[axis] - 1), ends or (False, False), strict=True):
+                drop = values - self.rolled(values, shift, axis)
+                found += drop if ends is None else jnp.where(place == end, 2 * is_held * values, drop)
+        return found
 
-    def _filtered(self, values: Array, gain: Any) -> Array:
-        """Each mode times `gain` of its eigenvalue."""
-        axes, dtype = range(len(self.cells)), values.dtype
-        long = [a for a in axes if self.cells[a] > (_DENSE_PERIODIC if self.ends[a] is None else _DENSE_WALLED)]
-        bases = {axis: _modes(self.cells[axis], self.ends[axis]) for axis in axes if axis not in long}
-        for axis, (modes, _) in bases.items():
-            values = _times(modes.astype(dtype), values, axis)
-        for axis in long:
-            values = _mirrored(values, self.ends[axis], axis)
-        lengths = [values.shape[axis] for axis in long]
-        values = jnp.fft.rfftn(values, axes=long) if long else values
 
-        curvature = jnp.zeros(values.ndim * (1,), dtype)
-        for axis, count in enumerate(values.shape):
-            angles = bases[axis][1] if axis in bases else 2 * np.pi * np.arange(count) / lengths[long.index(axis)]
-            others = tuple(other for other in axes if other != axis)
-            curvature = curvature + np.expand_dims(4 * np.sin(angles / 2) ** 2, others).astype(dtype)
-        values = values * gain(curvature).astype(values.dtype)
+def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Along the axes that `ends` has: the modes, their eigenvalues, and the way back.
 
-        values = jnp.fft.irfftn(values, lengths, axes=long) if long else values
-        values = values[tuple(slice(count) for count in self.cells)]
+    After a Fourier transform the modes have one more axis, last, for their real and imaginary parts.
+    """
+    shape, dtype = values.shape, values.dtype
+    long = [axis for axis in ends if shape[axis] > (_DENSE_PERIODIC if ends[axis] is None else _DENSE_WALLED)]
+    bases = {axis: _modes(shape[axis], ends[axis]) for axis in ends if axis not in long}
+    for axis, (modes, _) in bases.items():
+        values = _times(modes.astype(dtype), values, axis)
+    for axis in long:
+        values = _mirrored(values, ends[axis], axis)
+    lengths = [values.shape[axis] for axis in long]
+    if long:
+        values = jnp.fft.rfftn(values, axes=long)
+        values = jnp.stack([values.real, values.imag], axis=-1)
+
+    curvature = jnp.zeros(values.ndim * (1,), dtype)
+    for axis in ends:
+        angles = bases[axis][1] if axis in bases else 2 * np.pi * np.arange(values.shape[axis]) / lengths[long.index(axis)]
+        others = tuple(other for other in range(values.ndim) if other != axis)
+        curvature = curvature + np.expand_dims(4 * np.sin(angles / 2) ** 2, others).astype(dtype)
+
+    def back(values: Array) -> Array:
+        values = jnp.fft.irfftn(lax.complex(*jnp.unstack(values, axis=-1)), lengths, axes=long) if long else values
+        values = values[tuple(map(slice, shape))]
         for axis, (modes, _) in reversed(bases.items()):
             values = _times(modes.T.astype(dtype), values, axis)
         return values
+
+    return values, curvature, back
 
 
 def _modes(count: int, ends: tuple[bool, bool] | None) -> tuple[np.ndarray, np.ndarray]:
@@ -86,5 +109,5 @@ def _mirrored(values: Array, ends: tuple[bool, bool] | None, axis: int) -> Array
 
 
 def _times(matrix: np.ndarray, values: Array, axis: int) -> Array:
-    old = "xyz"[: values.ndim]
+    old = "xyzp"[: values.ndim]
     return jnp.einsum(f"k{old[axis]},{old}->{old.replace(old[axis], 'k')}", matrix, values, precision="highest")

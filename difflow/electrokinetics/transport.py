@@ -1,5 +1,6 @@
 """Runs the ions' kernels for one step: what walls exchange, and then every cell."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,6 +20,7 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Around, Sparse
 from difflow.kernels.map_cells import map_cells
 from difflow.kernels.random import seeds_for_step
+from difflow.kernels.seam_faces import SeamFaces, map_slabs
 
 
 class Moved(NamedTuple):
@@ -40,6 +42,7 @@ class Transport(eqx.Module):
     pins: tuple[Any, ...]
     walls: dict[str, Contact]
     tables: Tables
+    seams: SeamFaces | None
     update: IonUpdate = eqx.field(static=True)
     plan: Plan = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
@@ -56,9 +59,10 @@ class Transport(eqx.Module):
 
         exchanged = {name: self.exchange(name, state, statics, time) for name in self.plan.exchanging}
         inflow = Sparse(self._gathered(exchanged, bulk), tables.row_of_cell, tables.cell_of_row) if exchanged else None
-        (concentrations, force), extents, alarm = map_cells(
-            self.update, near, setting, inflow, size=self.plan.faces, backend=self.backend
-        )
+        each_cell = functools.partial(map_cells, size=self.plan.faces)
+        if self.seams is not None and (slabs := statics.domain.slabs) is not None:
+            each_cell = functools.partial(map_slabs, slabs=slabs, faces=self.plan.faces, seams=self.seams)
+        (concentrations, force), extents, alarm = each_cell(self.update, near, setting, inflow, backend=self.backend)
         gains = [[zero if part is None else part.sum() for part in amounts] for amounts, _ in exchanged.values()]
         made = list(zip(self.update.laws, extents, strict=True))
         gains.append([zero + total(law.changes[i] * extent for law, extent in made) for i in range(len(self.solutes))])

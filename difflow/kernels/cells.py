@@ -1,14 +1,12 @@
 """Where a grid's cells lie in a flat array, and how each finds its neighbours from its number alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-# Each array starts on a line of the cache, whatever the number of cells.
-_ALIGNMENT = 32
 # Cells to a program, for kernels that mostly move memory.
 BULK_BLOCK = 128
 
@@ -19,10 +17,12 @@ class Cells:
 
     cells: tuple[int, ...]
     periodic: tuple[bool, ...]
+    # Each array starts on a line of the cache, whatever the number of cells.
+    alignment: int = field(default=32, kw_only=True)
 
     @property
     def size(self) -> int:
-        return -(-math.prod(self.cells) // _ALIGNMENT) * _ALIGNMENT
+        return -(-math.prod(self.cells) // self.alignment) * self.alignment
 
     def positions(self, ids: Array) -> list[Array]:
         strides = self._strides

@@ -1,7 +1,7 @@
 """How a pointwise update reads its arguments.
 
 Within an argument, a flat array gives each cell its own entry and a scalar is shared by all cells.
-`Stacked`, `Linked`, `Around`, `Sparse` and `Routed` mark the other ways to read.
+`Stacked`, `Linked`, `Around`, `Sparse`, `Repeated` and `Routed` mark the other ways to read.
 """
 
 from collections.abc import Callable
@@ -69,6 +69,12 @@ class Sparse(NamedTuple):
     values: Any
     row_of_cell: Array
     cell_of_row: Array
+
+
+class Repeated(NamedTuple):
+    """Short arrays that begin again at their end, as one plane does along a grid."""
+
+    values: Any
 
 
 class Routed(NamedTuple):

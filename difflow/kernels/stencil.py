@@ -18,6 +18,7 @@ from difflow.kernels.inputs import (
     Arrivals,
     Linked,
     Neighbourhood,
+    Repeated,
     Route,
     Routed,
     Sparse,
@@ -136,6 +137,8 @@ class Stencil:
         for place in places:
             if kinds[place] == "sparse":
                 pulled[place] = pulled[place][arrays[self.readings[place].through[1]]]
+            if kinds[place] == "repeated":
+                pulled[place] = pulled[place].reshape(-1, self.readings[place].length).sum(axis=0)
         for through in {self.readings[place].through for place in places if kinds[place] == "linked"}:
             group = [place for place in places if self.readings[place].through == through]
             collected = self._collect([pulled[place] for place in group], [arrays[link] for link in through])
@@ -212,6 +215,8 @@ class Stencil:
         if reading.kind == "sparse":
             row = values[reading.through[0]]
             return jnp.where(row >= 0, load(ref, jnp.maximum(row, 0)), 0)
+        if reading.kind == "repeated":
+            return load(ref, lax.rem(ids, jnp.int32(reading.length)))
         if reading.kind == "stacked":
             return self._load_stack(ids, load, ref, reading.length // self.size)
         if reading.kind == "routed":
@@ -227,7 +232,7 @@ class Stencil:
             return tuple(jax.tree.map(lambda place, at=at: values[place][at], tree) for at in range(1 + faces))
 
         def present(node: Any) -> Any:
-            if isinstance(node, Sparse | Stacked):
+            if isinstance(node, Repeated | Sparse | Stacked):
                 return jax.tree.map(values.__getitem__, node.values)
             if isinstance(node, Routed):
                 return Arrivals(values[0], values[1].cell, values[1].is_idle)
@@ -281,7 +286,7 @@ def _traced_once(update: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _is_marked(node: Any) -> bool:
-    return isinstance(node, Around | Linked | Sparse | Stacked | Routed)
+    return isinstance(node, Around | Linked | Repeated | Sparse | Stacked | Routed)
 
 
 def _readings_around(node: Around, first: int) -> list[Reading]:

@@ -76,10 +76,12 @@ class Rim(NamedTuple):
     """Cells that take an update of their own. `sources` is a row of addresses for each direction.
 
     Between them they must read the addresses that they would have read by bouncing back on blocked links.
+    `is_idle` marks any solid cells that only fill the tables up.
     """
 
     cells: Any
     sources: Any
+    is_idle: Any = None
 
 
 @functools.partial(jax.jit, static_argnames=("streams", "update", "backend"))
@@ -106,7 +108,7 @@ def stream_cells(
     bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=BULK_BLOCK)
     patch, more = None, arrays[:1]
     if rim is not None:
-        given = (Routed(populations, (*rim, moving)), *rim_arguments)
+        given = (Routed(populations, (moving, *rim)), *rim_arguments)
         patch, more = Stencil.of(update, given, len(rim.cells), backend, route=_RimRoute(streams, len(rim.cells)))
     structure = bulk.result_structure(arrays)
     shared = len(jax.tree.leaves(structure.unflatten(range(structure.num_leaves))[0][1]))
@@ -138,8 +140,9 @@ class _RimRoute:
     streams: Streams
     rows: int
 
-    def __call__(self, ids: Array, load: Load, cells: Any, sources: Any, moving: Any) -> Addresses:
+    def __call__(self, ids: Array, load: Load, moving: Any, cells: Any, sources: Any, idle: Any = None) -> Addresses:
         cell, is_idle = load(cells, ids), jnp.broadcast_to(load(moving, 0), ids.shape) == 0
+        is_idle = is_idle if idle is None else is_idle | (load(idle, ids) != 0)
         own = tuple(cell + i * self.streams.size for i in range(len(self.streams.directions)))
         routed = tuple(jnp.where(is_idle, at, load(sources, ids + i * self.rows)) for i, at in enumerate(own))
         return Addresses(routed, own, cell, is_idle)

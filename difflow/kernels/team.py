@@ -24,6 +24,7 @@ class Whole(NamedTuple):
     tree: Any
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Team:
     devices: tuple[Any, ...]

@@ -1,32 +1,78 @@
-"""A grid's cells as the kernels hold them: flat, and padded at the end."""
+"""A grid's cells as the kernels hold them: flat, and padded at the end. With a team they lie in slabs."""
 
 import functools
+import math
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from difflow.base.arrays import Hashed
 from difflow.core.model import Domain
 from difflow.geometry.interpolation import Weights, interpolation_weights
+from difflow.kernels.slabs import Slabs
+from difflow.kernels.team import Team, each_block
 from difflow.lbm.links import Layout
 
 
 class GridDomain(Domain):
     layout: Layout = eqx.field(static=True)
+    team: Team | None = eqx.field(static=True)
+
+    @property
+    def slabs(self) -> Slabs | None:
+        return self.team and Slabs(self.team, self.layout.grid.cells)
+
+    @property
+    def blocks(self) -> int | None:
+        return None if self.team is None else self.team.size
 
     @property
     def size(self) -> int:
-        return self.layout.streams.size
+        return (self.slabs or self.layout.streams).size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of `shaped` arrays: the grid's, with any planes that fill the last slabs."""
+        return self.layout.grid.cells if self.slabs is None else self.slabs.shape
 
     def adopt(self, values: Array) -> Array:
         """One number for all cells stays one number."""
-        return jnp.pad(values.ravel(), (0, self.size - values.size)) if values.ndim else values
+        return self.flat(values if self.slabs is None else self.slabs.padded(values)) if values.ndim else values
 
     def publish(self, values: Array) -> Array:
-        grid = self.layout.grid
-        return values[..., : grid._count].reshape(*values.shape[:-1], *grid.cells)
+        axis = values.ndim - 1
+        return lax.slice_in_dim(self.shaped(values), 0, self.layout.grid.cells[0], axis=axis)
+
+    def shaped(self, values: Array) -> Array:
+        shaped = values[..., : math.prod(self.shape)].reshape(*values.shape[:-1], *self.shape)
+        return shaped if self.team is None else self.team.split(shaped, values.ndim - 1)
+
+    def flat(self, values: Array) -> Array:
+        """The inverse of `shaped`."""
+        rows = values.reshape(*values.shape[: -len(self.shape)], -1)
+        return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, self.size - rows.shape[-1])])
+
+    def restore(self, blank: Array, values: Array) -> Array:
+        return self.adopt(values)
+
+    def places(self, size: int) -> tuple[np.ndarray, int]:
+        return np.arange(self.layout.grid._count).reshape(self.layout.grid.cells), self.layout.streams.size
+
+    def each_block(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For a function of flat tables that holds for a slab as for the whole grid."""
+        return each_block(self.team, function, *arguments)
+
+    def at(self, populations: Array, directions: np.ndarray, cells: np.ndarray) -> Array:
+        if self.slabs is None:
+            return populations[directions * self.size + cells]
+        # All slabs' populations together may be too many for one index.
+        block, cells = np.divmod(cells, self.slabs.block)
+        block, places = np.broadcast_arrays(block, directions * self.slabs.block + cells)
+        return populations.reshape(self.slabs.team.size, -1)[block, places]
 
     def weights(self, points: np.ndarray) -> Weights:
         return _weights(self.layout, Hashed(points))

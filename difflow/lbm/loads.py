@@ -12,6 +12,7 @@ from difflow.kernels.streaming import opposite
 from difflow.lbm.boundaries import Symmetry, Wall
 from difflow.lbm.links import Layout
 from difflow.lbm.rim import account_names, host_tables, slots_of
+from difflow.lbm.splitting import rim_slots
 from difflow.lbm.state import Fluid
 from difflow.lbm.update import link_gain
 
@@ -72,18 +73,18 @@ def flow_in(stepper: "FluidStepper", state: Fluid, side: str) -> Array:
 
 def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
     """For each link, what is leaving along it and what will return."""
-    layout, populations = stepper.domain.layout, state.populations
+    domain, layout, populations = stepper.domain, stepper.domain.layout, state.populations
     links, rim = layout.links(name), host_tables(layout, populations.dtype).rim
-    both = 2 * populations[links.direction * stepper.domain.size + links.cell]
+    both = 2 * domain.at(populations, links.direction, links.cell)
     if rim is None or not (on_rim := np.isin(links.cell, rim.cells)).any():
         return both
     links, terms = links.where(on_rim), stepper.link_terms(state)[0]
-    slots = slots_of(links, rim.cells)
-    own = terms.at(slots)._replace(rises=())
+    own = terms.at(rim_slots(layout, domain.blocks, slots_of(links, rim.cells)))._replace(rises=())
     gain = 0 if own.push is None else own.push
     if own.memory is not None:
         behind = slots_of(links._replace(direction=opposite(links.direction)), rim.cells)
-        gain = gain + link_gain(0, populations[rim.sources[behind]], own, stepper.update.accounts)[0]
+        upstream = domain.at(populations, *np.divmod(rim.sources[behind], layout.streams.size))
+        gain = gain + link_gain(0, upstream, own, stepper.update.accounts)[0]
     return both.at[np.flatnonzero(on_rim)].add(gain, unique_indices=True)
 
 

@@ -12,11 +12,12 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import as_field
 from difflow.base.names import by_name
-from difflow.core.model import Balance, Integral, Model
+from difflow.core.model import Balance, Integral, Model, Split
 from difflow.core.run import Run, State
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
-from difflow.lbm import editing, loads, pacing, preparation, reading, starting
+from difflow.kernels.team import Team
+from difflow.lbm import editing, loads, pacing, preparation, reading, splitting, starting
 from difflow.lbm.drives import bind, given_by_link
 from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
@@ -187,6 +188,9 @@ class LatticeBoltzmann(Model):
     def begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
         return stepper, starting.start(stepper, initial, time)
+
+    def split(self, team: Team) -> Split:
+        return splitting.split(self._layout, team, self._tables.feeds)
 
     def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         pacing.review(self, fields, balance["mass"])

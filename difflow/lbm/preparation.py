@@ -12,13 +12,15 @@ from difflow.base.errors import InputError
 from difflow.base.time_series import TimeSeries
 from difflow.kernels.backend import Backend
 from difflow.kernels.random import seeds_of
+from difflow.kernels.stream_slabs import slab_streams
 from difflow.lbm import reading
 from difflow.lbm.domain import GridDomain
 from difflow.lbm.drives import Drive
 from difflow.lbm.links import Layout
 from difflow.lbm.pacing import side_pressures, time_step
 from difflow.lbm.rim import Tables, account_names
-from difflow.lbm.stepper import Edge, FluidStepper
+from difflow.lbm.splitting import check_size
+from difflow.lbm.stepper import Edge, FluidStepper, on_rim
 from difflow.lbm.units import BOLTZMANN, Units
 from difflow.lbm.update import Medium, Update
 
@@ -36,7 +38,7 @@ class Vessel(NamedTuple):
 
 
 def prepare(model: "LatticeBoltzmann", backend: Backend, key: Array | None) -> FluidStepper:
-    domain, spacing = GridDomain(model._layout), model.grid.spacing[0]
+    domain, spacing = GridDomain(model._layout, model._tables.team), model.grid.spacing[0]
     step = lax.stop_gradient(time_step(model, model._pace.thaw()[0], jnp))
     units = Units(jnp.full_like(step, spacing), step, model.density, mean_pressure(model.boundaries))
 
@@ -62,17 +64,20 @@ def mean_pressure(boundaries: dict[str, Any]) -> Array:
 def assemble(
     vessel: Vessel, units: Units, medium: Medium, force: Any, collision: str, backend: Backend
 ) -> FluidStepper:
-    layout, tables, domain = vessel.layout, vessel.tables, GridDomain(vessel.layout)
+    layout, tables, domain = vessel.layout, vessel.tables, GridDomain(vessel.layout, vessel.tables.team)
+    check_size(layout, domain.blocks or 1)
     if reading.kinds_of(vessel.boundaries) != layout.kinds:
         raise InputError("The kinds of boundary, and which walls move, cannot be edited. Build a new model.")
     is_fluid = jnp.arange(domain.size) < layout.grid._count if tables.solid is None else ~tables.solid
-    words = layout.streams.words(tables.solid, None if tables.rim is None else tables.rim.cells)
+    streams = layout.streams if domain.slabs is None else slab_streams(layout.streams, domain.slabs)
+    words = domain.each_block(streams.words, tables.solid, None if tables.rim is None else tables.rim.cells)
     update = Update(layout.lattice, collision, account_names(layout)[1])
-    return FluidStepper(domain, units, medium, force, words, is_fluid, _edge(vessel, units, force), update, backend)
+    edge = _edge(vessel, domain, units, force)
+    return FluidStepper(domain, units, medium, force, words, is_fluid, edge, tables.swap, update, backend)
 
 
-def _edge(vessel: Vessel, units: Units, force: Any) -> Edge | None:
-    layout, (_, rim, lean, account, partner, feeds) = vessel.layout, vessel.tables
+def _edge(vessel: Vessel, domain: GridDomain, units: Units, force: Any) -> Edge | None:
+    layout, (_, rim, lean, account, partner, feeds, *_) = vessel.layout, vessel.tables
     if rim is None:
         return None
     names, accounts = account_names(layout)
@@ -86,5 +91,5 @@ def _edge(vessel: Vessel, units: Units, force: Any) -> Edge | None:
         elif pushes is not None:
             pushes = drive.add_to(pushes, Compensated.of(0.0))
     is_field = isinstance(force, tuple) and force[0].ndim
-    on_rim = tuple(part[rim.cells] for part in force) if is_field else None
-    return Edge(rim, on_rim, None if lean is None else lean.thaw(), account, partner, pushes, tuple(changing))
+    at_rim = on_rim(domain, force, rim) if is_field else None
+    return Edge(rim, at_rim, None if lean is None else lean.thaw(), account, partner, pushes, tuple(changing))

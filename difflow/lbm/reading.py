@@ -12,11 +12,13 @@ from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries, as_forcing
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape, union
-from difflow.kernels.streaming import MOST_POPULATIONS
 from difflow.lbm.boundaries import Boundary, Moving, Symmetry, Wall
 from difflow.lbm.collision import COLLISIONS
 from difflow.lbm.lattice import WEIGHTS, Lattice
 from difflow.lbm.links import Kind, Layout, shared_layout
+
+# Cells have int32 numbers, and slabs add some padding. Each device has a lower limit: see `splitting.check_size`.
+_MOST_CELLS = 2_000_000_000
 
 
 def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[str, Any]) -> Layout:
@@ -32,8 +34,8 @@ def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[st
     names = [name for name in WEIGHTS if Lattice(name).dimensions == len(grid.cells)]
     if (lattice := names[0] if lattice is None else str(lattice).upper()) not in names:
         raise unknown_name("Lattice", lattice, f"the choice for a {len(grid.cells)}-D grid", names)
-    if grid._count > (most := MOST_POPULATIONS // len(Lattice(lattice).directions)):
-        raise InputError(f"The grid has {grid._count:,} cells, over {lattice}'s limit of {most:,}. Coarsen or crop it.")
+    if grid._count > _MOST_CELLS:
+        raise InputError(f"The grid has {grid._count:,} cells, over the limit of {_MOST_CELLS:,}. Coarsen or crop it.")
     bodies = read_bodies(grid, solid)
     for name, condition in conditions.items():
         _check_condition(grid, bodies, name, condition)

@@ -10,6 +10,8 @@ import numpy as np
 from difflow.base.arrays import Frozen, float_type
 from difflow.geometry.grid import flat_numbers
 from difflow.kernels.streaming import Rim, opposite
+from difflow.kernels.team import Team
+from difflow.kernels.transfer import Transfer
 from difflow.lbm.boundaries import Outflow, Pressure, Symmetry, Velocity
 from difflow.lbm.links import Layout, Links
 from difflow.lbm.update import Accounts
@@ -34,7 +36,7 @@ class Feed(NamedTuple):
 class Tables(NamedTuple):
     """`lean`, `account` and `partner` have a row for each arriving direction. Parts not needed are None.
 
-    `partner` is the slot whose memory a link reads.
+    `partner` is the slot whose memory a link reads; or with a `team`, the Transfer that brings it. See `splitting`.
     """
 
     solid: Any
@@ -43,6 +45,8 @@ class Tables(NamedTuple):
     account: Any
     partner: Any
     feeds: dict[str, Feed]
+    swap: Transfer | None = None
+    team: Team | None = None
 
 
 def account_names(layout: Layout) -> tuple[tuple[str, ...], Accounts]:
@@ -83,18 +87,15 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
     if not len(cells):
         return Tables(solid, None, None, None, None, {})
 
-    vectors = layout.lattice.vectors
-    upstream, inside = grid._wrapped(grid._index(cells) - vectors[:, None])
-    blocked, numbers = ~inside | layout.solid.ravel()[upstream], np.arange(len(vectors))[:, None]
-    blocked.ravel()[slots_of(unplain, cells)] = True
-    sources = np.where(blocked, opposite(numbers) * size + cells, numbers * size + upstream).ravel()
+    sources, blocked = bounce_back_sources(layout, cells, slots_of(unplain, cells))
+    sources = sources.ravel()
     sources[slots_of(sliding, cells)] = mirrored.direction * size + mirrored.cell
 
     # With no fluid behind it, as in a gap of one cell, a link has nothing to interpolate from. A mirror shows some.
     blocked.ravel()[slots_of(sliding, cells)] = np.isin(sliding.keys, Links.join(list(fed.values())).keys)
     lean = np.zeros(sources.shape)
     lean[slots_of(unplain, cells)] = (1 - 2 * unplain.fraction) / (1 + 2 * unplain.fraction)
-    lean[blocked[opposite(numbers[:, 0])].ravel()] = 0
+    lean[blocked[opposite(np.arange(len(blocked)))].ravel()] = 0
 
     account, feeds = np.zeros(sources.shape, int), {}
     for name, links in fed.items():
@@ -112,6 +113,15 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
     leans, opens = bool(lean.any()), bool(accounts.normals)
     optional = (lean if leans else None, account if leans or opens else None, partner if opens else None)
     return Tables(solid, Rim(cells, sources), *optional, feeds)
+
+
+def bounce_back_sources(layout: Layout, cells: np.ndarray, cut: Any = ()) -> tuple[np.ndarray, np.ndarray]:
+    """For each direction and cell, the address that it reads and whether its link is blocked, as are the slots `cut`."""
+    grid, vectors, size = layout.grid, layout.lattice.vectors, layout.streams.size
+    upstream, inside = grid._wrapped(grid._index(cells) - vectors[:, None])
+    blocked, numbers = ~inside | layout.solid.ravel()[upstream], np.arange(len(vectors))[:, None]
+    blocked.ravel()[np.asarray(cut, int)] = True
+    return np.where(blocked, opposite(numbers) * size + cells, numbers * size + upstream), blocked
 
 
 def _mirror_links(layout: Layout) -> tuple[Links, Links]:

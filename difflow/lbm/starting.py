@@ -9,6 +9,7 @@ from difflow.base.compensated import Compensated
 from difflow.lbm import loads
 from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, populations_with, resting_after
 from difflow.lbm.rim import account_names
+from difflow.lbm.splitting import regrouped
 from difflow.lbm.state import Fluid, Fresh, Saved
 from difflow.lbm.update import LinkTerms, remember
 
@@ -56,7 +57,8 @@ def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Comp
 
 def _carried_over(stepper: "FluidStepper", saved: Saved, time: Compensated) -> Fluid:
     """Rescaled to this model's units. If they are the saved ones, nothing changes by a bit."""
-    state, old, new, lattice = saved.fluid, saved.units, stepper.units, stepper.update.lattice
+    state = regrouped(saved.fluid, saved.layout, saved.blocks, stepper.domain.blocks)
+    old, new, lattice = saved.units, stepper.units, stepper.update.lattice
     if saved.layout != stepper.domain.layout:
         state = _begun(stepper, _in_fluid(stepper, Halves.of(stepper.rows(state.populations))), state.steps, time)
     # As differences, since a GPU's quotient of equal numbers need not be one.
@@ -85,12 +87,15 @@ def _memory(stepper: "FluidStepper", populations: Array) -> Any:
     edge = stepper.edge
     if edge is None or edge.account is None:
         return None
-    own = populations.reshape(-1, stepper.domain.size)[:, edge.rim.cells]
-    terms = LinkTerms(
-        None if edge.lean is None else stepper.rows(edge.lean), None, None, None, stepper.rows(edge.account), ()
-    )
-    return jnp.concatenate(remember(stepper.update.lattice, list(own), own.sum(axis=0), terms, stepper.update.accounts))
+    lattice, count = stepper.update.lattice, len(stepper.update.lattice.directions)
+
+    def put_by(populations: Array, cells: Array, lean: Array | None, account: Array) -> Array:
+        own = populations.reshape(count, -1)[:, cells]
+        terms = LinkTerms(None if lean is None else jnp.split(lean, count), None, None, None, jnp.split(account, count), ())
+        return jnp.concatenate(remember(lattice, list(own), own.sum(axis=0), terms, stepper.update.accounts))
+
+    return stepper.domain.each_block(put_by, populations, edge.rim.cells, edge.lean, edge.account)
 
 
 def _in_fluid(stepper: "FluidStepper", halves: Halves) -> Array:
-    return jnp.concatenate([jnp.where(stepper.is_fluid, row, 0) for row in halves.joined()])
+    return stepper.domain.each_block(jnp.concatenate, [jnp.where(stepper.is_fluid, row, 0) for row in halves.joined()])

@@ -39,8 +39,9 @@ class Fresh(eqx.Module):
 
 
 class Saved(eqx.Module):
-    """A state with all that is needed to carry it into another model on the same grid."""
+    """A state with all that is needed to carry it into another model on the same grid. `blocks` are its slabs."""
 
     fluid: Fluid
     units: Units
     layout: Layout = eqx.field(static=True)
+    blocks: int | None = eqx.field(static=True)

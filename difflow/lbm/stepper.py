@@ -1,6 +1,7 @@
 """A lattice Boltzmann model made ready for one run: joins streaming, drives and the ledger into a step."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,13 +17,16 @@ from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Stacked
 from difflow.kernels.random import seeds_for_step
+from difflow.kernels.stream_slabs import stream_slabs
 from difflow.kernels.streaming import Rim, stream_cells
+from difflow.kernels.transfer import Transfer
 from difflow.lbm import loads, starting
 from difflow.lbm.collision import Halves, Vector, analyse, combine, density_and_momentum, viscous_stress
 from difflow.lbm.domain import GridDomain, weighted
 from difflow.lbm.drives import Drive
 from difflow.lbm.lattice import SOUND_SPEED
 from difflow.lbm.rim import account_names
+from difflow.lbm.splitting import regrouped
 from difflow.lbm.state import Fluid, Saved
 from difflow.lbm.units import Units
 from difflow.lbm.update import LinkTerms, Medium, Update, is_subsonic
@@ -43,7 +47,7 @@ class Edge(NamedTuple):
     force: tuple[Array, ...] | None
     lean: Array | None
     account: Array | None
-    partner: Array | None
+    partner: Any
     pushes: tuple[Array, Array] | None
     drives: tuple[Drive, ...]
 
@@ -58,6 +62,7 @@ class FluidStepper(Stepper):
     words: Array
     is_fluid: Array
     edge: Edge | None
+    swap: Transfer | None
     update: Update = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
 
@@ -84,7 +89,7 @@ class FluidStepper(Stepper):
         """
         edge = self.edge
         if edge is not None:
-            edge = edge._replace(force=_on_rim(force, edge.rim), drives=edge.drives + drives)
+            edge = edge._replace(force=on_rim(self.domain, force, edge.rim), drives=edge.drives + drives)
         driven = dataclasses.replace(self, force=force, edge=edge, medium=self.medium._replace(velocity=velocity))
         return driven._advance(state, time, dt)
 
@@ -134,7 +139,13 @@ class FluidStepper(Stepper):
         return self.is_fluid
 
     def restart(self, state: Fluid) -> Saved:
-        return Saved(state, self.units, self.domain.layout)
+        return Saved(state, self.units, self.domain.layout, self.domain.blocks)
+
+    def joined(self, state: Fluid) -> Fluid:
+        return regrouped(state, self.domain.layout, self.domain.blocks, None)
+
+    def parted(self, state: Fluid) -> Fluid:
+        return regrouped(state, self.domain.layout, None, self.domain.blocks)
 
     def changed(self, state: Fluid, name: str, change: Array) -> Fluid:
         return starting.changed(self, state, name, change)
@@ -174,7 +185,7 @@ class FluidStepper(Stepper):
 
     def rows(self, table: Array) -> list[Array]:
         """A flat table's row for each direction."""
-        return jnp.split(table, len(self.update.lattice.directions))
+        return self.domain.each_block(lambda own: jnp.split(own, len(self.update.lattice.directions)), table)
 
     def force_at(self, time: Compensated) -> tuple[Array, ...]:
         return self.force if isinstance(self.force, tuple) else tuple(forcing_at(self.force, time))
@@ -185,8 +196,8 @@ class FluidStepper(Stepper):
         if cells is None:
             populations = self.rows(state.populations)
         else:
-            starts = np.arange(len(lattice.directions)) * self.domain.size
-            populations = list(state.populations[np.add.outer(starts, cells)])
+            directions = np.arange(len(lattice.directions)).reshape(-1, *cells.ndim * [1])
+            populations = list(self.domain.at(state.populations, directions, cells))
             force, is_fluid = jax.tree.map(lambda values: values[cells] if values.ndim else values, (force, is_fluid))
         density, momentum = density_and_momentum(lattice, Halves.of(populations))
         return density, tuple(jnp.where(is_fluid, j - 0.5 * push, 0) for j, push in zip(momentum, force, strict=True))
@@ -207,9 +218,13 @@ class FluidStepper(Stepper):
         push, totals = (None, jnp.zeros_like(state.gains)) if pushes is None else pushes
         if push is not None and self.refills:
             # From the table itself, so that a push and its refill cancel in each step of a steady gradient.
-            totals = totals.at[0].set(push[len(edge.rim.cells) :].sum() - totals[1:].sum())
+            pushed = self.domain.each_block(lambda own, cells: own[len(cells) :].sum(), push, edge.rim.cells).sum()
+            totals = totals.at[0].set(pushed - totals[1:].sum())
         memory = state.memory
-        if memory is not None and edge.partner is not None:
+        if memory is not None and isinstance(edge.partner, Transfer):
+            derivative, moving = self.backend.derivative, jnp.asarray(moving)
+            memory = self.domain.each_block(lambda f, own, when: f(own, derivative, when), edge.partner, memory, moving)
+        elif memory is not None and edge.partner is not None:
             partners = memory.at[edge.partner].get(mode="promise_in_bounds", unique_indices=True)
             memory = jnp.where(moving, partners, memory)
         return LinkTerms(edge.lean, memory, state.lag, push, edge.account, rises), totals
@@ -227,14 +242,16 @@ class FluidStepper(Stepper):
             medium = medium._replace(seeds=seeds_for_step(medium.seeds, state.steps))
         if self.refills:
             medium = medium._replace(refill=-state.gains.sum() / layout.fluid_cells)
-        rim, on_rim, gains = None, (), jnp.zeros_like(state.gains)
+        rim, at_rim, gains = None, (), jnp.zeros_like(state.gains)
         if self.edge is not None:
             terms, gains = self.link_terms(state, moving)
             terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
             rim, force = self.edge.rim, self.edge.force or medium.force
-            on_rim = (medium._replace(force=force, velocity=_on_rim(medium.velocity, rim)), terms)
-        arguments = (state.populations, self.words, moving, (medium, None), rim, on_rim)
-        return *stream_cells(layout.streams, update, *arguments, backend=self.backend), gains
+            at_rim = (medium._replace(force=force, velocity=on_rim(self.domain, medium.velocity, rim)), terms)
+        arguments = (state.populations, self.words, moving, (medium, None), rim, at_rim)
+        slabs = self.domain.slabs
+        stream = stream_cells if slabs is None else functools.partial(stream_slabs, slabs, self.swap)
+        return *stream(layout.streams, update, *arguments, backend=self.backend), gains
 
     def _stress(self, state: Fluid) -> Values:
         """A collision forgets the stress, so it is read from what arrives next."""
@@ -258,5 +275,8 @@ class FluidStepper(Stepper):
         return units.datum + units.pressure * density if name == "pressure" else units.density * (1 + density)
 
 
-def _on_rim(fields: Any, rim: Rim) -> Any:
-    return jax.tree.map(lambda part: part.at[rim.cells].get(mode="promise_in_bounds", unique_indices=True), fields)
+def on_rim(domain: GridDomain, fields: Any, rim: Rim) -> Any:
+    def read(fields: Any, cells: Array) -> Any:
+        return jax.tree.map(lambda part: part.at[cells].get(mode="promise_in_bounds", unique_indices=True), fields)
+
+    return fields and domain.each_block(read, fields, rim.cells)
