@@ -5,6 +5,7 @@ from difflow.base.errors import InputError, InputWarning, SimulationError
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
 from difflow.cases.reading import read_case
+from difflow.core.ensemble import ensemble
 from difflow.core.run import Run
 from difflow.core.simulate import simulate
 from difflow.core.steady import steady_state
@@ -37,6 +38,7 @@ __all__ = [
     "SimulationError",
     "TimeSeries",
     "Zoned",
+    "ensemble",
     "read_case",
     "read_gauges",
     "read_images",

@@ -1,7 +1,14 @@
 """What the benchmarks share."""
 
+import fcntl
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +22,31 @@ def timed(function):
         result = jax.block_until_ready(function())
         seconds.append(time.perf_counter() - began)
     return result, statistics.median(seconds[1:])
+
+
+def in_turn(script, jobs, together):
+    """Runs `script --job NAME` for each job, and gives what each one reports.
+
+    Several compile at once, but from `take_card` on each has the card to itself.
+    """
+
+    def run(job):
+        found = subprocess.run([sys.executable, script, "--job", job], env=names, capture_output=True, text=True)
+        if found.returncode:
+            print(f"{job} failed:\n{found.stderr[-2500:]}", flush=True)
+            return {}
+        print(job, line := found.stdout.splitlines()[-1], flush=True)
+        return json.loads(line)
+
+    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(together) as pool:
+        names = os.environ | {"CARD_LOCK": lock.name, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        return dict(zip(jobs, pool.map(run, jobs), strict=True))
+
+
+def take_card():
+    """Until this process ends, and so frees the card's memory."""
+    if "CARD_LOCK" in os.environ:
+        fcntl.flock(os.open(os.environ["CARD_LOCK"], os.O_RDWR), fcntl.LOCK_EX)
 
 
 def show(label, figure):

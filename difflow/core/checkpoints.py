@@ -112,7 +112,9 @@ def count_slots(course: Course, carry: Carry, rows: Any, max_steps: int, memory:
 
 
 def _size(tree: Any, spread: Spread | None) -> int:
-    return sum((leaf.size if spread is None else spread.share(leaf)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+    return sum(
+        (leaf.size if spread is None else spread.share(leaf)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree)
+    )
 
 
 def _default_budget(wanted: int) -> int:

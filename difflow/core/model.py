@@ -85,7 +85,7 @@ FLOW_UNITS = {"force": ("N/m", "N"), "torque": ("N", "N m"), "flow rate": ("m²/
 
 
 class Split(NamedTuple):
-    """A model's private `tables` by name, laid out for several devices; and the `lengths` of a run's arrays in blocks."""
+    """A model's private `tables` by name, laid out for a team; and the `lengths` of a run's arrays in blocks."""
 
     tables: dict[str, Any]
     lengths: tuple[int, ...]

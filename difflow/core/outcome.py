@@ -28,7 +28,9 @@ def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool
     stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
     unroll = options.backend.name == "pallas" and stepper.is_worth_unrolling
-    course = Course(stepper if spread is None else spread.split(stepper), schedule, observers, unroll, is_endless, spread)
+    course = Course(
+        stepper if spread is None else spread.split(stepper), schedule, observers, unroll, is_endless, spread
+    )
     first = course.begin(state, inputs.clock, has_fault(stepper.faults(state)))
     return course, course.placed(first), empty_rows(course, state, options.streamed)
 

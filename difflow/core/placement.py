@@ -16,7 +16,7 @@ from difflow.base.errors import InputError
 from difflow.core.model import Model
 from difflow.core.processes import to_host
 from difflow.kernels.backend import default_device
-from difflow.kernels.team import Blocks, Team
+from difflow.kernels.team import AXIS, Blocks, Team
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Spread:
 
 
 class Placement(eqx.Module):
-    """A model's private tables, by name, laid out for a team. A fit passes one as `devices`, to have them as arguments."""
+    """A model's private tables, by name, laid out for a team. A fit passes one as `devices`, as an argument."""
 
     spread: Spread = eqx.field(static=True)
     tables: dict[str, Any]
@@ -66,6 +66,8 @@ def place(model: Model, devices: Any) -> Placement | None:
     if devices is None or isinstance(devices, Placement):
         return devices
     team = read_devices(devices)
+    if AXIS in jax.sharding.get_abstract_mesh().manual_axes:
+        raise InputError("A member of an ensemble runs whole on one device. Leave devices out of its own call.")
     if (split := model.split(team)) is None:
         if team.size > 1:
             raise InputError(

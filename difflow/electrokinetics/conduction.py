@@ -32,7 +32,9 @@ def next_potential(stepper: "MixtureStepper", state: Mixture, time: Compensated,
     floors = [_NEGLIGIBLE * peak for peak in stepper.pace.peaks]
     links, shaped = [], [domain.shaped(c) for c in state.concentrations]
     for axis, link in enumerate(statics.poisson.links):
-        carriers = [_carriers(c, statics.box.rolled(c, -1, axis), floor) for c, floor in zip(shaped, floors, strict=True)]
+        carriers = [
+            _carriers(c, statics.box.rolled(c, -1, axis), floor) for c, floor in zip(shaped, floors, strict=True)
+        ]
         links.append(jnp.where(link > 0, link + total(map(jnp.multiply, weights, carriers)), 0))
     anchors = domain.flat(statics.poisson.anchors)
     for wall in transport.walls.values():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.maths import total
@@ -53,9 +53,7 @@ def integrate(stepper: "MixtureStepper", state: Mixture, integral: Integral) -> 
 
     if is_periodic:
         axis, sign = layout.grid._sides[name]
-        # Masked, since a slice would be sent to every device.
-        is_last = lax.broadcasted_iota(jnp.int32, stepper.domain.shape, axis) == layout.grid.cells[axis] - 1
-        inflows = [jnp.where(is_last, -sign * flux, 0) for flux in upper_fluxes(stepper, state, axis)]
+        inflows = [-sign * stepper.domain.last_plane(flux, axis) for flux in upper_fluxes(stepper, state, axis)]
     else:
         inflows = wall_inflows(stepper, state, name) if name in plan.exchanging else []
     current = total(

@@ -188,9 +188,7 @@ def _first_potential(
     drop = _steepest(tables, solver, potential, time)
     if (climax := _climax(solver)) is not None:
         later = lax.stop_gradient((solver, charge, potential))
-        drop = jnp.maximum(
-            drop, _steepest(tables, solver, later[0].potential(later[1], climax, later[2]), climax)
-        )
+        drop = jnp.maximum(drop, _steepest(tables, solver, later[0].potential(later[1], climax, later[2]), climax))
     return statics, saved if plan.is_thin and saved is not None else potential, drop
 
 
@@ -254,7 +252,5 @@ def _must_be_positive(model: "Electrokinetics", domain: GridDomain, permittivity
     """What an edit or a fit may have changed since the constructor checked it."""
     solvent = model.solvent
     numbers = {name: getattr(solvent, name) for name in ("dynamic_viscosity", "density", "temperature")}
-    numbers["relative_permittivity"] = (
-        domain.publish(permittivity) if permittivity.ndim else permittivity
-    )
+    numbers["relative_permittivity"] = domain.publish(permittivity) if permittivity.ndim else permittivity
     return numbers | {f'diffusivity of "{name}"': ion.diffusivity for name, ion in model.ions.items()}

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from difflow.electrokinetics.transforms import Box, into_modes
+from difflow.electrokinetics.transforms import Box, divided, into_modes
 from difflow.kernels.slabs import Slabs
 from difflow.kernels.team import AXIS, Whole, block_number
 
@@ -52,7 +52,7 @@ class SlabBox(Box):
             values = self._levelled(values, is_free)
 
         modes, along, restored = into_modes(values, {0: (True, True)})
-        alone = restored(modes / (along + stiffness))
+        alone = restored(divided(modes, along + stiffness.reshape(stiffness.shape + (1,) * (modes.ndim - values.ndim))))
         first, last = self._end_corrections(alone, decay, is_free)
         place = lax.broadcasted_iota(decay.dtype, (self.slabs.depth,) + (1,) * (values.ndim - 1), 0)
         span = jnp.maximum(self.slabs.own_depth() - 1, 1).astype(decay.dtype)

@@ -41,8 +41,7 @@ class Box:
 
     def inverse(self, values: Array, shift: Any) -> Array:
         modes, curvature, back = into_modes(values, dict(enumerate(self.ends)))
-        stiffness = curvature + shift
-        return back(modes * jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0))
+        return back(divided(modes, curvature + shift))
 
     def _stiffness(self, values: Array) -> Array:
         """-∇² of them."""
@@ -53,6 +52,11 @@ class Box:
                 drop = values - self.rolled(values, shift, axis)
                 found += drop if ends is None else jnp.where(place == end, 2 * is_held * values, drop)
         return found
+
+
+def divided(modes: Array, stiffness: Array) -> Array:
+    """A mode with no stiffness is left out."""
+    return modes * jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0)
 
 
 def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Callable[[Array], Array]]:
@@ -74,7 +78,9 @@ def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Calla
 
     curvature = jnp.zeros(values.ndim * (1,), dtype)
     for axis in ends:
-        angles = bases[axis][1] if axis in bases else 2 * np.pi * np.arange(values.shape[axis]) / lengths[long.index(axis)]
+        angles = (
+            bases[axis][1] if axis in bases else 2 * np.pi * np.arange(values.shape[axis]) / lengths[long.index(axis)]
+        )
         others = tuple(other for other in range(values.ndim) if other != axis)
         curvature = curvature + np.expand_dims(4 * np.sin(angles / 2) ** 2, others).astype(dtype)
 

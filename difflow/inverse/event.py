@@ -17,6 +17,7 @@ from difflow.base.arrays import float_type
 from difflow.base.errors import InputError, unknown_name
 from difflow.core.model import Model
 from difflow.core.observer import FieldObserver, Observer
+from difflow.core.placement import brought, place
 from difflow.core.request import as_arrays, read_start
 from difflow.core.run import Run, State
 from difflow.core.simulate import simulate
@@ -51,9 +52,10 @@ class _Recipe:
     observers: tuple[Observer, ...]
     options: tuple[tuple[str, Any], ...]
 
-    def run(self, subject: tuple[Model, Any], key: Any, record: Mapping[str, Observer], derivative: str) -> Run:
+    def run(self, subject: tuple[Model, Any], more: Any, record: Mapping[str, Observer], derivative: str) -> Run:
+        """`more` are the options that hold arrays."""
         solver = simulate if "until" in (options := dict(self.options)) else steady_state
-        return solver(subject[0], initial=subject[1], key=key, record=record, derivative=derivative, **options)
+        return solver(subject[0], initial=subject[1], record=record, derivative=derivative, **options, **more)
 
 
 class Event:
@@ -79,13 +81,29 @@ class Event:
         for item in data:
             item.observer.check(model)
         self.model, self.key = as_arrays(model), options.pop("key", None)
+        placement = place(self.model, options.pop("devices", None))
+        self.team = None if placement is None else placement.spread.team
         self.initial = initial if isinstance(initial, State) else read_start(model, initial)[0]
         self.selection = Selection((self.model, self.initial), unknowns)
         self.options = options
         if until is not None:
             options["until"] = until.item() if isinstance(until, jax.Array | np.ndarray) else until
         self._labels = [part.label for part in self.selection.parts]
+        self._subject, self._is_stand_in = brought(self.selection.subject, placement and placement.spread), False
         self._adopt(data)
+
+    def on(self, device: Any) -> "Event":
+        """With its arrays on that device, where its programs then run."""
+        if device not in self._copies:
+            other = self._copies[device] = copy.copy(self)
+            moved = jax.device_put((self._subject, self._misfits, self._zeros), device)
+            other._subject, other._misfits, other._zeros = moved
+        return self._copies[device]
+
+    def stand_in(self) -> "Event":
+        """For one that another process runs. It gives zeros in the shapes of the results."""
+        (other := copy.copy(self))._is_stand_in = True
+        return other
 
     def with_data(self, data: Sequence[Observed]) -> "Event":
         (other := copy.copy(self))._adopt(data)
@@ -99,7 +117,7 @@ class Event:
         recipe = dataclasses.replace(self._recipe, observers=(observer,))
         arrays = self._leaves({part.label: part.start for part in self.selection.parts})
         try:
-            shape = _records.eval_shape(arrays, recipe, self.selection.subject, self.key).predicted[0].shape
+            shape = _records.eval_shape(arrays, recipe, *self._arguments[1:]).predicted[0].shape
         except InputError as error:
             # It stands in the data's place, but is none of them.
             raise InputError(str(error).replace('Observer "data[0]"', "The observer")) from None
@@ -113,10 +131,10 @@ class Event:
         return self.selection.shaped([arrays[label] for label in self._labels])
 
     def simulate(self, arrays: Arrays, record: Mapping[str, Observer]) -> Run:
-        return self._recipe.run(self.subject(arrays), self.key, record, "reverse")
+        return self._recipe.run(self.subject(arrays), self._arguments[2], record, "reverse")
 
     def records(self, arrays: Arrays) -> Outcome:
-        outcome = _records(self._leaves(arrays), *self._arguments)
+        outcome = self._call(_records, self._leaves(arrays), *self._arguments)
         _check_shapes(outcome, self._misfits)
         return outcome
 
@@ -126,8 +144,8 @@ class Event:
     def gradient(self, arrays: Arrays, seeds: Sequence[np.ndarray] | None = None) -> tuple[Outcome, Arrays]:
         """Of the cost; or by the same program, of the records' sum with `seeds` as weights."""
         weights = self._zeros if seeds is None else [_device(seed) for seed in seeds]
-        slopes, outcome = _gradient(
-            self._leaves(arrays), *self._arguments, self._misfits, float(seeds is None), weights
+        slopes, outcome = self._call(
+            _gradient, self._leaves(arrays), *self._arguments, self._misfits, float(seeds is None), weights
         )
         return outcome, dict(zip(self._labels, slopes, strict=True))
 
@@ -135,7 +153,7 @@ class Event:
         """By forward mode. `changes` have a leading axis, and so have the changes of the records."""
         leaves, rows, found = self._leaves(arrays), [changes[label] for label in self._labels], []
         for batch in self._batches(count := len(rows[0])):
-            found.append(_tangents(leaves, [_device(row[batch]) for row in rows], *self._arguments))
+            found.append(self._call(_tangents, leaves, [_device(row[batch]) for row in rows], *self._arguments))
         _check_shapes(outcome := found[0][0], self._misfits)
         return outcome, _end_to_end([changed for _, changed in found], count)
 
@@ -143,9 +161,14 @@ class Event:
         """A run for each row of values: the first one's outcome, and the records of all."""
         leaves = [rows[label] for label in self._labels]
         batches = self._batches(count := len(leaves[0]))
-        found = [_members([_device(leaf[batch]) for leaf in leaves], *self._arguments) for batch in batches]
+        found = [self._call(_members, [_device(leaf[batch]) for leaf in leaves], *self._arguments) for batch in batches]
         _check_shapes(outcome := jax.tree.map(lambda leaf: leaf[0], found[0]), self._misfits)
         return outcome, _end_to_end([batch.predicted for batch in found], count)
+
+    def _call(self, program: Any, *arguments: Any) -> Any:
+        if self._is_stand_in:
+            return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), program.eval_shape(*arguments))
+        return program(*arguments)
 
     def _batches(self, count: int) -> np.ndarray:
         """The last is filled up, so that all have one shape."""
@@ -154,7 +177,7 @@ class Event:
         return np.resize(np.arange(count), (batches, math.ceil(count / batches)))
 
     def _adopt(self, data: Sequence[Observed]) -> None:
-        self.data = tuple(data)
+        self.data, self._copies = tuple(data), {}
         observers = tuple(item.observer for item in data)
         self._recipe = _Recipe(self.selection.places, observers, tuple(sorted(self.options.items())))
         self._misfits = jax.tree.map(_device, [item._misfit for item in data])
@@ -162,7 +185,8 @@ class Event:
 
     @property
     def _arguments(self) -> tuple[Any, ...]:
-        return self._recipe, self.selection.subject, self.key
+        more = {"key": self.key, "devices": None if self.team is None else place(self.model, self.team.devices)}
+        return self._recipe, self._subject, more
 
     def _leaves(self, arrays: Arrays) -> list[Array]:
         return [_device(arrays[label]) for label in self._labels]
@@ -189,9 +213,9 @@ def _cost(outcome: Outcome, misfits: list[Misfit]) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 4))
-def _records(arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, derivative: str = "reverse") -> Outcome:
+def _records(arrays: list[Array], recipe: _Recipe, subject: Any, more: Any, derivative: str = "reverse") -> Outcome:
     record = {f"data[{number}]": observer for number, observer in enumerate(recipe.observers)}
-    run = recipe.run(substitute(subject, recipe.places, arrays), key, record, derivative)
+    run = recipe.run(substitute(subject, recipe.places, arrays), more, record, derivative)
     # A wave that never arrives counts as arriving when the run ends.
     predicted = [jnp.where(jnp.isnan(run.records[name]) & run.ok, run.time, run.records[name]) for name in record]
     dry = [run.dry.get(name, jnp.zeros(guess.shape, bool)) for name, guess in zip(record, predicted, strict=True)]
@@ -199,24 +223,24 @@ def _records(arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, deriv
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _members(rows: list[Array], recipe: _Recipe, subject: Any, key: Any) -> Outcome:
-    return jax.vmap(lambda arrays: _records(arrays, recipe, subject, key))(rows)
+def _members(rows: list[Array], recipe: _Recipe, subject: Any, more: Any) -> Outcome:
+    return jax.vmap(lambda arrays: _records(arrays, recipe, subject, more))(rows)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 @functools.partial(jax.grad, has_aux=True)
 def _gradient(
-    arrays: list[Array], recipe: _Recipe, subject: Any, key: Any, misfits: Any, share: Any, seeds: Any
+    arrays: list[Array], recipe: _Recipe, subject: Any, more: Any, misfits: Any, share: Any, seeds: Any
 ) -> Any:
-    outcome = _records(arrays, recipe, subject, key)
+    outcome = _records(arrays, recipe, subject, more)
     _check_shapes(outcome, misfits)
     return share * _cost(outcome, misfits) + sum(map(jnp.vdot, seeds, outcome.predicted)), outcome
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _tangents(arrays: list[Array], changes: list[Array], recipe: _Recipe, subject: Any, key: Any) -> Any:
+def _tangents(arrays: list[Array], changes: list[Array], recipe: _Recipe, subject: Any, more: Any) -> Any:
     def predict(arrays: list[Array]) -> tuple[list[Array], Outcome]:
-        outcome = _records(arrays, recipe, subject, key, "forward")
+        outcome = _records(arrays, recipe, subject, more, "forward")
         return outcome.predicted, outcome
 
     def push(change: list[Array]) -> tuple[Outcome, list[Array]]:

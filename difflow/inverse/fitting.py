@@ -12,6 +12,7 @@ from tqdm import tqdm
 from difflow.base.arrays import read_number
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
+from difflow.core.processes import leads
 from difflow.core.progress import wants_bar
 from difflow.core.schedule import read_count
 from difflow.inverse import descent
@@ -58,7 +59,8 @@ def fit(
     coordinates = problem._coordinates
     origin = coordinates.start if start is None else start._position_in(problem)
     losses: list[float] = []
-    bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not wants_bar(progress), leave=False)
+    is_shown = leads(problem._team) and wants_bar(progress)
+    bar = tqdm(bar_format="fit: {n} simulations, {desc} [{elapsed}]", disable=not is_shown, leave=False)
 
     def evaluate(position: np.ndarray) -> Point:
         point = _evaluate(problem, position, WIDTHS[optimiser] if isinstance(optimiser, str) else None)

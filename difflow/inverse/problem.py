@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -14,15 +13,19 @@ from difflow.base.errors import InputError, SimulationError, quoted, unknown_nam
 from difflow.base.names import by_name
 from difflow.core.model import Model
 from difflow.core.observer import Observer
+from difflow.core.placement import read_devices
+from difflow.core.processes import naming_lost_processes
 from difflow.core.status import Status
 from difflow.inverse.coordinates import Coordinates
 from difflow.inverse.data import Observed
+from difflow.inverse.dealing import for_each_event
 from difflow.inverse.event import Event, Outcome
 from difflow.inverse.gradient_check import GradientCheck, check_gradient
 from difflow.inverse.parameters import Parameters
 from difflow.inverse.sampling import LogDensity
 from difflow.inverse.sensitivity import sensitivity
 from difflow.inverse.unknowns import Part, Unknown
+from difflow.kernels.team import Team
 
 
 class Trial(NamedTuple):
@@ -75,12 +78,21 @@ class Problem:
         self._set_up({"": Event(model, until, unknowns, data, initial, options)})
 
     @classmethod
-    def joint(cls, events: Mapping[str, "Problem"]) -> Self:
-        """One problem from several events, by name. Unknowns of the same name are shared; others are an event's own."""
+    def joint(cls, events: Mapping[str, "Problem"], *, devices: Any = None) -> Self:
+        """One problem from several events, by name. Unknowns of the same name are shared; others are an event's own.
+
+        Given `devices`, the events are dealt out to them in turn, and run side by side.
+        """
         given = by_name(events, "event")
         if not given or not all(isinstance(item, Problem) and "" in item._events for item in given.values()):
             raise InputError(f'joint needs a Problem for each event, as {{"2007": first, ...}}, not {events!r:.80}.')
         (joined := cls.__new__(cls))._set_up({name: item._events[""] for name, item in given.items()})
+        if devices is not None:
+            for name in (name for name, event in joined._events.items() if event.team):
+                raise InputError(
+                    f'The event "{name}" has devices of its own. Give devices to it or to joint, not both.'
+                )
+            joined._dealt_to = read_devices(devices)
         return joined
 
     @property
@@ -114,9 +126,20 @@ class Problem:
 
     def _set_up(self, events: dict[str, Event]) -> None:
         self._events = events
+        self._dealt_to: Team | None = None
         self._parameters = Parameters(_shared_parts(events))
         # On the priors' sigmas, by unknown.
         self._factors: dict[str, float] = {}
+
+    @property
+    def _team(self) -> Team | None:
+        """One that has all the processes which work on this problem."""
+        teams = [self._dealt_to, *(event.team for event in self._events.values())]
+        return next((team for team in teams if team and team.spans_processes), None)
+
+    def _for_each_event(self, work: Callable[[Event, int], Any]) -> list[Any]:
+        with naming_lost_processes(self._team):
+            return for_each_event(self._dealt_to, list(self._events.values()), work)
 
     @functools.cached_property
     def _coordinates(self) -> Coordinates:
@@ -154,7 +177,7 @@ class Problem:
 
     def _run(self, values: np.ndarray) -> Trial:
         """With no gradient."""
-        outcomes = [event.records(self._parameters.split(values)) for event in self._events.values()]
+        outcomes = self._for_each_event(lambda event, _: event.records(self._parameters.split(values)))
         return self._trial(values, np.empty(0), outcomes)
 
     def _loss(self, values: np.ndarray) -> float:
@@ -183,13 +206,13 @@ class Problem:
     def _tangents(self, values: np.ndarray, rows: np.ndarray) -> tuple[Trial, np.ndarray]:
         """For each row of changes to the values, a row of changes to the predicted measurements."""
         arrays, changes = self._parameters.split(values), self._parameters.split(rows)
-        outcomes, found = zip(*(event.tangents(arrays, changes) for event in self._events.values()), strict=True)
+        outcomes, found = zip(*self._for_each_event(lambda event, _: event.tangents(arrays, changes)), strict=True)
         return self._trial(values, np.empty(0), outcomes), self._measured(itertools.chain(*found))
 
     def _secants(self, values: np.ndarray, rows: np.ndarray) -> tuple[Trial, np.ndarray]:
         """As `_tangents`, but by making the changes."""
         members = self._parameters.split(np.vstack([values, values + rows]))
-        outcomes, found = zip(*(event.members(members) for event in self._events.values()), strict=True)
+        outcomes, found = zip(*self._for_each_event(lambda event, _: event.members(members)), strict=True)
         predicted = self._measured(itertools.chain(*found))
         return self._trial(values, np.empty(0), outcomes), predicted[1:] - predicted[:1]
 
@@ -214,8 +237,8 @@ class Problem:
 
     def _gradient(self, values: np.ndarray, seeds: list[Any]) -> tuple[np.ndarray, Sequence[Outcome]]:
         arrays = self._parameters.split(values)
-        found = [event.gradient(arrays, own) for event, own in zip(self._events.values(), seeds, strict=True)]
-        return np.sum([self._parameters.join(jax.device_get(by)) for _, by in found], axis=0), [f[0] for f in found]
+        found = self._for_each_event(lambda event, number: event.gradient(arrays, seeds[number]))
+        return np.sum([self._parameters.join(by) for _, by in found], axis=0), [f[0] for f in found]
 
     def _trial(self, values: np.ndarray, gradient: np.ndarray, outcomes: Sequence[Outcome]) -> Trial:
         predicted = [np.asarray(part, np.float64) for outcome in outcomes for part in outcome.predicted]

@@ -10,6 +10,7 @@ import optax
 from difflow.base.arrays import float_type
 from difflow.core.archive import Archive, by_path
 from difflow.core.identity import describe
+from difflow.core.processes import leads, require_same_file, shared_fate
 from difflow.inverse.descent import Memory, Point, first_memory
 from difflow.inverse.problem import Problem
 from difflow.inverse.storing import describe_problem, is_key, point_arrays, read_point, without_keys
@@ -36,7 +37,7 @@ class FitRestart:
     """The restart file of one fit."""
 
     def __init__(self, path: Any, problem: Problem, optimiser: optax.GradientTransformation | str | None) -> None:
-        start, self._count = problem._coordinates.start, len(problem.data)
+        start, self._count, self._team = problem._coordinates.start, len(problem.data), problem._team
         self._blank = first_memory(optimiser, Point(start, 0.0, np.zeros_like(start), start < start, None), start)
         method = _summary(self._blank["optax"]) if "optax" in self._blank else optimiser or "the default"
         request = describe(precision=str(float_type())) | describe_problem(problem)
@@ -46,11 +47,16 @@ class FitRestart:
         arrays = {"history": np.array(progress.history), "losses": np.array(losses), "seconds": np.array(seconds)}
         for name in _POINTS:
             arrays |= point_arrays(name, getattr(progress, name))
-        self._archive.save(arrays | by_path("memory", without_keys(progress.memory)))
+        with shared_fate(self._team):
+            if leads(self._team):
+                self._archive.save(arrays | by_path("memory", without_keys(progress.memory)))
 
     def load(self) -> tuple[Progress, list[float], float] | None:
         """Also gives the loss of each simulation so far, and the seconds spent."""
-        if (saved := self._archive.load()) is None:
+        with shared_fate(self._team):
+            saved = self._archive.load()
+        require_same_file(self._team, self._archive.path, -1 if saved is None else len(saved["history"]))
+        if saved is None:
             return None
         memory = saved.tree("memory", jax.tree.map(np.asarray, without_keys(self._blank)))
         memory = jax.tree.map(_like, self._blank, memory)

@@ -68,7 +68,11 @@ class _AcrossSeams:
     slabs: Slabs
 
     def __call__(self, near: Neighbourhood, beyond: Any, first: Array, last_plane: Array, *rest: Any) -> Any:
-        (cell, cells, is_closed), plane, count = near.neighbours, self.slabs.plane, self.slabs.cells[0] * self.slabs.plane
+        (cell, cells, is_closed), plane, count = (
+            near.neighbours,
+            self.slabs.plane,
+            self.slabs.cells[0] * self.slabs.plane,
+        )
         across, along, is_closed = list(near.across), list(near.along[0]), list(is_closed)
         # Noise goes by the cells' numbers in the whole grid.
         number, cells = cell + first, [other + first for other in cells]
@@ -80,7 +84,9 @@ class _AcrossSeams:
             start = last_plane if face else 0
             crosses = (is_open != 0) & (cell >= start) & (cell < start + plane)
             theirs, mine = (values, on_axis, wrapped[face]), (across[face], along[1 + face], cells[face])
-            across[face], along[1 + face], cells[face] = jax.tree.map(functools.partial(jnp.where, crosses), theirs, mine)
+            across[face], along[1 + face], cells[face] = jax.tree.map(
+                functools.partial(jnp.where, crosses), theirs, mine
+            )
             is_closed[face] = is_closed[face] & ~crosses
         joined = Neighbourhood(near.own, across, [tuple(along), *near.along[1:]], Neighbours(number, cells, is_closed))
         return self.update(joined, *rest)

@@ -33,7 +33,9 @@ def stream_slabs(
     *arguments: Any,
     backend: Backend,
 ) -> tuple[Array, Any, Any, Any]:
-    def on_slab(swap: Any, populations: Array, words: Array, moving: Array, bulk: Any, rim: Rim | None, more: Any) -> Any:
+    def on_slab(
+        swap: Any, populations: Array, words: Array, moving: Array, bulk: Any, rim: Rim | None, more: Any
+    ) -> Any:
         populations = populations if swap is None else swap(populations, backend.derivative, moving)
         first = block_number() * slabs.block
         given = (populations, words, moving, (first, *bulk), rim, (first, *more))

@@ -39,7 +39,9 @@ class Transfer(eqx.Module):
         routes = sources // size * blocks + targets // size
         order = np.argsort(routes, kind="stable")
         kinds, starts = np.unique(routes[order], return_index=True)
-        messages = {divmod(int(kind), blocks): part for kind, part in zip(kinds, np.split(order, starts[1:]), strict=False)}
+        messages = {
+            divmod(int(kind), blocks): part for kind, part in zip(kinds, np.split(order, starts[1:]), strict=False)
+        }
         rounds = _rounds({pair: len(part) for pair, part in messages.items()})
         sent, blanks = rounds[-1].stop if rounds else 0, np.bincount(cleared // size, minlength=blocks)
         out, into = np.full((blocks, max(sent, 1)), _NOWHERE), np.full((blocks, sent + blanks.max()), _NOWHERE)

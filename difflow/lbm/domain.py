@@ -14,7 +14,7 @@ from difflow.base.arrays import Hashed
 from difflow.core.model import Domain
 from difflow.geometry.interpolation import Weights, interpolation_weights
 from difflow.kernels.slabs import Slabs
-from difflow.kernels.team import Team, each_block
+from difflow.kernels.team import Team, block_number, each_block
 from difflow.lbm.links import Layout
 
 
@@ -55,6 +55,14 @@ class GridDomain(Domain):
         """The inverse of `shaped`."""
         rows = values.reshape(*values.shape[: -len(self.shape)], -1)
         return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, self.size - rows.shape[-1])])
+
+    def last_plane(self, shaped: Array, axis: int) -> Array:
+        """To be summed. Across the slabs each gives a plane, all but one of zeros, so that none is sent."""
+        last = self.layout.grid.cells[axis] - 1
+        if axis or self.slabs is None:
+            return lax.index_in_dim(shaped, last, axis)
+        slab, place = divmod(last, self.slabs.depth)
+        return self.each_block(lambda own: jnp.where(block_number() == slab, own[place : place + 1], 0), shaped)
 
     def restore(self, blank: Array, values: Array) -> Array:
         return self.adopt(values)

@@ -116,7 +116,7 @@ def host_tables(layout: Layout, dtype: np.dtype) -> Tables:
 
 
 def bounce_back_sources(layout: Layout, cells: np.ndarray, cut: Any = ()) -> tuple[np.ndarray, np.ndarray]:
-    """For each direction and cell, the address that it reads and whether its link is blocked, as are the slots `cut`."""
+    """For each direction and cell, the address that it reads and whether its link is blocked, like those `cut`."""
     grid, vectors, size = layout.grid, layout.lattice.vectors, layout.streams.size
     upstream, inside = grid._wrapped(grid._index(cells) - vectors[:, None])
     blocked, numbers = ~inside | layout.solid.ravel()[upstream], np.arange(len(vectors))[:, None]

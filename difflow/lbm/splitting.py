@@ -94,7 +94,11 @@ def _rim_spans(layout: Layout, blocks: Any) -> tuple[np.ndarray, int]:
 
 @functools.lru_cache(maxsize=2)
 def _split_tables(layout: Layout, team: Team, dtype: np.dtype) -> Tables:
-    plain, slabs, directions = host_tables(layout, dtype), Slabs(team, layout.grid.cells), len(layout.lattice.directions)
+    plain, slabs, directions = (
+        host_tables(layout, dtype),
+        Slabs(team, layout.grid.cells),
+        len(layout.lattice.directions),
+    )
     solid = None
     if layout.bodies or slabs.is_padded:
         solid = np.pad(layout.solid.ravel(), (0, slabs.size - layout.grid._count), constant_values=True)

@@ -91,7 +91,9 @@ def _memory(stepper: "FluidStepper", populations: Array) -> Any:
 
     def put_by(populations: Array, cells: Array, lean: Array | None, account: Array) -> Array:
         own = populations.reshape(count, -1)[:, cells]
-        terms = LinkTerms(None if lean is None else jnp.split(lean, count), None, None, None, jnp.split(account, count), ())
+        terms = LinkTerms(
+            None if lean is None else jnp.split(lean, count), None, None, None, jnp.split(account, count), ()
+        )
         return jnp.concatenate(remember(lattice, list(own), own.sum(axis=0), terms, stepper.update.accounts))
 
     return stepper.domain.each_block(put_by, populations, edge.rim.cells, edge.lean, edge.account)

@@ -129,7 +129,9 @@ def _build(tables: HostTables, owned: int, order: int, blocks: int) -> dict[str,
         **jax.tree.map(copied, {name: arrays[name] for name in ("order", "centroids")}),
         "rank": arrays["rank"],
         "links": tuple(Blocks(table.ravel()) for table in local),
-        "rims": {n: rim._replace(cells=slots(rim.cells), around=slots(rim.around)) for n, rim in arrays["rims"].items()},
+        "rims": {
+            n: rim._replace(cells=slots(rim.cells), around=slots(rim.around)) for n, rim in arrays["rims"].items()
+        },
         "halo": halo,
         "block": block,
     }

@@ -72,7 +72,9 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     )
     openings = {name: Opening.of(item, domain.rims[name], domain, bed, manning) for name, item in conditions.items()}
     if model._rows is not None:
-        supplier = Supplier.of(_rows_on(domain, thawed(model._rows)), model.sources, tuple(culverts.values()), solutes, domain, bed)
+        supplier = Supplier.of(
+            _rows_on(domain, thawed(model._rows)), model.sources, tuple(culverts.values()), solutes, domain, bed
+        )
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
     parts = (constants, rain, model.wind, least_rate, model._courant.thaw(), openings, supplier, is_inside)

@@ -129,7 +129,7 @@ def test_a_run_that_outlasts_a_time_series_warns_and_holds_its_end():
         ({"derivative": "both"}, "derivative must be"),
         ({"max_steps": 0}, "max_steps is 0"),
         ({"memory": "1 GB"}, "memory must be a number"),
-        ({"devices": 2}, "one device"),
+        ({"devices": 0}, "devices is 0"),
         ({"record": {"g": "depth"}}, "difflow.observe"),
         ({"record": [observe.Peak("depth")]}, "Give a dictionary"),
         ({"record": {"p": observe.Peak("dept")}}, 'Did you mean "depth"'),

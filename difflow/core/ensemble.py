@@ -1,0 +1,49 @@
+"""`ensemble`: many runs at once, each whole on one device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from difflow.base.errors import InputError
+from difflow.core.placement import at_home, read_devices
+
+
+def ensemble(function: Callable[..., Any], *, devices: Any) -> Callable[..., Any]:
+    """As `jax.jit(jax.vmap(function))`, with the members dealt out to `devices`. It works for every model.
+
+    Each argument and result has the members on its first axis, in any number. `jax.grad` works inside it and around it.
+    As under any trace, a member that fails gives NaN and raises nothing.
+    """
+    team = read_devices(devices)
+    if not callable(function):
+        raise InputError(f"ensemble needs a function of one member's values, not {function!r:.80}.")
+
+    @jax.jit
+    def run(*members: Any) -> Any:
+        count = _count(members)
+        order = np.resize(np.arange(count), -(-count // team.size) * team.size)
+        # So that every process gets the whole gradient, and all the results.
+        shared = team.whole if team.spans_processes else lambda tree: tree
+        results = team.each(jax.vmap(function), *jax.tree.map(lambda leaf: leaf[order], shared(members)))
+        return shared(jax.tree.map(lambda leaf: leaf[:count], results))
+
+    @functools.wraps(function)
+    def for_members(*members: Any) -> Any:
+        with at_home(devices):
+            return run(*members)
+
+    return for_members
+
+
+def _count(members: Any) -> int:
+    shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(members)]
+    if len(counts := {shape[0] if shape else 0 for shape in shapes}) != 1 or 0 in counts:
+        raise InputError(
+            f"The ensemble's arguments have shapes {shapes!s:.120}. Give arrays with the members on their first axis, "
+            "and let the function close over what they share."
+        )
+    return counts.pop()

@@ -1,0 +1,90 @@
+"""One of two processes: python worker.py PORT NUMBER FOLDER JOB... Each has two devices, and saves what it saw."""
+
+import functools
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+PORT, NUMBER, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_disable_most_optimizations", True)
+address = f"127.0.0.1:{PORT}"
+jax.distributed.initialize(
+    address, 2, NUMBER, coordinator_bind_address=address, heartbeat_timeout_seconds=10, shutdown_timeout_seconds=10
+)
+
+import seams  # noqa: E402
+from devices.test_ensembles import tank_event  # noqa: E402
+
+import difflow as dfl  # noqa: E402
+from difflow import inverse  # noqa: E402
+
+DEVICES = jax.devices()
+
+
+def run(name):
+    """Stopped and taken up again, through a file."""
+    options = {"devices": DEVICES, "restart": FOLDER / f"{name}.restart"}
+    try:
+        seams.run(name, max_steps=9, **options)
+    except dfl.SimulationError as failure:
+        assert failure.run.steps == 9
+    return seams.results(seams.run(name, **options))
+
+
+def gradient(name):
+    return jax.grad(functools.partial(seams.loss, name, devices=DEVICES))(np.array(seams.CASES[name].values))
+
+
+def jitted_gradient(name):
+    return seams.gradient(name, devices=tuple(DEVICES))
+
+
+def in_parts(name):
+    first = seams.run(name, until=seams.CASES[name].until / 2, record=None, devices=DEVICES)
+    return [seams.run(name, initial=first.state, record=None, devices=devices).fields for devices in (DEVICES, None)]
+
+
+def steady(name):
+    model, initial = seams.CASES[name].build(np.array(seams.CASES[name].values), steady=True)
+    return dfl.steady_state(model, initial=initial, devices=DEVICES).fields
+
+
+def stream(name):
+    record = {"maps": dfl.observe.Snapshots("depth", every=10, into=dfl.UGRID(FOLDER / "maps.nc"))}
+    return seams.run(name, record=record, devices=DEVICES).fields
+
+
+def fit(_):
+    return inverse.fit(seams.problem(devices=DEVICES), steps=3, restart=FOLDER / "fit.restart").history
+
+
+def events(_):
+    problem = inverse.Problem.joint({str(q): tank_event(q) for q in (1.0, 2.0, 3.0)}, devices=DEVICES)
+    return [inverse.fit(problem, optimiser, steps=3).history for optimiser in (None, "secant")]
+
+
+def members(_):
+    return dfl.ensemble(jax.value_and_grad(jax.numpy.sin), devices=DEVICES)(np.arange(5.0))
+
+
+def unwritable(name):
+    try:
+        seams.run(name, devices=DEVICES, restart=Path(__file__) / "run.restart")
+    except dfl.InputError as error:
+        return np.array(str(error))
+
+
+def endless(name):
+    options = {"record": None, "restart": FOLDER / "run.restart", "restart_every": 0}
+    return seams.run(name, until=1e7, devices=DEVICES, **options).steps
+
+
+if __name__ == "__main__":
+    for job in sys.argv[4:]:
+        function, name = job.split(":")
+        np.savez(FOLDER / f"{function}-{name}-{NUMBER}", *map(np.asarray, jax.tree.leaves(globals()[function](name))))
