@@ -111,9 +111,9 @@ def pack_links(neighbour: np.ndarray, far_side: np.ndarray) -> np.ndarray:
     return ((neighbour << _SIDE_BITS) | far_side).astype(np.int32)
 
 
-def linked_cell(link: Any) -> Array:
+def linked_cell(link: Any) -> Any:
     return link >> _SIDE_BITS
 
 
-def linked_side(link: Array) -> Array:
+def linked_side(link: Any) -> Any:
     return link & (2**_SIDE_BITS - 1)

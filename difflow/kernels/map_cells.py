@@ -42,19 +42,20 @@ def apply(stencil: Any, arrays: list[Array], backend: Backend) -> Results:
 class Perturbed(NamedTuple):
     """Tells a backward pass which of a list of arguments are being differentiated.
 
-    It is said by the shapes of empty arrays. JAX keeps one tree of residuals for each traced call, that of the
-    latest set of perturbed inputs, so anything static in it may belong to another gradient and give zeros.
+    It is said by the lengths of unused arrays. JAX keeps one tree of residuals for each traced call, that of the
+    latest set of perturbed inputs, so anything static in it may belong to another gradient and give zeros. Empty
+    arrays would do, but within `shard_map` they crash the compiler of JAX 0.11.
     """
 
     marks: list[np.ndarray]
 
     @classmethod
     def among(cls, primals: list[Any]) -> "Perturbed":
-        return cls([np.zeros((0, int(primal.perturbed and is_float(primal.value))), bool) for primal in primals])
+        return cls([np.zeros(1 + (primal.perturbed and is_float(primal.value)), bool) for primal in primals])
 
     @property
     def places(self) -> tuple[int, ...]:
-        return tuple(place for place, mark in enumerate(self.marks) if mark.shape[-1])
+        return tuple(place for place, mark in enumerate(self.marks) if mark.shape[-1] > 1)
 
 
 def filled(cotangent: Any) -> Array:

@@ -57,8 +57,9 @@ class Transfer(eqx.Module):
     def __call__(self, tree: Any, derivative: str, when: Array | None = None) -> Any:
         """Within `Team.each`. All the tree's arrays travel together, and are changed in place."""
         arrays, structure = jax.tree.flatten(tree)
-        tables = [table if when is None else jnp.where(when, table, _NOWHERE) for table in (self.sources, self.targets)]
-        return structure.unflatten((_copy_in_place if derivative == "reverse" else _copy)(self.rounds, *tables, arrays))
+        sources, targets = (t if when is None else jnp.where(when, t, _NOWHERE) for t in (self.sources, self.targets))
+        copy = _copy_in_place if derivative == "reverse" else _copy
+        return structure.unflatten(copy(self.rounds, sources, targets, arrays))
 
 
 def _rounds(lengths: dict[tuple[int, int], int]) -> tuple[Round, ...]:

@@ -130,7 +130,8 @@ def _split_tables(layout: Layout, team: Team, dtype: np.dtype) -> Tables:
     if plain.partner is not None:
         differs = plain.partner != np.arange(len(slots))
         partner = Transfer.of(team.size, directions * longest, slots[plain.partner[differs]], slots[differs])
-    rim = Rim(*(Blocks(table.ravel().astype(np.int32)) for table in (cells % slabs.block, sources)), is_idle)
+    cells, sources = (Blocks(table.ravel().astype(np.int32)) for table in (cells % slabs.block, sources))
+    rim = Rim(cells, sources, is_idle)
     return tables._replace(rim=rim, lean=lean, account=account, partner=partner)
 
 
