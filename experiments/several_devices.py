@@ -7,9 +7,13 @@ import json
 import jax
 import split_cases
 from collectives import held, in_loops
-from timing import copy_bandwidth, in_turn, show, take_card, timed
+from timing import compile_run, copy_bandwidth, in_turn, show, take_card, timed
 
 import difflow as dfl
+from difflow.electrokinetics.slab_box import SlabBox
+from difflow.electrokinetics.transforms import Box
+from difflow.kernels.slabs import Slabs
+from difflow.kernels.team import Team
 
 LARGE = {
     "river": functools.partial(split_cases.river, 400),
@@ -37,8 +41,23 @@ def on_virtual_devices():
                 )
 
 
+def potential(cells=(256, 256, 256), ends=(None, (True, True), None)):
+    """One device has no seam, and so solves for the potential as ever. This is what each of several does instead."""
+    charge = jax.random.normal(jax.random.key(0), cells)
+    boxes = (Box(cells, ends), SlabBox(cells, ends, Slabs(Team(tuple(jax.devices()[:1])), cells)))
+    programs = [
+        jax.jit(lambda b, box=box: jax.lax.fori_loop(0, 100, lambda _, x: b + 1e-6 * box.solve(x), b)) for box in boxes
+    ]
+    programs = [program.lower(charge).compile() for program in programs]
+    take_card()
+    before, after = (timed(functools.partial(program, charge))[1] / 100 for program in programs)
+    return {"plain": before, "split": after}
+
+
 def on_card(job):
     """Seconds without and with `devices`."""
+    if job == "potential":
+        return potential()
     if job == "copy":
         take_card()
         return {"bytes a second": copy_bandwidth()}
@@ -47,7 +66,7 @@ def on_card(job):
     if kind == "run":
         case = LARGE[name]()
         calls = [functools.partial(dfl.simulate, case.model, devices=devices, **case.options) for devices in choices]
-        backend = [call() for call in calls][-1].backend
+        backend = [compile_run(call) for call in calls][-1]
     else:
         case, backend = LARGE[name](steps=100), "pallas"
         programs = [split_cases.compiled(case, devices, True) for devices in choices]
@@ -55,7 +74,7 @@ def on_card(job):
     take_card()
     (plain, before), (split, after) = map(timed, calls)
     if kind == "run":
-        plain, split = plain.fields["velocity"], split.fields["velocity"]
+        plain, split = plain.records["gauge"], split.records["gauge"]
     difference = float(abs(split - plain).max() / abs(plain).max())
     return {"plain": before, "split": after, "ratio": after / before, "difference": difference, "backend": backend}
 
@@ -68,6 +87,8 @@ if __name__ == "__main__":
     if given.job:
         print(json.dumps(on_card(given.job)))
     elif given.gpu:
-        in_turn(__file__, ["copy", *(f"{name} {kind}" for kind in ("run", "gradient") for name in LARGE)], 7)
+        in_turn(
+            __file__, ["copy", "potential", *(f"{name} {kind}" for kind in ("run", "gradient") for name in LARGE)], 8
+        )
     else:
         on_virtual_devices()

@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 
+import difflow as dfl
+
 
 def timed(function):
     """The result, and the median seconds of three calls after one to compile."""
@@ -41,6 +43,14 @@ def in_turn(script, jobs, together):
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(together) as pool:
         names = os.environ | {"CARD_LOCK": lock.name, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         return dict(zip(jobs, pool.map(run, jobs), strict=True))
+
+
+def compile_run(simulate):
+    """By a run of one step, which hardly disturbs whoever has the card. Gives its back end."""
+    try:
+        return simulate(max_steps=1).backend
+    except dfl.SimulationError as failure:
+        return failure.run.backend
 
 
 def take_card():

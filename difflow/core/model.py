@@ -131,6 +131,11 @@ class Stepper(eqx.Module):
     is_worth_unrolling: ClassVar[bool] = True
 
     @property
+    def overwrites_state(self) -> bool:
+        """Whether a step begins by changing the old state in place, so that XLA would copy it for any later reader."""
+        return False
+
+    @property
     def fixed_step(self) -> Array | None:
         """The length of every step, if the model can take no other. `step_limit` is then this, or NaN."""
         return None

@@ -106,10 +106,13 @@ class Course(eqx.Module):
         """Take BLOCK_STEPS steps. Those past the end, or past a failure, have no length."""
 
         def step(carry: Carry, _: None) -> tuple[Carry, Any]:
-            carry = self.step(carry)
-            return carry, (carry.time, self.probe(carry.state, carry.time))
+            return read(self.step(carry))
 
-        readings = [(carry.time, self.probe(carry.state, carry.time))]
+        def read(carry: Carry) -> tuple[Carry, Any]:
+            state, probes = self._in_order(carry.state, self.probe(carry.state, carry.time))
+            return carry._replace(state=state), (carry.time, probes)
+
+        carry, *readings = read(carry)
         if self.unroll:
             jitted = jax.jit(step)
             for _ in range(BLOCK_STEPS):
@@ -136,18 +139,26 @@ class Course(eqx.Module):
             landing = moving & (jnp.abs(horizon - limit) <= jnp.minimum(0.5 * limit, 1e-4 * limit + SLACK * stop.high))
             dt = jnp.where(moving, limit, 0)
 
-        state = self.stepper.advance(carry.state, carry.time, dt)
+        watchers = {name: observer for name, observer in self.observers if isinstance(observer, RunningObserver)}
+        state, before = self._in_order(
+            carry.state, {n: item.probe(self.stepper, carry.state) for n, item in watchers.items()}
+        )
+        state = self.stepper.advance(state, carry.time, dt)
         time = jax.tree.map(lambda exact, summed: jnp.where(landing, exact, summed), stop, carry.time.plus(dt))
         memories = {
             name: observer.update(
-                carry.memories[name],
-                observer.probe(self.stepper, carry.state),
-                observer.probe(self.stepper, state),
-                carry.time.value,
-                dt,
+                carry.memories[name], before[name], observer.probe(self.stepper, state), carry.time.value, dt
             )
-            for name, observer in self.observers
-            if isinstance(observer, RunningObserver)
+            for name, observer in watchers.items()
         }
+        state, memories = self._in_order(state, memories)
         steps = carry.steps + moving.astype(jnp.int32)
         return self.placed(Carry(state, time, steps, carry.stalled | (running & ~moving), memories))
+
+    def _in_order(self, state: Any, readings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Has the readings taken before the state is used again."""
+        return (
+            lax.optimization_barrier((state, readings))
+            if readings and self.stepper.overwrites_state
+            else (state, readings)
+        )

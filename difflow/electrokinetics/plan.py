@@ -80,7 +80,11 @@ class Plan:
     def box(self, anchored: tuple[str, ...], slabs: Slabs | None) -> Box:
         held, grid = {self.layout.sides.get(name) for name in anchored}, self.layout.grid
         ends = (None if wraps else ((a, -1) in held, (a, 1) in held) for a, wraps in enumerate(grid._wraps))
-        return Box(grid.cells, tuple(ends)) if slabs is None else SlabBox(grid.cells, tuple(ends), slabs)
+        return (
+            Box(grid.cells, tuple(ends))
+            if slabs is None or slabs.team.size == 1
+            else SlabBox(grid.cells, tuple(ends), slabs)
+        )
 
     @property
     def pockets(self) -> int:

@@ -40,11 +40,18 @@ class SlabBox(Box):
         return self.slabs.team.each(self._inside, super()._stiffness(values))
 
     def _inside(self, values: Array) -> Array:
+        if not self.slabs.is_padded:
+            return values
         return jnp.where(lax.broadcasted_iota(jnp.int32, values.shape, 0) < self.slabs.own_depth(), values, 0)
 
     def _on_slab(self, values: Array, shift: Array) -> Array:
-        values, curvature, back = into_modes(self._inside(values), dict(list(enumerate(self.ends))[1:]))
-        stiffness = curvature + shift
+        modes, curvature, back = into_modes(self._inside(values), dict(list(enumerate(self.ends))[1:]))
+        if not jnp.iscomplexobj(modes):
+            return back(self._along_lines(modes, curvature + shift))
+        found = self._along_lines(jnp.stack([modes.real, modes.imag], axis=-1), curvature[..., None] + shift)
+        return back(lax.complex(found[..., 0], found[..., 1]))
+
+    def _along_lines(self, values: Array, stiffness: Array) -> Array:
         # Where nothing holds a mode, its mean is left out.
         is_free = (stiffness <= 0) & self.floats
         decay = jnp.maximum(2 * jnp.arcsinh(0.5 * jnp.sqrt(stiffness)), _SLOWEST[stiffness.dtype.itemsize])
@@ -52,13 +59,13 @@ class SlabBox(Box):
             values = self._levelled(values, is_free)
 
         modes, along, restored = into_modes(values, {0: (True, True)})
-        alone = restored(divided(modes, along + stiffness.reshape(stiffness.shape + (1,) * (modes.ndim - values.ndim))))
+        alone = restored(divided(modes, along + stiffness))
         first, last = self._end_corrections(alone, decay, is_free)
         place = lax.broadcasted_iota(decay.dtype, (self.slabs.depth,) + (1,) * (values.ndim - 1), 0)
         span = jnp.maximum(self.slabs.own_depth() - 1, 1).astype(decay.dtype)
         place = jnp.minimum(place, span)
         found = self._inside(alone - first * _fading(place, span, decay) - last * _fading(span - place, span, decay))
-        return back(self._levelled(found, is_free) if self.floats else found)
+        return self._levelled(found, is_free) if self.floats else found
 
     def _levelled(self, values: Array, is_free: Array) -> Array:
         """Only the first mode can be free."""

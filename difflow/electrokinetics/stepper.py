@@ -60,6 +60,10 @@ class MixtureStepper(Stepper):
         return self.pace.step
 
     @property
+    def overwrites_state(self) -> bool:
+        return self.flow is not None and self.flow.overwrites_state
+
+    @property
     def crossing_steps(self) -> int:
         return max(64, 2 * max(self.domain.layout.grid.cells))
 

@@ -56,14 +56,11 @@ class Box:
 
 def divided(modes: Array, stiffness: Array) -> Array:
     """A mode with no stiffness is left out."""
-    return modes * jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0)
+    return modes * jnp.where(stiffness > 0, 1 / jnp.where(stiffness > 0, stiffness, 1), 0).astype(modes.dtype)
 
 
 def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """Along the axes that `ends` has: the modes, their eigenvalues, and the way back.
-
-    After a Fourier transform the modes have one more axis, last, for their real and imaginary parts.
-    """
+    """Along the axes that `ends` has: the modes, which may be complex; their eigenvalues; and the way back."""
     shape, dtype = values.shape, values.dtype
     long = [axis for axis in ends if shape[axis] > (_DENSE_PERIODIC if ends[axis] is None else _DENSE_WALLED)]
     bases = {axis: _modes(shape[axis], ends[axis]) for axis in ends if axis not in long}
@@ -72,9 +69,7 @@ def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Calla
     for axis in long:
         values = _mirrored(values, ends[axis], axis)
     lengths = [values.shape[axis] for axis in long]
-    if long:
-        values = jnp.fft.rfftn(values, axes=long)
-        values = jnp.stack([values.real, values.imag], axis=-1)
+    values = jnp.fft.rfftn(values, axes=long) if long else values
 
     curvature = jnp.zeros(values.ndim * (1,), dtype)
     for axis in ends:
@@ -85,7 +80,7 @@ def into_modes(values: Array, ends: dict[int, Any]) -> tuple[Array, Array, Calla
         curvature = curvature + np.expand_dims(4 * np.sin(angles / 2) ** 2, others).astype(dtype)
 
     def back(values: Array) -> Array:
-        values = jnp.fft.irfftn(lax.complex(*jnp.unstack(values, axis=-1)), lengths, axes=long) if long else values
+        values = jnp.fft.irfftn(values, lengths, axes=long) if long else values
         values = values[tuple(map(slice, shape))]
         for axis, (modes, _) in reversed(bases.items()):
             values = _times(modes.T.astype(dtype), values, axis)

@@ -78,9 +78,11 @@ class GridDomain(Domain):
         if self.slabs is None:
             return populations[directions * self.size + cells]
         # All slabs' populations together may be too many for one index.
-        block, cells = np.divmod(cells, self.slabs.block)
-        block, places = np.broadcast_arrays(block, directions * self.slabs.block + cells)
-        return populations.reshape(self.slabs.team.size, -1)[block, places]
+        slab, cells = np.divmod(cells, self.slabs.block)
+        slab, places = (
+            part.astype(np.int32) for part in np.broadcast_arrays(slab, directions * self.slabs.block + cells)
+        )
+        return self.each_block(lambda own: jnp.where(slab == block_number(), own[places], 0)[None], populations).sum(0)
 
     def weights(self, points: np.ndarray) -> Weights:
         return _weights(self.layout, Hashed(points))

@@ -71,6 +71,10 @@ class FluidStepper(Stepper):
         return self.units.time
 
     @property
+    def overwrites_state(self) -> bool:
+        return self.swap is not None
+
+    @property
     def crossing_steps(self) -> int:
         return max(64, 2 * max(self.domain.layout.grid.cells))
 
