@@ -3,7 +3,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 # Compiling takes most of the suite's time on a CPU. An XLA that does not know a flag aborts.
-if not os.path.exists("/dev/nvidiactl"):
+HAS_GPU = os.path.exists("/dev/nvidiactl") and os.environ.get("JAX_PLATFORMS") != "cpu"
+if not HAS_GPU:
     flags = ["--xla_backend_optimization_level=1", os.environ.get("XLA_FLAGS", "")]
     flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
     os.environ["XLA_FLAGS"] = " ".join(flags)
@@ -13,6 +14,8 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import jax
 import pytest
 from hypothesis import settings
+
+from difflow.kernels.backend import obstacle_to
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -33,10 +36,14 @@ def float64():
         yield
 
 
-@pytest.fixture
-def kernel_backend():
-    """The Pallas kernels: compiled on a GPU, and interpreted elsewhere."""
-    return "pallas" if jax.default_backend() == "gpu" else "interpret"
+@pytest.fixture(params=["triton", "mosaic"] if HAS_GPU else ["interpret"])
+def kernel_backend(request):
+    """The kernels: compiled by each launcher on a GPU, and interpreted elsewhere."""
+    if request.param != "interpret" and (obstacle := obstacle_to(request.param)):
+        pytest.skip(obstacle)
+    if request.param == "mosaic" and "spectral" in request.node.nodeid:
+        pytest.skip("spectral elements have no Mosaic kernel")
+    return request.param
 
 
 @pytest.fixture

@@ -369,10 +369,15 @@ def test_results_repeat_bit_for_bit(name, kernel_backend):
     jax.tree.map(assert_array_equal, first.fields, second.fields)
 
 
-def test_kernels_lower_for_cuda(name, monkeypatch):
-    monkeypatch.setattr("difflow.kernels.backend._obstacle_to_pallas", lambda: None)
+@pytest.mark.parametrize("launcher", ["triton", "mosaic"])
+def test_kernels_lower_for_cuda(name, launcher, monkeypatch):
+    monkeypatch.setattr("difflow.kernels.backend.obstacle_to", lambda _: None)
+    if (name, launcher) == ("spectral", "mosaic"):
+        with pytest.raises(dfl.InputError, match="no mosaic kernels"):
+            run_case(name, start(name), backend=launcher)
+        return
     card = jax.sharding.AbstractDevice("NVIDIA H100", 132, "gpu")
-    gradient = jax.jit(jax.grad(lambda values: summary(name, run_case(name, values, backend="pallas"))))
+    gradient = jax.jit(jax.grad(lambda values: summary(name, run_case(name, values, backend=launcher))))
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
         text = gradient.trace(start(name)).lower(lowering_platforms=("cuda",)).as_text()
-    assert all(kernel in text for kernel in CASES[name].kernels)
+    assert all(kernel in text for kernel in CASES[name].kernels) and ("mosaic_gpu" in text) == (launcher == "mosaic")

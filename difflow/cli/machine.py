@@ -5,18 +5,20 @@ from importlib import metadata
 
 import jax
 
-from difflow.kernels.backend import _obstacle_to_pallas, choose_backend, default_device
+from difflow.kernels.backend import choose_backend, default_device, obstacle_to
 
 _PACKAGES = ("difflow-physics", "jax", "jaxlib", "equinox", "optax", "numpy")
 _EXTRAS = {"geo": ("rasterio", "shapely", "pyproj", "pyogrio", "netCDF4"), "mesh": ("gmsh",)}
 
 
 def describe_machine() -> str:
-    device, obstacle = default_device(), _obstacle_to_pallas()
+    device, backend = default_device(), choose_backend("auto", "reverse")
     limit = (device.memory_stats() or {}).get("bytes_limit")
     rows = {
         "Device": f"{device.device_kind} (1 of {jax.device_count()})" + (f", {limit / 1e9:.1f} GB" if limit else ""),
-        "Back end": choose_backend("auto", "reverse").name + (f", since {obstacle}" if obstacle else ""),
+        "Back end": f"pallas, through {backend.launcher}"
+        if backend.launcher
+        else f"xla, since {obstacle_to('triton')}",
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "Versions": _versions(_PACKAGES),
         **{f"Extra {extra}": _versions(names) for extra, names in _EXTRAS.items()},

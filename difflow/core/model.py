@@ -248,6 +248,11 @@ class Model(eqx.Module):
         return False
 
     @property
+    def launchers(self) -> tuple[str, ...]:
+        """Those that can run its kernels on a GPU."""
+        return "triton", "mosaic"
+
+    @property
     def prefers_kernels(self) -> bool:
         """Whether backend="auto" takes the Pallas kernels where they run."""
         return True

@@ -67,7 +67,8 @@ def read_request(
     placement = place(model, devices)
     spread = None if placement is None else placement.spread
     initial, clock, start = read_start(model, initial)
-    chosen, units = choose_backend(backend, derivative, model.prefers_kernels), tuple(model.field_units.items())
+    chosen = choose_backend(backend, derivative, model.prefers_kernels, model.launchers)
+    units = tuple(model.field_units.items())
     inputs = brought(Inputs(as_arrays(model), initial, clock, _read_key(key) if model.is_random else None), spread)
     inputs = inputs if placement is None else inputs._replace(model=placement.of(inputs.model))
     maps = tuple(

@@ -1,20 +1,29 @@
 """Which back end runs the kernels."""
 
+import functools
+import importlib
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
 
 from difflow.base.errors import InputError, unknown_name
 
-_OLDEST_TRITON_GPU = 8.0
+# In the order in which they are chosen, each with the least compute capability that it needs and its module.
+_LAUNCHERS = {"triton": (8.0, "jax.experimental.pallas.triton"), "mosaic": (9.0, "jax.experimental.mosaic.gpu")}
 
 
 @dataclass(frozen=True)
 class Backend:
-    """`name` is "xla", "pallas" or "interpret"; `derivative` is "reverse" or "forward"."""
+    """`name` is "xla", "pallas" or "interpret"; `derivative` is "reverse" or "forward".
+
+    The `launcher` of "pallas" is "triton" or "mosaic".
+    """
 
     name: str
     derivative: str = "reverse"
+    launcher: str | None = None
 
 
 def default_device() -> jax.Device:  # pyright: ignore[reportInvalidTypeForm]
@@ -22,27 +31,41 @@ def default_device() -> jax.Device:  # pyright: ignore[reportInvalidTypeForm]
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
-def choose_backend(name: str, derivative: str, prefers_kernels: bool = True) -> Backend:
-    names = ("auto", "xla", "pallas", "interpret")
+def choose_backend(
+    name: str, derivative: str, prefers_kernels: bool = True, launchers: Sequence[str] = tuple(_LAUNCHERS)
+) -> Backend:
+    """`launchers` are those that the model has kernels for."""
+    names = ("auto", "xla", "pallas", *_LAUNCHERS, "interpret")
     if name not in names:
         raise unknown_name("Back end", name, "difflow", names)
     if derivative not in ("reverse", "forward"):
         raise InputError(f'derivative must be "reverse" or "forward", not {derivative!r}.')
-    obstacle = _obstacle_to_pallas()
-    if name == "pallas" and obstacle:
-        raise InputError(
-            f'backend="pallas" needs an NVIDIA GPU of compute capability {_OLDEST_TRITON_GPU} or more, but '
-            f'{obstacle}. Use backend="xla", or "interpret" to run the same kernels slowly on a CPU.'
-        )
-    if name == "auto":
-        name = "xla" if obstacle or not prefers_kernels else "pallas"
-    return Backend(name, derivative)
+    if name in ("xla", "interpret") or (name == "auto" and not prefers_kernels):
+        return Backend("xla" if name == "auto" else name, derivative)
+    wanted = [launcher for launcher in _LAUNCHERS if name in ("auto", "pallas", launcher)]
+    obstacles = {one: obstacle_to(one) if one in launchers else f"this model has no {one} kernels" for one in wanted}
+    if (usable := next((launcher for launcher in wanted if not obstacles[launcher]), None)) or name == "auto":
+        return Backend("pallas" if usable else "xla", derivative, usable)
+    raise InputError(
+        f'backend="{name}" cannot run: {" and ".join(dict.fromkeys(map(str, obstacles.values())))}. Use backend="xla", '
+        'or "interpret" to run the same kernels slowly on a CPU.'
+    )
 
 
-def _obstacle_to_pallas() -> str | None:
-    device = default_device()
+def obstacle_to(launcher: str) -> str | None:
+    device, (oldest, module) = default_device(), _LAUNCHERS[launcher]
     if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
         return f'JAX runs on "{device.device_kind}" (for an NVIDIA GPU, install the "cuda" extra)'
-    if float(device.compute_capability) < _OLDEST_TRITON_GPU:
-        return f"the {device.device_kind} has {device.compute_capability}"
-    return None
+    if float(device.compute_capability) < oldest:
+        return f"the {device.device_kind} has compute capability {device.compute_capability}, and {launcher} needs {oldest}"
+    return None if _can_import(module) else f"JAX {jax.__version__} has no {launcher}"
+
+
+@functools.cache
+def _can_import(module: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            importlib.import_module(module)
+    except ImportError:
+        return False
+    return True

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-# Cells to a program on a GPU: one warp, whose sums need no barrier. 128 was a fifth slower on an H100.
+# The cells of one warp on a GPU, whose sums need no barrier.
 BLOCK = 32
+# The cells that rest or wake together.
+TILE = 512
 
 
 class Placed(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difflow.kernels import triton, xla
+from difflow.kernels import programs, triton, xla
 from difflow.kernels.backend import Backend, default_device
 from difflow.kernels.bins import Bins, Stretch
 from difflow.kernels.body import BLOCK, Load, Results
@@ -61,7 +61,9 @@ def walk(
             gap[0] = jnp.where(step < first.length + second.length, gap[0], 2)
             arguments = gap, values, [load(ref, index) for ref in sought.values], [*numbers]
             arguments = jax.tree.map(lambda value: jnp.broadcast_to(value, index.shape), arguments)
-            return on_hardware(term, *arguments) if backend.name == "pallas" else term(*arguments)
+            return (
+                on_hardware(triton.approximate, term, *arguments) if backend.launcher == "triton" else term(*arguments)
+            )
 
         def add_couple(number: Array, sums: list[Array]) -> list[Array]:
             couple = bins.facing(number, place, functools.partial(load, sought.starts))
@@ -86,8 +88,7 @@ def walk(
 
     if backend.name == "xla":
         return xla.launch(body, arrays, len(is_wanted)).cells
-    interpret = backend.name == "interpret"
-    return triton.launch(body, arrays, len(is_wanted), block=BLOCK, interpret=interpret, name=name).cells
+    return programs.launch(body, arrays, len(is_wanted), backend=backend, block=BLOCK, name=name).cells
 
 
 def _add_rows(sums: list[Array], terms: list[Array]) -> list[Array]:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 _SQUARINGS = 8
 _POWER = 2**_SQUARINGS
+LEAST = 1e-30
 
 
 class Partial(NamedTuple):
@@ -20,17 +21,31 @@ class Partial(NamedTuple):
     weight: Array
 
 
-def merge(parts: Partial) -> Partial:
-    scale = jnp.maximum(lax.stop_gradient(jnp.max(parts.scale)), 1e-30)
-    return Partial(scale, jnp.sum(parts.weight * _power(parts.scale * (1 / scale))))
+def rescaled(part: Partial, scale: Array) -> Partial:
+    """To a scale that is no less than its own."""
+    scale = jnp.maximum(scale, LEAST)
+    return Partial(scale, part.weight * _power(part.scale * (1 / scale)))
 
 
-def finish(whole: Partial) -> Array:
-    return whole.scale * jnp.maximum(whole.weight, 0.5) ** (1 / _POWER)
+def joined(first: Partial, second: Partial) -> Partial:
+    scale = jnp.maximum(first.scale, second.scale)
+    first, second = rescaled(first, scale), rescaled(second, scale)
+    return Partial(first.scale, first.weight + second.weight)
 
 
 def soft_maximum(values: Array) -> Array:
-    return finish(merge(Partial(values, jnp.ones_like(values))))
+    scale, weights = rescaled(Partial(values, jnp.ones_like(values)), lax.stop_gradient(jnp.max(values)))
+    return _finish(Partial(scale, jnp.sum(weights)))
+
+
+def soft_maximum_of(parts: Partial) -> Array:
+    """In one pass, and so one launch. It is not for differentiating."""
+    zero = jnp.zeros((), parts.scale.dtype)
+    return _finish(lax.reduce(parts, Partial(zero, zero), joined, (0,)))
+
+
+def _finish(whole: Partial) -> Array:
+    return whole.scale * jnp.maximum(whole.weight, 0.5) ** (1 / _POWER)
 
 
 def influence(values: Array, result: Array) -> Array:

@@ -1,15 +1,16 @@
 """A pointwise update with its arguments flattened, and the kernel bodies derived from it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difflow.kernels import triton, xla
+from difflow.kernels import programs, slots, xla
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, Body, Load, Placed, Results, lane_ids, stand_in
 from difflow.kernels.cells import Faces
@@ -25,8 +26,8 @@ from difflow.kernels.inputs import (
     Stacked,
     Surroundings,
     linked_cell,
-    linked_side,
 )
+from difflow.kernels.programs import Shortcut
 from difflow.kernels.soft_maximum import influence
 
 
@@ -40,9 +41,16 @@ class Reading:
     faces: tuple[int, ...] = ()
 
 
+class Rest(NamedTuple):
+    """An update with the same values and derivatives for cells at rest. If `is_sealed`, no neighbour depends on them."""
+
+    update: Callable[..., Any]
+    is_sealed: bool
+
+
 @dataclass(frozen=True)
 class Stencil:
-    """The static half of a call of `update`; the other half is a list of arrays."""
+    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last the tiles awake."""
 
     update: Callable[..., tuple[Any, Any, Array | None]]
     structure: Any
@@ -53,6 +61,7 @@ class Stencil:
     faces: Faces | None = None
     block: int = BLOCK
     forward_block: int | None = None
+    rest: Rest | None = None
 
     @classmethod
     def of(
@@ -76,11 +85,11 @@ class Stencil:
     def forward(self, arrays: list[Array], onto: Array | None = None) -> Results:
         """`onto`, here and below, is an array to write routed results into, in place of a new one."""
 
-        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+        def body(own: Stencil, ids: Array, load: Load, refs: list[Any]) -> Results:
             values = self._read(ids, load, refs)
-            return _sent(self._evaluate(ids, values), values, onto)
+            return _sent(own._evaluate(ids, values), values, onto)
 
-        return self._launch(body, arrays, onto, self.forward_block)
+        return self._launch_own("forward", body, arrays, [], onto=onto, block=self.forward_block)
 
     def tangent(
         self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array], onto: Array | None = None
@@ -90,14 +99,14 @@ class Stencil:
             return self.tangent(arrays, None, tangents, onto)._replace(largest=jnp.zeros_like(largest))
         places = list(tangents)
 
-        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+        def body(own: Stencil, ids: Array, load: Load, refs: list[Any]) -> Results:
             extra = iter(refs[len(arrays) :])
             values = self._read(ids, load, refs)
             changes = [self._read_one(ids, load, next(extra), place, values) for place in places]
-            function = self._linearisable(ids, values, places, _shared(load, extra, largest))
+            function = own._linearisable(ids, values, places, _shared(load, extra, largest))
             return _sent(jax.jvp(function, ([values[place] for place in places],), (changes,))[1], values, onto)
 
-        cells, totals, _ = self._launch(body, [*arrays, *tangents.values(), *_listed(largest)], onto)
+        cells, totals, _ = self._launch_own("tangent", body, arrays, [*tangents.values(), *_listed(largest)], onto=onto)
         return Results(cells, totals, None if largest is None else totals.pop())
 
     def adjoint(
@@ -114,12 +123,12 @@ class Stencil:
         kinds = {place: self.readings[place].kind for place in places}
         sums = [*cotangents.totals, *_listed(cotangents.largest)]
 
-        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+        def body(own: Stencil, ids: Array, load: Load, refs: list[Any]) -> Results:
             extra = iter(refs[len(arrays) :])
             values = self._read(ids, load, refs)
             stored = [next(extra) for _ in cotangents.cells]
             totals = [jnp.broadcast_to(load(next(extra), 0), ids.shape) for _ in sums]
-            function = self._linearisable(ids, values, list(places), _shared(load, extra, largest))
+            function = own._linearisable(ids, values, list(places), _shared(load, extra, largest))
             results, pull_back = jax.vjp(function, [values[place] for place in places])
             pairs = zip(stored, _sent(results, values, onto).cells, strict=True)
             (pulled,) = pull_back(Results([self._load_like(ids, load, *pair) for pair in pairs], totals))
@@ -131,7 +140,7 @@ class Stencil:
                 [by_place[place] for place in places if kinds[place] == "shared"],
             )
 
-        results = self._launch(body, [*arrays, *cotangents.cells, *sums, *_listed(largest)], onto)
+        results = self._launch_own("adjoint", body, arrays, [*cotangents.cells, *sums, *_listed(largest)], onto=onto)
         cells, totals = iter(results.cells), iter(results.totals)
         pulled = {place: next(totals if kinds[place] == "shared" else cells) for place in places}
         for place in places:
@@ -141,49 +150,52 @@ class Stencil:
                 pulled[place] = pulled[place].reshape(-1, self.readings[place].length).sum(axis=0)
         for through in {self.readings[place].through for place in places if kinds[place] == "linked"}:
             group = [place for place in places if self.readings[place].through == through]
-            collected = self._collect([pulled[place] for place in group], [arrays[link] for link in through])
+            collected = self._collect([pulled[place] for place in group], [arrays[link] for link in through], arrays)
             pulled.update(zip(group, collected, strict=True))
         if group := {place: pulled[place] for place in places if kinds[place] == "around"}:
             pulled.update(zip(group, self._collect_around(group, arrays), strict=True))
         return pulled
 
-    def _collect(self, slots: list[Array], links: list[Array]) -> list[Array]:
-        """Each cell sums its own slot and those its neighbours wrote for it, so no atomics are needed."""
+    def _collect(self, written: list[Array], links: list[Array], arrays: list[Array]) -> list[Array]:
+        count, shortcut = len(written), None
+        if self.rest is not None and self.rest.is_sealed:
+            shortcut = Shortcut(
+                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), arrays[-1]
+            )
+        return self._launch("collect", slots.over_links(count, self.size), [*written, *links], shortcut=shortcut).cells
 
-        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
-            words = [load(ref, ids) for ref in refs[len(slots) :]]
-            places = [ids] + [(linked_side(word) + 1) * self.size + linked_cell(word) for word in words]
-            return Results([sum(load(ref, place) for place in places) for ref in refs[: len(slots)]], [])
+    def _collect_around(self, written: dict[int, Array], arrays: list[Array]) -> list[Array]:
+        assert self.faces is not None
+        readings = [self.readings[place] for place in written]
+        body = slots.over_faces(self.faces, [reading.faces for reading in readings])
+        return self._launch("collect", body, [*written.values(), arrays[readings[0].through[0]]]).cells
 
-        return self._launch(body, [*slots, *links]).cells
+    def _launch_own(self, kind: str, body: Any, arrays: list[Array], more: list[Array], **options: Any) -> Results:
+        """`body` takes a stencil first: this one, or where the cells rest, one with their update."""
+        shortcut = None
+        if self.rest is not None:
+            shortcut = Shortcut(functools.partial(body, dataclasses.replace(self, update=self.rest.update)), arrays[-1])
+        return self._launch(kind, functools.partial(body, self), [*arrays, *more], shortcut=shortcut, **options)
 
-    def _collect_around(self, slots: dict[int, Array], arrays: list[Array]) -> list[Array]:
-        """As `_collect`. What a cell wrote for a closed face is its own."""
-        readings = [self.readings[place] for place in slots]
-
-        def body(ids: Array, load: Load, refs: list[Any]) -> Results:
-            assert self.faces is not None
-            _, across, is_closed = self.faces(ids, load, refs[-1])
-
-            def address(slot: int, face: int) -> Array:
-                theirs = (1 + (slot ^ 1)) * self.size + across[face]
-                mine = (1 + slot) * self.size + ids
-                return theirs if is_closed[face] is None else jnp.where(is_closed[face], mine, theirs)
-
-            places = [[ids, *(address(*entry) for entry in enumerate(reading.faces))] for reading in readings]
-            return Results([sum(load(ref, at) for at in own) for ref, own in zip(refs, places, strict=False)], [])
-
-        return self._launch(body, [*slots.values(), arrays[readings[0].through[0]]]).cells
-
-    def _launch(self, body: Body, arrays: list[Array], onto: Array | None = None, block: int | None = None) -> Results:
+    def _launch(
+        self,
+        kind: str,
+        body: Body,
+        arrays: list[Array],
+        onto: Array | None = None,
+        block: int | None = None,
+        shortcut: Shortcut | None = None,
+    ) -> Results:
         flat = [jnp.atleast_1d(array) for array in arrays]
         if self.backend.name == "xla":
             return xla.launch(body, flat, self.size, onto)
         # What a profiler calls the kernel.
-        update = getattr(self.update, "update", self.update)
-        name = f"{body.__qualname__.split('.<')[0]}.{getattr(update, '__name__', type(update).__name__)}"
-        interpret = self.backend.name == "interpret"
-        return triton.launch(body, flat, self.size, onto, block=block or self.block, interpret=interpret, name=name)
+        update = self.update
+        while hasattr(update, "update"):
+            update = update.update  # pyright: ignore[reportFunctionMemberAccess]
+        name = f"Stencil_{kind}_{getattr(update, '__name__', type(update).__name__)}"
+        options = {"backend": self.backend, "block": block or self.block, "name": name, "shortcut": shortcut}
+        return programs.launch(body, flat, self.size, onto, **options)
 
     def _load_like(self, ids: Array, load: Load, ref: Any, like: Any) -> Any:
         """Read back from where the result `like` is stored."""

@@ -23,6 +23,7 @@ from difflow.kernels.map_cells import apply
 from difflow.kernels.stencil import Stencil
 
 MOST_POPULATIONS = 2**31 - 2**16
+_BLOCKS = {2: 2 * BULK_BLOCK, 4: BULK_BLOCK, 8: BULK_BLOCK}
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,9 @@ def stream_cells(
     """
     update, moving = _Idling(update), moving.astype(jnp.int32)
     given = (Routed(populations, (words, moving)), *arguments)
-    bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=BULK_BLOCK)
+    bulk, arrays = Stencil.of(
+        update, given, streams.size, backend, route=streams, block=_BLOCKS[populations.dtype.itemsize]
+    )
     patch, more = None, arrays[:1]
     if rim is not None:
         given = (Routed(populations, (moving, *rim)), *rim_arguments)

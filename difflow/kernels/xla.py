@@ -47,6 +47,6 @@ def _in_one_pass(results: Any) -> Any:
     leaves, structure = jax.tree.flatten(results)
     if len(leaves) < 2 or default_device().platform != "cpu":
         return results
-    halves = [jnp.broadcast_to(0.5 * leaf[:, None], (len(leaf), 2)) for leaf in leaves]
-    zeros = [jnp.zeros((), leaf.dtype) for leaf in leaves]
-    return structure.unflatten(lax.reduce(halves, zeros, lambda a, b: list(map(lax.add, a, b)), (1,)))
+    halves = [jnp.broadcast_to(0.5 * leaf.astype(float_type())[:, None], (len(leaf), 2)) for leaf in leaves]
+    sums = lax.reduce(halves, len(leaves) * [jnp.zeros((), float_type())], lambda a, b: list(map(lax.add, a, b)), (1,))
+    return structure.unflatten([values.astype(leaf.dtype) for values, leaf in zip(sums, leaves, strict=True)])

@@ -16,6 +16,7 @@ from difflow.geometry.interpolation import Weights, interpolation_weights
 from difflow.kernels.slabs import Slabs
 from difflow.kernels.team import Team, block_number, each_block
 from difflow.lbm.links import Layout
+from difflow.lbm.storage import unpacked
 
 
 class GridDomain(Domain):
@@ -76,13 +77,15 @@ class GridDomain(Domain):
 
     def at(self, populations: Array, directions: np.ndarray, cells: np.ndarray) -> Array:
         if self.slabs is None:
-            return populations[directions * self.size + cells]
+            return unpacked(populations[directions * self.size + cells])
         # All slabs' populations together may be too many for one index.
         slab, cells = np.divmod(cells, self.slabs.block)
         slab, places = (
             part.astype(np.int32) for part in np.broadcast_arrays(slab, directions * self.slabs.block + cells)
         )
-        return self.each_block(lambda own: jnp.where(slab == block_number(), own[places], 0)[None], populations).sum(0)
+        return self.each_block(
+            lambda own: jnp.where(slab == block_number(), unpacked(own[places]), 0)[None], populations
+        ).sum(0)
 
     def weights(self, points: np.ndarray) -> Weights:
         return _weights(self.layout, Hashed(points))

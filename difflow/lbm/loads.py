@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.base.arrays import float_type
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.core.model import FLOW_UNITS, Integral
 from difflow.kernels.streaming import opposite
@@ -47,7 +48,7 @@ def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Arra
             * units.speed
             * (state.gains[1 + names.index(name)] if name in names else flow_in(stepper, state, name))
         )
-    links, dtype = layout.links(name), state.populations.dtype
+    links, dtype = layout.links(name), float_type()
     vectors, weights = layout.lattice.vectors[links.direction], 2 * layout.lattice.weights(dtype)[0][links.direction]
     # Through a corner, the pressure along a side is the other side's to bear.
     aside = np.zeros_like(vectors)
@@ -74,7 +75,7 @@ def flow_in(stepper: "FluidStepper", state: Fluid, side: str) -> Array:
 def _exchanged(stepper: "FluidStepper", state: Fluid, name: str) -> Array:
     """For each link, what is leaving along it and what will return."""
     domain, layout, populations = stepper.domain, stepper.domain.layout, state.populations
-    links, rim = layout.links(name), host_tables(layout, populations.dtype).rim
+    links, rim = layout.links(name), host_tables(layout, float_type()).rim
     both = 2 * domain.at(populations, links.direction, links.cell)
     if rim is None or not (on_rim := np.isin(links.cell, rim.cells)).any():
         return both

@@ -23,6 +23,7 @@ from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
 from difflow.lbm.rim import Tables, device_tables
 from difflow.lbm.state import Fresh, Saved
+from difflow.lbm.storage import packed, read_storage, refusing_gradients
 from difflow.lbm.units import LATTICE_SPEED
 
 
@@ -47,6 +48,7 @@ class LatticeBoltzmann(Model):
         collision: "trt", "bgk", or "regularised" for high Reynolds numbers.
         smagorinsky: the constant of the eddy viscosity, such as 0.17.
         temperature: in kelvin, for thermal fluctuations. A run then needs a `key`.
+        storage: "float16" keeps the populations in 16 bits: faster on a GPU, less exact, and with no gradient.
     """
 
     grid: Grid = eqx.field(static=True)
@@ -57,6 +59,7 @@ class LatticeBoltzmann(Model):
     smagorinsky: Array | None
     temperature: Array | None
     collision: str = eqx.field(static=True)
+    storage: str = eqx.field(static=True)
     # The longest step, and the speed that it was chosen for.
     _pace: Frozen = eqx.field(repr=False)
     _is_step_given: bool = eqx.field(static=True, repr=False)
@@ -79,6 +82,7 @@ class LatticeBoltzmann(Model):
         collision: str = "trt",
         smagorinsky: Any = None,
         temperature: Any = None,
+        storage: str = "full",
     ) -> None:
         speed, step = read_fixed(max_speed, "max_speed"), read_fixed(time_step, "time_step")
         if speed is None and step is None:
@@ -96,6 +100,7 @@ class LatticeBoltzmann(Model):
         if temperature is not None:
             self.temperature = read_number(temperature, "temperature", "at least 0, in kelvin")
         self.collision = reading.read_collision(collision, temperature is not None)
+        self.storage = read_storage(storage)
         pace = np.array([step or LATTICE_SPEED * grid.spacing[0] / (speed or 1), speed or 0], float_type())
         self._pace, self._is_step_given = Frozen.of(pace), step is not None
         self._tables = device_tables(layout)
@@ -187,7 +192,10 @@ class LatticeBoltzmann(Model):
 
     def begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
-        return stepper, starting.start(stepper, initial, time)
+        state = starting.start(stepper, initial, time)
+        if self.storage == "full":
+            return stepper, state
+        return refusing_gradients((stepper, state._replace(populations=packed(state.populations))))
 
     def split(self, team: Team) -> Split:
         return splitting.split(self._layout, team, self._tables.feeds)

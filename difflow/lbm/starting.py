@@ -11,6 +11,7 @@ from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, popu
 from difflow.lbm.rim import account_names
 from difflow.lbm.splitting import regrouped
 from difflow.lbm.state import Fluid, Fresh, Saved
+from difflow.lbm.storage import unpacked
 from difflow.lbm.update import LinkTerms, remember
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _plus(stepper: "FluidStepper", state: Fluid, factor: Any, halves: Halves) ->
     change = _in_fluid(stepper, halves)
     memory = None if state.memory is None else factor * state.memory + _memory(stepper, change)
     lag = None if state.lag is None else factor * state.lag
-    return state._replace(populations=factor * state.populations + change, memory=memory, lag=lag)
+    return state._replace(populations=factor * unpacked(state.populations) + change, memory=memory, lag=lag)
 
 
 def _memory(stepper: "FluidStepper", populations: Array) -> Any:

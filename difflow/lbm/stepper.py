@@ -28,6 +28,7 @@ from difflow.lbm.lattice import SOUND_SPEED
 from difflow.lbm.rim import account_names
 from difflow.lbm.splitting import regrouped
 from difflow.lbm.state import Fluid, Saved
+from difflow.lbm.storage import Packed, unpacked
 from difflow.lbm.units import Units
 from difflow.lbm.update import LinkTerms, Medium, Update, is_subsonic
 
@@ -157,7 +158,7 @@ class FluidStepper(Stepper):
     def balance(self, first: Fluid, last: Fluid) -> dict[str, Balance]:
         layout = self.domain.layout
         unit = self.units.density * self.units.length**layout.lattice.dimensions
-        initial, final = (unit * (layout.fluid_cells + jnp.sum(state.populations)) for state in (first, last))
+        initial, final = (unit * (layout.fluid_cells + jnp.sum(unpacked(state.populations))) for state in (first, last))
         walls, *others = unit * last.ledger.value
         return {"mass": Balance(initial, final, dict(zip(account_names(layout)[0], others, strict=True)), walls)}
 
@@ -188,8 +189,9 @@ class FluidStepper(Stepper):
         return can_leak and accounts.first_pressure == accounts.total
 
     def rows(self, table: Array) -> list[Array]:
-        """A flat table's row for each direction."""
-        return self.domain.each_block(lambda own: jnp.split(own, len(self.update.lattice.directions)), table)
+        """A flat table's row for each direction, in the working precision."""
+        count = len(self.update.lattice.directions)
+        return self.domain.each_block(lambda own: [unpacked(row) for row in jnp.split(own, count)], table)
 
     def force_at(self, time: Compensated) -> tuple[Array, ...]:
         return self.force if isinstance(self.force, tuple) else tuple(forcing_at(self.force, time))
@@ -255,7 +257,8 @@ class FluidStepper(Stepper):
         arguments = (state.populations, self.words, moving, (medium, None), rim, at_rim)
         slabs = self.domain.slabs
         stream = stream_cells if slabs is None else functools.partial(stream_slabs, slabs, self.swap)
-        return *stream(layout.streams, update, *arguments, backend=self.backend), gains
+        kernel = Packed(update) if state.populations.dtype == jnp.float16 else update
+        return *stream(layout.streams, kernel, *arguments, backend=self.backend), gains
 
     def _stress(self, state: Fluid) -> Values:
         """A collision forgets the stress, so it is read from what arrives next."""

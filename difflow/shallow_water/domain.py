@@ -18,11 +18,14 @@ from difflow.geometry.layout import Layout
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
 from difflow.kernels.backend import Backend
+from difflow.kernels.body import TILE
 from difflow.kernels.inputs import MOST_CELLS, linked_cell, pack_links
-from difflow.kernels.map_cells import map_cells
+from difflow.kernels.tiles import tiles_around
 from difflow.shallow_water.places import faces_along
 
 _SLIVER_COST = 10
+# On fewer cells a step waits for its launches, and finding the tiles at rest would add one.
+_FEWEST_TO_REST = 2**19
 
 # The weirs' names and lines. The cells on their two sides see each other as walls.
 Cuts = tuple[tuple[str, Hashed], ...]
@@ -55,6 +58,8 @@ class MeshDomain(Domain):
     areas: Any
     crowding: Any
     rims: dict[str, Rim]
+    # For each tile those around it; None if the mesh is too small to gain by their resting.
+    tiles: Array | None
 
     @property
     def size(self) -> int:
@@ -72,8 +77,12 @@ class MeshDomain(Domain):
         """For a function of arrays by cell that follows the links."""
         return function(*arguments)
 
-    def map_cells(self, update: Any, *arguments: Any, backend: Backend) -> Any:
-        return map_cells(update, *arguments, size=self.size, backend=backend)
+    def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        """`kernel` is `map_cells` or `map_awake`, which lacks only its arrays and their `size`."""
+        return kernel(*arguments, size=self.size)
+
+    def tile_of(self, cells: Array) -> Array:
+        return cells // TILE
 
     def shared(self, values: Any, backend: Backend) -> Any:
         """New values, ready to be read across faces."""
@@ -163,10 +172,12 @@ def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
     cut, cut_faces, spans = _cut(mesh, cuts)
     layout = Layout(cut)
     crowding = layout.perimeters / (2 * layout.areas)
+    links = pack_links(layout.neighbour, layout.far_side)
     arrays = {
         "order": indices(layout.order),
         "rank": indices(layout.rank),
-        "links": tuple(map(indices, pack_links(layout.neighbour, layout.far_side))),
+        "links": tuple(map(indices, links)),
+        "tiles": indices(tiles_around(links)) if len(mesh.areas) >= _FEWEST_TO_REST else None,
         "normals": tuple(map(_freeze_pair, zip(layout.normal_x[:-1], layout.normal_y[:-1], strict=True))),
         "wall_offsets": tuple(map(Frozen.of, layout.wall_offsets)),
         "centroids": _freeze_pair(layout.centroids.T),

@@ -17,6 +17,7 @@ from difflow.core.model import Balance, Integral, Model, Split
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
+from difflow.kernels.tiles import tile_count
 from difflow.shallow_water import doubts, reading
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary, Outflow
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
@@ -174,7 +175,7 @@ class ShallowWater(Model):
 
     def split(self, team: Team) -> Split:
         domain = partition(self.mesh, self._domain.cuts, self.order, team)
-        return Split({"_domain": domain}, (team.size * domain.block,))
+        return Split({"_domain": domain}, (team.size * domain.block, team.size * tile_count(domain.block)))
 
     def elevations(self) -> Any:
         openings = of_kind(OpenBoundary, self.boundaries | self.structures).values()

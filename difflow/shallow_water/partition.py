@@ -18,12 +18,12 @@ from jax import Array
 from difflow.base.arrays import Frozen
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import BLOCK
+from difflow.kernels.body import BLOCK, TILE
 from difflow.kernels.inputs import linked_cell, linked_side, pack_links
 from difflow.kernels.map_blocks import map_blocks
-from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.team import Blocks, Team
+from difflow.kernels.tiles import tile_count, tiles_around
 from difflow.kernels.transfer import Transfer
 from difflow.shallow_water.domain import Cuts, HostTables, MeshDomain, host_tables
 
@@ -44,9 +44,11 @@ class SplitDomain(MeshDomain):
     def each_block(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.team.each(function, *arguments)
 
-    def map_cells(self, update: Any, *arguments: Any, backend: Backend) -> Any:
-        launch = functools.partial(map_cells, update, size=self.block, backend=backend)
-        return map_blocks(self.team, launch, *arguments, combine=soft_maximum)
+    def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        return map_blocks(self.team, functools.partial(kernel, size=self.block), *arguments, combine=soft_maximum)
+
+    def tile_of(self, cells: Array) -> Array:
+        return cells // self.block * tile_count(self.block) + cells % self.block // TILE
 
     def shared(self, values: Any, backend: Backend) -> Any:
         if self.halo is None:
@@ -132,6 +134,16 @@ def _build(tables: HostTables, owned: int, order: int, blocks: int) -> dict[str,
         "rims": {
             n: rim._replace(cells=slots(rim.cells), around=slots(rim.around)) for n, rim in arrays["rims"].items()
         },
+        "tiles": None if arrays["tiles"] is None else Blocks(_tiles(local, is_ghost.reshape(blocks, block))),
         "halo": halo,
         "block": block,
     }
+
+
+def _tiles(links: np.ndarray, is_ghost: np.ndarray) -> np.ndarray:
+    """Water may come from any ghost, so the tiles that hold or touch one never rest."""
+    tables = [tiles_around(own) for own in links.swapaxes(0, 1)]
+    width = max(table.shape[1] for table in tables)
+    for table, own, ghosts in zip(tables, links.swapaxes(0, 1), is_ghost, strict=True):
+        table[np.flatnonzero(ghosts | ghosts[linked_cell(own)].any(axis=0)) // TILE] = -1
+    return np.concatenate([np.pad(table, ((0, 0), (0, width - table.shape[1])), "edge") for table in tables])

@@ -1,5 +1,6 @@
 """Derives all that a run needs from a model, and its first state, once, inside the trace."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -14,12 +15,14 @@ from difflow.base.fields import Field, per_cell
 from difflow.base.zoned import Zoned
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import linked_cell
+from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Shape, Weather
 from difflow.shallow_water.domain import MeshDomain
 from difflow.shallow_water.ground import tabulated
 from difflow.shallow_water.openings import Opening
+from difflow.shallow_water.physics import celerity
 from difflow.shallow_water.solutes import Mixing
 from difflow.shallow_water.sources import filling_rate
 from difflow.shallow_water.stepper import Flow, WaterStepper
@@ -77,7 +80,22 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
         )
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
-    parts = (constants, rain, model.wind, least_rate, model._courant.thaw(), openings, supplier, is_inside)
+    tiles = None if backend.name == "xla" or rain is not None else domain.tiles
+    if tiles is not None and supplier is not None:
+        tiles = tiles.at[domain.tile_of(supplier.rows.cells), 0].set(-1)
+    still_rate = celerity(jnp.zeros_like(model.gravity), model.gravity) * soft_maximum(domain.crowding)
+    parts = (
+        constants,
+        rain,
+        model.wind,
+        least_rate,
+        still_rate,
+        model._courant.thaw(),
+        openings,
+        supplier,
+        is_inside,
+        tiles,
+    )
     return WaterStepper(domain, bed, shape, *parts, solutes, tuple(culverts), backend)
 
 
@@ -91,8 +109,8 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     velocity = domain.adopt(jnp.broadcast_to(initial.velocity, domain.mesh.centroids.shape).T)
     u, v = (jnp.where(depth <= 0, 0, component) for component in velocity)
     # Once a run, so not worth compiling kernels for.
-    backend = Backend("xla", stepper.backend.derivative)
-    water, _, rate = domain.map_cells(settle_cell, depth, u, v, domain.crowding, stepper.constants, backend=backend)
+    settle = functools.partial(map_cells, settle_cell, backend=Backend("xla", stepper.backend.derivative))
+    water, _, rate = domain.run(settle, depth, u, v, domain.crowding, stepper.constants)
 
     zeros = jnp.zeros_like(depth)
     others = {name: zeros + values for name, values in _on_cells(domain, initial.others).items()}
@@ -101,7 +119,8 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
     empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
     boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
-    return Flow(held, rate, boundaries, empty, time)
+    awake = None if stepper.tiles is None else jnp.ones(len(stepper.tiles), jnp.int8)
+    return Flow(held, jnp.maximum(rate, stepper.still_rate), awake, boundaries, empty, time)
 
 
 def _rises(bed: Compensated, links: tuple[Array, ...], offsets: tuple[Array, ...]) -> tuple[Array, ...]:

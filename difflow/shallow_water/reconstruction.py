@@ -82,6 +82,11 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
     return (slopes, tracers), None, None
 
 
+def flat_cell(*arguments: Any) -> Any:
+    """`reconstruct_cell` among dry cells, where nothing depends on the slopes."""
+    return jax.tree.map(jnp.zeros_like, reconstruct_cell(*arguments))
+
+
 def rebuilt(seen: Seen, found: Any) -> Seen:
     """With what `reconstruct_cell` has found."""
     tracers = tuple(Tracer(tracer.value, *parts) for tracer, parts in zip(seen.tracers, found[1], strict=True))

@@ -15,33 +15,43 @@ from difflow.base.time_series import find_time_series
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Linked
+from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
+from difflow.kernels.stencil import Rest
+from difflow.kernels.tiles import map_awake, woken
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM, wave_rate
-from difflow.shallow_water.reconstruction import rebuilt, reconstruct_cell
+from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
 from difflow.shallow_water.sections import flow_rate
 from difflow.shallow_water.supply import Supplier
-from difflow.shallow_water.update import update_cell
+from difflow.shallow_water.update import rest_cell, update_cell
 from difflow.shallow_water.weather import Wind, rain_at, wind_stress
 
 WET_DEPTH = 1e-3
 
 
 class Flow(NamedTuple):
-    """`rate` limits the next step. The ledgers hold the volume and then each solute that has come in."""
+    """`rate` limits the next step, in which only the tiles that are `awake` can change.
+
+    The ledgers hold the volume and then each solute that has come in.
+    """
 
     held: Held
     rate: Array
+    awake: Array | None
     from_boundaries: dict[str, Compensated]
     from_within: Compensated
     time: Compensated
 
 
 class WaterStepper(Stepper):
-    """`constants` is a Setting less what changes in time. `least_rate` is the rain's limit on a step."""
+    """`constants` is a Setting less what changes in time. `least_rate` is the rain's limit on a step.
+
+    `still_rate` is that of a dry mesh. `tiles` are the domain's, with -1 for those supplied; None if none may rest.
+    """
 
     domain: MeshDomain
     bed: Compensated
@@ -50,10 +60,12 @@ class WaterStepper(Stepper):
     rain: Any
     wind: Wind | None
     least_rate: Array | None
+    still_rate: Array
     courant: Array
     openings: dict[str, Opening]
     supplier: Supplier | None
     is_inside: Array | None
+    tiles: Array | None
     solutes: tuple[str, ...] = eqx.field(static=True)
     culverts: tuple[str, ...] = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
@@ -95,10 +107,10 @@ class WaterStepper(Stepper):
         stress = None if self.wind is None else wind_stress(self.wind, middle)
         setting = self.constants._replace(dt=dt, weather=Weather(rain, stress, self.constants.weather.coriolis))
         if not self.is_second_order:
-            return self._stage(state, state.held, middle, setting)._replace(time=time.plus(dt))
+            return self._stage(state, state, middle, setting)._replace(time=time.plus(dt))
 
         def stage(last: Flow, lengths: tuple[Array, Array]) -> tuple[Flow, None]:
-            return self._stage(state, last.held, middle, setting._replace(dt=lengths[0], whole=lengths[1])), None
+            return self._stage(state, last, middle, setting._replace(dt=lengths[0], whole=lengths[1])), None
 
         # The midpoint rule. Rolled up, it compiles in half the time.
         lengths = (jnp.stack([dt / 2, dt]), jnp.stack([dt, 0 * dt]))
@@ -106,13 +118,14 @@ class WaterStepper(Stepper):
             return lax.scan(stage, state, lengths)[0]._replace(time=time.plus(dt))
         return stage(stage(state, (dt / 2, dt))[0], (dt, 0 * dt))[0]._replace(time=time.plus(dt))
 
-    def _stage(self, state: Flow, source: Held, time: Compensated, setting: Setting) -> Flow:
-        """A step from `state`, by the fluxes of `source`."""
-        seen, links, dt = self.as_seen(source), self.domain.links, setting.dt
-        each_cell = functools.partial(self.domain.map_cells, backend=self.backend)
+    def _stage(self, state: Flow, last: Flow, time: Compensated, setting: Setting) -> Flow:
+        """A step from `state`, by the fluxes of `last`."""
+        source, seen, links, dt = last.held, self.as_seen(last.held), self.domain.links, setting.dt
+        awake = state.awake if last is state else jax.tree.map(jnp.maximum, state.awake, last.awake)
         if self.is_second_order or any(rules.disperses for rules in setting.mixing):
-            found = each_cell(reconstruct_cell, Linked(seen, links), self.shape, self.is_inside, self.gravity)
-            seen = rebuilt(seen, self.domain.shared(found[0], self.backend))
+            arguments = Linked(seen, links), self.shape, self.is_inside, self.gravity
+            (found, _), *_ = self._each_cell(reconstruct_cell, Rest(flat_cell, is_sealed=False), awake, *arguments)
+            seen = rebuilt(seen, self.domain.shared(found, self.backend))
         exchanges = {
             name: opening.exchange(source, self.solutes, time, self.gravity, self.backend)
             for name, opening in self.openings.items()
@@ -123,7 +136,12 @@ class WaterStepper(Stepper):
             supply, brought = self.supplier(gains, source, state.rate, time, self.gravity)
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
-        held, within, rate = each_cell(update_cell, Linked(seen, links), own, self.shape, supply, setting)
+        arguments = Linked(seen, links), own, self.shape, supply, setting
+        (held, stirring), within, rate = self._each_cell(
+            update_cell, Rest(rest_cell, is_sealed=True), awake, *arguments
+        )
+        if awake is not None:
+            awake = jnp.where(dt > 0, self.domain.each_block(woken, stirring, self.tiles).astype(awake.dtype), awake)
         water, concentrations = self.domain.shared((held.water, held.concentrations), self.backend)
         held = held._replace(water=water, concentrations=concentrations)
         from_boundaries = {
@@ -134,7 +152,14 @@ class WaterStepper(Stepper):
         if within is not None:
             sources = dt * jnp.stack([jnp.zeros_like(dt), *brought]) if brought else 0
             from_within = from_within.plus(jnp.stack(within) + sources)
-        return Flow(held, rate, from_boundaries, from_within, state.time)
+        return Flow(held, jnp.maximum(rate, self.still_rate), awake, from_boundaries, from_within, state.time)
+
+    def _each_cell(self, update: Any, rest: Rest, awake: Array | None, *arguments: Any) -> Any:
+        """As `map_awake`, whether or not tiles may rest."""
+        if awake is not None:
+            return self.domain.run(functools.partial(map_awake, update, rest, backend=self.backend), awake, *arguments)
+        cells, *sums = self.domain.run(functools.partial(map_cells, update, backend=self.backend), *arguments)
+        return (cells, None), *sums
 
     def field(self, state: Flow, name: str) -> Values:
         water, soaked = state.held.water, state.held.soaked

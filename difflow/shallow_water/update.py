@@ -9,7 +9,8 @@ from jax import Array
 from difflow.base.compensated import Compensated
 from difflow.base.maths import at_least, reciprocal, safe_sqrt, total
 from difflow.kernels.inputs import Surroundings
-from difflow.shallow_water.cells import Held, Setting, Shape, Supply
+from difflow.kernels.tiles import known_zero
+from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Supply
 from difflow.shallow_water.faces import Face, cross_face
 from difflow.shallow_water.ground import manning_at
 from difflow.shallow_water.physics import DAMP, Water, apply_friction, roughness, wave_rate
@@ -26,14 +27,32 @@ def update_cell(
 
     At first order `held` leaves out the water and the concentrations, which `cells` has.
     """
-    own, (dt, whole, gravity, manning, soil, weather, mixing) = cells.own, setting
-    if own.slopes is None:
-        held = held._replace(water=own.water, concentrations=tuple(tracer.value for tracer in own.tracers))
-    old, faces = held.water, map(Face, cells.is_outer, shape.all_normals, shape.rises, shape.skews)
+    held, faces = _whole(held, cells.own), map(Face, cells.is_outer, shape.all_normals, shape.rises, shape.skews)
     gains = [
-        cross_face(own, far, face, gravity, mixing, held.concentrations)
+        cross_face(cells.own, far, face, setting.gravity, setting.mixing, held.concentrations)
         for far, face in zip(cells.across, faces, strict=True)
     ]
+    return _gaining(gains, cells.own, held, shape, supply, setting)
+
+
+def rest_cell(cells: Surroundings, held: Held, shape: Shape, supply: Supply | None, setting: Setting) -> Any:
+    """`update_cell` where no rain falls and nothing is supplied, and the cell and its neighbours are dry and still."""
+    own = cells.own._replace(water=jax.tree.map(known_zero, cells.own.water))
+    held, zero = _whole(held._replace(water=jax.tree.map(known_zero, held.water)), own), jnp.zeros_like(setting.dt)
+    new, totals, _ = _gaining([(3 + len(setting.mixing)) * (zero,)], own, held, shape, None, setting)
+    return new._replace(water=jax.tree.map(known_zero, new.water)), jax.tree.map(known_zero, totals), zero
+
+
+def _whole(held: Held, own: Seen) -> Held:
+    if own.slopes is not None:
+        return held
+    return held._replace(water=own.water, concentrations=tuple(tracer.value for tracer in own.tracers))
+
+
+def _gaining(
+    gains: list[Any], own: Seen, held: Held, shape: Shape, supply: Supply | None, setting: Setting
+) -> tuple[Held, Any, Array]:
+    old, (dt, whole, gravity, manning, soil, weather, mixing) = held.water, setting
     if supply is not None:
         water_gain = supply.depth if supply.source is None else supply.depth + supply.source
         loads = zip(supply.loads, held.concentrations, strict=True)
@@ -104,8 +123,9 @@ def _drag(depth: Array, speed: Array, manning: Any) -> Array:
 
 
 def _rate(water: Water, speed: Array, crowding: Array, setting: Setting) -> Array:
+    """Zero where the cell is dry and still, which is how a tile is known to be at rest."""
     rate = waves = wave_rate(water.depth, speed, crowding, setting.gravity)
     for rules in setting.mixing:
         if rules.disperses:
             rate = jnp.maximum(rate, waves + rules.rate(water, crowding, setting.gravity))
-    return rate
+    return jnp.where((water.depth == 0) & (speed == 0), 0, rate)

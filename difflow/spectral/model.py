@@ -119,6 +119,11 @@ class NavierStokes(Model):
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "vorticity": "1/s"}
 
     @property
+    def launchers(self) -> tuple[str, ...]:
+        """Its kernel works on whole elements, and Mosaic's on one cell at a time."""
+        return ("triton",)
+
+    @property
     def prefers_kernels(self) -> bool:
         """Only where the kernel is known to beat XLA. At other degrees it computes padding too."""
         return (self._layout.dimensions, self.nodes.degree) == (3, 7)

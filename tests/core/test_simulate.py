@@ -150,7 +150,7 @@ def test_a_traced_end_is_refused():
 def test_pallas_never_falls_back():
     """S11."""
     assert dfl.simulate(Tanks(), until=1).backend == "xla"
-    with pytest.raises(dfl.InputError, match="needs an NVIDIA GPU"):
+    with pytest.raises(dfl.InputError, match="for an NVIDIA GPU"):
         dfl.simulate(Tanks(), until=1, backend="pallas")
 
 

@@ -8,7 +8,7 @@ from meshes import jittered
 from numpy.testing import assert_allclose
 
 from difflow.geometry.layout import Layout
-from difflow.kernels.backend import Backend
+from difflow.kernels.backend import Backend, choose_backend
 from difflow.kernels.inputs import Linked, Sparse, pack_links
 from difflow.kernels.map_cells import map_cells
 
@@ -50,11 +50,11 @@ def test_values_and_both_derivatives(use_kernels, precision, tolerance, kernel_b
     with jax.enable_x64(precision == 64):
         inputs, changes = (tuple(jnp.asarray(random.uniform(1, 2, s)) for s in (SIZE, SIZE, 3, ())) for _ in "ab")
         expected, expected_pull = jax.vjp(plain, *inputs)
-        found, pull = jax.vjp(lambda *a: mapped(Backend(name), *a), *inputs)
+        found, pull = jax.vjp(lambda *a: mapped(choose_backend(name, "reverse"), *a), *inputs)
         same(found, expected)
         seeds = ({"new": changes[0]}, changes[3], 100 * changes[3])
         same(pull(seeds), expected_pull(seeds))
-        pushed = jax.jvp(lambda *a: mapped(Backend(name, "forward"), *a), inputs, changes)[1]
+        pushed = jax.jvp(lambda *a: mapped(choose_backend(name, "forward"), *a), inputs, changes)[1]
         same(pushed, jax.jvp(plain, inputs, changes)[1])
 
 
@@ -65,13 +65,13 @@ def identity(values):
 def test_reductions_over_more_cells_than_one_merge_holds(kernel_backend):
     size = 131_072 + 33
     values = jnp.ones(size).at[-1].set(1.05)
-    _, total, largest = map_cells(identity, values, size=size, backend=Backend(kernel_backend))
+    _, total, largest = map_cells(identity, values, size=size, backend=choose_backend(kernel_backend, "reverse"))
     assert_allclose([total, largest], [size + 0.05, (size - 1 + 1.05**256) ** (1 / 256)], rtol=1e-5)
 
 
 def test_a_nan_reaches_the_soft_maximum(kernel_backend):
     values = jnp.ones(70).at[41].set(jnp.nan)
-    assert np.isnan(map_cells(identity, values, size=70, backend=Backend(kernel_backend))[2])
+    assert np.isnan(map_cells(identity, values, size=70, backend=choose_backend(kernel_backend, "reverse"))[2])
 
 
 def product(first, second):

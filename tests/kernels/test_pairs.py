@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from difflow.kernels.backend import Backend
+from difflow.kernels.backend import choose_backend
 from difflow.kernels.bins import Bins
 from difflow.kernels.pairs import Cloud, sum_pairs
 
@@ -53,7 +53,9 @@ def test_sums_and_their_derivatives_equal_those_over_all_pairs(bins, is_kernel, 
         changes = jax.tree.map(np.cos, numbers)
         return sums, pull_back(jax.tree.map(jnp.cos, sums)), jax.jvp(forward, numbers, changes)[1]
 
-    modes = [lambda *x, mode=mode: binned(bins, Backend(name, mode), masks, *x) for mode in ("reverse", "forward")]
+    modes = [
+        lambda *x, mode=mode: binned(bins, choose_backend(name, mode), masks, *x) for mode in ("reverse", "forward")
+    ]
     expected = jax.jit(lambda: derived(*2 * [lambda *x: all_pairs(bins, masks, *x)]))()
     assert np.abs(expected[0]["heat"]).max() > 0.1
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-11), jax.jit(lambda: derived(*modes))(), expected)

@@ -12,7 +12,7 @@ import difflow as dfl
 from difflow import inverse, observe, plot, spectral
 from difflow.base.arrays import thawed
 from difflow.geometry.nodes import Nodes
-from difflow.kernels.backend import Backend
+from difflow.kernels.backend import choose_backend
 from difflow.spectral import drives, operators
 from difflow.spectral.krylov import Solver
 
@@ -200,7 +200,7 @@ def test_the_laplacians_kernel_gives_the_exact_energy(cells, degree, kernel_back
     nodes = Nodes(bent(cells), degree)
     stiffness, (x, y, *_) = jax.tree.map(jnp.asarray, operators.Metrics.of(nodes).stiffness), nodes.points.T
     values = jnp.asarray((x + 2 * y)[nodes._numbers])
-    found = operators.FastLaplacian(stiffness, Backend(kernel_backend))(values)
+    found = operators.FastLaplacian(stiffness, choose_backend(kernel_backend, "reverse"))(values)
     assert jnp.sum(values * found) == pytest.approx(5, rel=1e-12)
     assert_allclose(found, operators.laplacian(stiffness, values), atol=1e-13)
 

@@ -1,0 +1,104 @@
+"""Passing over dry tiles changes nothing. XLA takes every cell, and so is the reference."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from meshes import jittered
+from numpy.testing import assert_allclose, assert_array_equal
+
+import difflow as dfl
+from difflow import shallow_water as sw
+from difflow.base.compensated import Compensated
+from difflow.kernels.backend import choose_backend
+from difflow.kernels.body import TILE
+from difflow.kernels.inputs import linked_cell, pack_links
+from difflow.kernels.tiles import tiles_around, woken
+
+LENGTH = 5 * TILE // 8
+
+
+@pytest.fixture
+def strip(monkeypatch):
+    """Five tiles end to end. Water starts near the end of the first, and a source feeds the last."""
+    monkeypatch.setattr("difflow.shallow_water.domain._FEWEST_TO_REST", 0)
+    return jittered((LENGTH, 4.01), (LENGTH, 4), "triangle")
+
+
+def flood(mesh, values, **options):
+    n, level, source, slope, seed = values
+    x = mesh.centroids[:, 0]
+    model = sw.ShallowWater(
+        mesh, bed=-slope * x, manning=n, sources=[sw.Source((LENGTH - 3.3, 2.1), source)], **options
+    )
+    # The seed is zero, and asks for the derivative by the depth of dry cells.
+    initial = {"depth": level * (x < LENGTH / 5 - 3) + seed} | ({"dye": 1 + x / LENGTH} if "solutes" in options else {})
+    return model, initial
+
+
+def loss(mesh, backend, values, more=None, **options):
+    model, initial = flood(mesh, values, **options)
+    run = dfl.simulate(model, initial=initial, until=1.5, backend=backend, **(more or {}))
+    weights = 1 + np.sin(np.arange(len(mesh.areas)))
+    total = sum(jnp.sum(weights * run.fields[name]) for name in ("depth", "hazard")) + run.balance["volume"].sources
+    return total, run.fields
+
+
+VALUES = np.array([0.03, 1.0, 0.2, 0.002, 0.0])
+EVERYTHING = {
+    "order": 2,
+    "solutes": {"dye": sw.Solute(0.01, decay=0.1)},
+    "infiltration": sw.GreenAmpt(1e-4, 0.1, 0.2),
+    "wind": sw.Wind((5.0, 1.0)),
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [({}, None), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((EVERYTHING, None), ({}, 2)))],
+    ids=["plain", "everything", "split"],
+)
+def test_values_and_gradients_are_those_of_every_cell(strip, options, count, kernel_backend, float64):
+    if (count or 1) > len(jax.devices()):
+        pytest.skip("needs two devices")
+
+    def differentiated(backend, more):
+        return jax.jit(jax.grad(lambda values: loss(strip, backend, values, more, **options), has_aux=True))(VALUES)
+
+    (found, fields), (expected, reference) = (
+        differentiated(kernel_backend, {"devices": count}),
+        differentiated("xla", {}),
+    )
+    x, depth = strip.centroids[:, 0], reference["depth"]
+    assert depth[(x > LENGTH / 5 + 1) & (x < LENGTH / 4)].max() > 0.01 and not depth[abs(x / LENGTH - 0.6) < 0.2].any()
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-9, atol=1e-12), fields, reference)
+    assert_allclose(found, expected, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_forward_mode_too(strip, kernel_backend, float64):
+    def change(backend):
+        def function(values):
+            return loss(strip, backend, values, {"derivative": "forward"})[0]
+
+        return jax.vmap(lambda line: jax.jvp(function, (VALUES,), (line,))[1])(np.eye(5))
+
+    assert_allclose(change(kernel_backend), change("xla"), rtol=1e-8)
+
+
+def test_tiles_far_from_water_do_rest(strip, kernel_backend):
+    model, initial = flood(strip, VALUES * [1, 1, 0, 1, 1])
+    start, backend = Compensated.of(0.0), choose_backend(kernel_backend, "reverse")
+    stepper, state = model.begin(model.read_initial(initial), start, backend)
+    assert_array_equal(stepper.advance(state, start, jnp.float32(0.01)).awake, [1, 1, 0, 0, 1])
+
+
+@pytest.mark.parametrize("reach", [1, 3, 40])
+def test_a_tile_wakes_if_any_cell_of_it_touches_one_that_stirs(reach):
+    random, count = np.random.default_rng(reach), 40 * TILE - 7
+    far = (np.arange(count) + random.integers(-reach * TILE, reach * TILE, (3, count))) % count
+    links, stirring = pack_links(far, 0 * far), np.arange(40) == 17
+    needed = stirring | np.bincount(np.arange(count) // TILE, stirring[linked_cell(links) // TILE].any(axis=0)).astype(
+        bool
+    )
+    assert_array_equal(woken(jnp.asarray(stirring), jnp.asarray(tiles_around(links))), needed)
