@@ -80,7 +80,8 @@ def constant(value: Any, dtype: Any) -> Any:
 
 def from_lane(value: Any, distance: int) -> Any:
     """That of the thread whose number differs in this bit."""
-    return utils.shfl_bfly(value, distance)
+    bits = arith.bitcast(ir.IntegerType.get_signless(value.type.width), value)
+    return arith.bitcast(value.type, utils.shfl_bfly(bits, distance))
 
 
 def branch(condition: Any, if_true: Callable[[], None], otherwise: Callable[[], None]) -> None:
