@@ -9,32 +9,35 @@ import jax.numpy as jnp
 import numpy as np
 
 from difflow.base.errors import InputError
-from difflow.core.placement import at_home, read_devices
+from difflow.core.placement import Spread, at_home, brought, read_devices
+from difflow.kernels.backend import default_device
 
 
-def ensemble(function: Callable[..., Any], *, devices: Any) -> Callable[..., Any]:
+def ensemble(function: Callable[..., Any], *, devices: Any = None) -> Callable[..., Any]:
     """As `jax.jit(jax.vmap(function))`, with the members dealt out to `devices`. It works for every model.
 
     Each argument and result has the members on its first axis, in any number. `jax.grad` works inside it and around it.
     As under any trace, a member that fails gives NaN and raises nothing.
     """
-    team = read_devices(devices)
+    team = read_devices(default_device() if devices is None else devices)
     if not callable(function):
         raise InputError(f"ensemble needs a function of one member's values, not {function!r:.80}.")
 
     @jax.jit
-    def run(*members: Any) -> Any:
+    def run(members: Any) -> Any:
         count = _count(members)
         order = np.resize(np.arange(count), -(-count // team.size) * team.size)
         # So that every process gets the whole gradient, and all the results.
         shared = team.whole if team.spans_processes else lambda tree: tree
-        results = team.each(jax.vmap(function), *jax.tree.map(lambda leaf: leaf[order], shared(members)))
+        results = team.each(
+            jax.vmap(lambda own: function(*own[0], **own[1])), jax.tree.map(lambda leaf: leaf[order], shared(members))
+        )
         return shared(jax.tree.map(lambda leaf: leaf[:count], results))
 
     @functools.wraps(function)
-    def for_members(*members: Any) -> Any:
+    def for_members(*members: Any, **named: Any) -> Any:
         with at_home(devices):
-            return run(*members)
+            return run(brought((members, named), Spread(team, frozenset())))
 
     return for_members
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import numbers
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from difflow.base.arrays import is_traced
+from difflow.base.arrays import float_type, is_traced
 from difflow.base.errors import InputError
 from difflow.core.model import Model
 from difflow.core.processes import to_host
@@ -75,8 +76,7 @@ def place(model: Model, devices: Any) -> Placement | None:
                 "spread several runs over them with difflow.ensemble or inverse.Problem.joint."
             )
         return Placement(Spread(team, frozenset()), {})
-    # A program cannot close over an array that other processes hold parts of.
-    is_in_jit = is_traced(jnp.negative(0.0))
+    is_in_jit = _is_in_jit()
 
     def sent(leaf: Any) -> Any:
         return leaf if not isinstance(leaf, Blocks) else leaf.array if is_in_jit else leaf.on(team)
@@ -88,7 +88,11 @@ def read_devices(devices: Any) -> Team:
     """From a list, one device, a mesh of them or a count."""
     known = jax.devices()
     if isinstance(devices, numbers.Integral) and not isinstance(devices, bool):
-        if not 1 <= int(devices) <= len(known):
+        if int(devices) < 1:
+            raise InputError(
+                f"devices is {devices}, but a count must be 1 or more. For all of them, give jax.devices()."
+            )
+        if int(devices) > len(known):
             raise InputError(
                 f"devices is {devices}, but JAX sees {len(known)} ({known[0].device_kind}). For several machines call "
                 'jax.distributed.initialize() first; to try it on a CPU, jax.config.update("jax_num_cpu_devices", 4).'
@@ -123,6 +127,10 @@ def brought(tree: Any, spread: Spread | None) -> Any:
     def bring(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or is_traced(leaf) or not leaf.committed:
             return leaf
+        if not leaf.is_fully_addressable and _is_in_jit():
+            # On a thread of its own, which is outside this trace and any ensemble.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(jax.enable_x64(float_type() == np.float64)(to_host), leaf).result()
         mesh = getattr(leaf.sharding, "mesh", None)
         if (tuple(leaf.devices()) if mesh is None else tuple(mesh.devices.flat)) == wanted:
             return leaf
@@ -132,3 +140,8 @@ def brought(tree: Any, spread: Spread | None) -> Any:
             return jnp.asarray(to_host(leaf)) if spread is None else spread.send(to_host(leaf))
 
     return jax.tree.map(bring, tree)
+
+
+def _is_in_jit() -> bool:
+    """There a program cannot close over an array that other processes hold parts of."""
+    return is_traced(jnp.negative(0.0))

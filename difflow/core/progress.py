@@ -37,7 +37,7 @@ def run_in_chunks(
     Chunks are whole blocks, so their length changes nothing.
     """
     blocks, running, is_stopped = _FIRST_CHUNK_BLOCKS, True, False
-    with _deferred_interrupt() as interrupted, _bar(meter, leads(team) and progress) as show:
+    with deferred_interrupt() as interrupted, _bar(meter, leads(team) and progress) as show:
         while running and not is_stopped:
             before_each(value)
             began = time.perf_counter()
@@ -76,11 +76,11 @@ def _bar(meter: Meter, progress: bool | None) -> Iterator[Callable[[Any], None]]
 
 
 @contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
+def deferred_interrupt(is_wanted: bool = True) -> Iterator[threading.Event]:
     """Hold the first Ctrl-C until the chunk ends: in mid-chunk the records belong to the device."""
     interrupted = threading.Event()
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    if not is_wanted or not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield interrupted
         return
 

@@ -12,14 +12,14 @@ from tqdm import tqdm
 from difflow.base.arrays import read_number
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
-from difflow.core.processes import leads
-from difflow.core.progress import wants_bar
+from difflow.core.processes import greatest, leads
+from difflow.core.progress import deferred_interrupt, wants_bar
 from difflow.core.schedule import read_count
 from difflow.inverse import descent
 from difflow.inverse.descent import Point
 from difflow.inverse.problem import Problem
 from difflow.inverse.restart import FitRestart, Progress
-from difflow.inverse.result import Fit
+from difflow.inverse.result import INTERRUPTED, Fit
 from difflow.inverse.storing import Summary
 
 # Gauss-Newton's methods, by the share of a typical change that their slopes are taken across.
@@ -67,6 +67,8 @@ def fit(
         losses.append(point.loss)
         bar.set_description_str(f"loss {point.loss:.6g}", refresh=False)
         bar.update()
+        if len(losses) > 1 and greatest(problem._team, interrupted.is_set())[0]:
+            raise KeyboardInterrupt
         return point
 
     def result(converged: bool, reason: str) -> Fit:
@@ -78,7 +80,8 @@ def fit(
             file.save(so_far, losses, time.perf_counter() - began)
 
     file = None if restart is None else FitRestart(restart, problem, optimiser)
-    with bar:
+    # Processes must all stop after the same simulation.
+    with bar, deferred_interrupt(is_wanted=problem._team is not None) as interrupted:
         if saved := file and file.load():
             so_far, losses, spent = saved
             began -= spent
@@ -102,7 +105,7 @@ def fit(
         except StopIteration as ending:
             return result(*ending.value)
         except KeyboardInterrupt as interruption:
-            interruption.fit = result(False, "it was interrupted")  # pyright: ignore[reportAttributeAccessIssue]
+            interruption.fit = result(False, INTERRUPTED)  # pyright: ignore[reportAttributeAccessIssue]
             raise
     return result(False, f"it used all {steps} steps; raise steps, or go on with start=fit")
 

@@ -122,6 +122,10 @@ class Problem:
         return self._log_density(self._coordinates.start)
 
     def _log_density(self, start: np.ndarray) -> LogDensity:
+        if len({event.team for event in self._events.values()} - {None}) > 1:
+            raise InputError(
+                "A log density is one program, so its events cannot have different devices. Give all the same."
+            )
         return LogDensity(self._coordinates, self._traced_loss, self._shaped, start)
 
     def _set_up(self, events: dict[str, Event]) -> None:

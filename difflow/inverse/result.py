@@ -24,6 +24,8 @@ from difflow.inverse.uncertainty import FEW, Linearisation, Uncertainty, lineari
 RANK = 100
 _MOST_CORRELATED = 500
 
+INTERRUPTED = "it was interrupted"
+
 
 class Fit:
     """The best values that a fit found, and how sure they are. Print it for a report.
@@ -52,6 +54,9 @@ class Fit:
         self.simulations, self.seconds = len(summary.losses), summary.seconds
         self.predicted, self.predicted_before, self.dry = self._best.predicted, self._first.predicted, self._best.dry
         self._known = linearisation and Uncertainty(problem, self._best.values, linearisation)
+        if problem._team is not None and summary.reason != INTERRUPTED:
+            # Now, while all processes are here: one alone could not run what printing the fit needs.
+            self._cheap_uncertainty()
 
     @property
     def rmse(self) -> list[float]:

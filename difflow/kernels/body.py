@@ -9,8 +9,8 @@ from jax import Array
 
 # The cells of one warp on a GPU, whose sums need no barrier.
 BLOCK = 32
-# The cells that rest or wake together.
-TILE = 512
+# The cells that rest or wake together. One warp takes them in turn: twice as many were a fifth slower on an H100.
+TILE = 128
 
 
 class Placed(NamedTuple):

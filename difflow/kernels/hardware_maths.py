@@ -1,9 +1,10 @@
-"""Swaps a traced function's costly operations for NVIDIA's own instructions.
+"""Swaps a traced function's costly operations for NVIDIA's own instructions, and fuses products into sums.
 
 The library routines spend most of their time on subnormal and infinite arguments, which the guards in
 `base.maths` rule out. The instructions are approximate: on a GPU, the tests hold them against XLA.
 """
 
+import collections
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -16,21 +17,21 @@ from jax.extend import core
 
 CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
-# inline(text, constraints, x) is a launcher's way to write one instruction.
-Inline = Callable[[str, str, Array], Array]
-
-
-def swap_for(name: str, dtype: Any, inline: Inline) -> Callable[..., Array] | None:
-    is_swapped = name in _SWAPS and (dtype == jnp.float32 or (dtype == jnp.float64 and name in ("div", "rsqrt")))
-    return functools.partial(_SWAPS[name], functools.partial(_approximate, inline)) if is_swapped else None
+# inline(text, constraints, *operands) is a launcher's way to write instructions.
+Inline = Callable[..., Array]
 
 
 def on_hardware(inline: Inline, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Only values with an entry for each lane are touched, and nothing within a loop."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    return jax.tree.structure(shapes).unflatten(_evaluate(inline, traced, jax.tree.leaves(arguments)))
+    leaves = jax.tree.leaves(arguments)
+    rank = max(map(jnp.ndim, leaves))
+    flat = jax.make_jaxpr(lambda *leaves: _evaluate(traced, leaves, functools.partial(_swapped, inline, rank)))(*leaves)
+    return jax.tree.structure(shapes).unflatten(_evaluate(flat, leaves, _fuser(inline, rank, flat.jaxpr)))
 
 
-def _evaluate(inline: Inline, traced: Any, arguments: Sequence[Any]) -> list[Any]:
+def _evaluate(traced: Any, arguments: Sequence[Any], replace: Callable[..., Array | None]) -> list[Any]:
+    """With its calls laid flat. `replace(equation, read)` gives an equation's result, or None to leave it."""
     jaxpr = traced.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
 
@@ -39,11 +40,10 @@ def _evaluate(inline: Inline, traced: Any, arguments: Sequence[Any]) -> list[Any
 
     for equation in jaxpr.eqns:
         name, inputs = equation.primitive.name, list(map(read, equation.invars))
-        result = equation.outvars[0].aval if equation.outvars else None
         if name in CALLS:
-            outputs = _evaluate(inline, equation.params[CALLS[name]], inputs)
-        elif result is not None and result.shape and (swap := swap_for(name, result.dtype, inline)):
-            outputs = [swap(*(jnp.broadcast_to(value, result.shape) for value in inputs))]
+            outputs = _evaluate(equation.params[CALLS[name]], inputs, replace)
+        elif (result := replace(equation, read)) is not None:
+            outputs = [result]
         else:
             outputs = equation.primitive.bind(*inputs, **equation.params)
             outputs = outputs if equation.primitive.multiple_results else [outputs]
@@ -51,13 +51,54 @@ def _evaluate(inline: Inline, traced: Any, arguments: Sequence[Any]) -> list[Any
     return list(map(read, jaxpr.outvars))
 
 
+def _swapped(inline: Inline, rank: int, equation: Any, read: Any) -> Array | None:
+    name = equation.primitive.name
+    if name not in _SWAPS or not _is_lanes_of_floats(result := equation.outvars[0].aval, rank):
+        return None
+    if result.dtype == jnp.float64 and name in ("log", "exp"):
+        return None
+    return _SWAPS[name](inline, *(jnp.broadcast_to(read(variable), result.shape) for variable in equation.invars))
+
+
+def _fuser(inline: Inline, rank: int, jaxpr: Any) -> Callable[..., Array | None]:
+    """Neither compiler fuses by itself. Only a product that nothing else uses is fused here, so that two which are
+    equal and opposite, as the flows through a face of still water are, still cancel exactly.
+    """
+    uses = collections.Counter(id(v) for group in (jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns)) for v in group)
+    products = {
+        id(e.outvars[0]): e.invars for e in jaxpr.eqns if e.primitive.name == "mul" and uses[id(e.outvars[0])] == 1
+    }
+
+    def fused(equation: Any, read: Any) -> Array | None:
+        name = equation.primitive.name
+        if name not in ("add", "add_any", "sub") or not _is_lanes_of_floats(result := equation.outvars[0].aval, rank):
+            return None
+        for side in (1, 0):
+            if factors := products.get(id(equation.invars[side])):
+                given = (*factors, equation.invars[1 - side])
+                operands = [jnp.broadcast_to(jnp.asarray(read(v), result.dtype), result.shape) for v in given]
+                text = "fma.rn.F $0, $1, $2, $3;" if name != "sub" else _LESS_PRODUCT if side else _PRODUCT_LESS
+                return _instructions(inline, text, *operands)
+        return None
+
+    return fused
+
+
+def _is_lanes_of_floats(result: Any, rank: int) -> bool:
+    return result.ndim == rank and result.dtype in (jnp.float32, jnp.float64)
+
+
+def _instructions(inline: Inline, text: str, *operands: Array) -> Array:
+    kind, register = ("f32", "f") if operands[0].dtype == jnp.float32 else ("f64", "d")
+    return inline(text.replace("F", kind), "=" + ",".join((1 + len(operands)) * register), *operands)
+
+
 def _approximate(inline: Inline, instruction: str, x: Array) -> Array:
-    bits, register = (32, "f") if x.dtype == jnp.float32 else (64, "d")
-    return inline(f"{instruction}.approx.ftz.f{bits} $0, $1;", f"={register},{register}", x)
+    return _instructions(inline, f"{instruction}.approx.ftz.F $0, $1;", x)
 
 
-def _divide(approximate: Any, a: Array, b: Array) -> Array:
-    inverse = approximate("rcp", b)
+def _divide(inline: Inline, a: Array, b: Array) -> Array:
+    inverse = _approximate(inline, "rcp", b)
     if b.dtype == jnp.float64:
         # The instruction gives 20 bits; one step of third order gives the rest.
         error = 1 - b * inverse
@@ -65,19 +106,21 @@ def _divide(approximate: Any, a: Array, b: Array) -> Array:
     return a * inverse
 
 
-def _rsqrt(approximate: Any, x: Array) -> Array:
-    root = approximate("rsqrt", x)
+def _rsqrt(inline: Inline, x: Array) -> Array:
+    root = _approximate(inline, "rsqrt", x)
     if x.dtype == jnp.float64:
         error = 1 - (x * root) * root
         root = root + (root * error) * (0.5 + 0.375 * error)
     return root
 
 
+_LESS_PRODUCT = "{ .reg .F t; neg.F t, $1; fma.rn.F $0, t, $2, $3; }"
+_PRODUCT_LESS = "{ .reg .F t; neg.F t, $3; fma.rn.F $0, $1, $2, t; }"
 _SWAPS: dict[str, Callable[..., Array]] = {
     "div": _divide,
-    # Triton subtracts from zero, which is an instruction. A product with -1 becomes a sign on the next one.
-    "neg": lambda _, x: x * -1.0,
+    # Triton subtracts from zero, which is an instruction. This becomes a sign on the next one.
+    "neg": lambda inline, x: _instructions(inline, "neg.F $0, $1;", x),
     "rsqrt": _rsqrt,
-    "log": lambda approximate, x: math.log(2) * approximate("lg2", x),
-    "exp": lambda approximate, x: approximate("ex2", x * (1 / math.log(2))),
+    "log": lambda inline, x: math.log(2) * _approximate(inline, "lg2", x),
+    "exp": lambda inline, x: _approximate(inline, "ex2", x * (1 / math.log(2))),
 }

@@ -4,6 +4,7 @@ Pallas's own lowering to Mosaic is made for tiles: it has no gathers, and lacks 
 is traced for one cell, and `scalar_code` writes it out for each thread.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from jax import Array
 
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK
+from difflow.kernels.hardware_maths import on_hardware
 
 # Mosaic's programs are four warps.
 LEAST_LANES = 4 * BLOCK
@@ -76,6 +78,12 @@ def call(
     return [results[place] for place in order]
 
 
+def inline(text: str, constraints: str, *operands: Array) -> Array:
+    from difflow.kernels.scalar_code import instructions
+
+    return instructions.bind(*operands, text=text, constraints=constraints)
+
+
 def _batchable(launch: Callable[..., Any], batches: tuple[_Batch, ...], inputs: int) -> Callable[..., Any]:
     """Members take the grid's second axis. Arguments after the first `inputs` are written to, so each needs its own."""
     function = jax.custom_batching.custom_vmap(lambda *arguments: launch(batches, *arguments))
@@ -112,7 +120,7 @@ class _Lanes:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         likes = jax.tree.map(lambda value: jax.ShapeDtypeStruct((), value.dtype), arguments)
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*likes)
+        traced, shapes = jax.make_jaxpr(functools.partial(on_hardware, inline, function), return_shape=True)(*likes)
         columns = [[value.registers[cell] for value in jax.tree.leaves(arguments)] for cell in range(self._cells)]
         return self._packed(shapes, zip(*(self._code.emit(traced, column) for column in columns), strict=True))
 
@@ -147,9 +155,9 @@ class _Lanes:
 
         return packed(self._code.repeat(count, one, registers(carried)))
 
-    def branch(self, flags: Any, if_set: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        is_set = self.call(lambda program: flags.load(program) != 0, self.program)
-        self._code.branch(is_set.registers[0], if_set, otherwise)
+    def branch(self, flags: _Value, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        (is_set,) = self.call(lambda flag: flag != 0, self.over_warp("max", flags)).registers
+        self._code.branch(is_set, if_any, otherwise)
 
     def _uniform(self, register: Any) -> _Value:
         return _Value(self._cells * (register,), np.dtype(np.int32))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from difflow.kernels import programs, triton, xla
+from difflow.kernels import programs, xla
 from difflow.kernels.backend import Backend, default_device
 from difflow.kernels.bins import Bins, Stretch
 from difflow.kernels.body import BLOCK, Load, Results
@@ -61,9 +61,8 @@ def walk(
             gap[0] = jnp.where(step < first.length + second.length, gap[0], 2)
             arguments = gap, values, [load(ref, index) for ref in sought.values], [*numbers]
             arguments = jax.tree.map(lambda value: jnp.broadcast_to(value, index.shape), arguments)
-            return (
-                on_hardware(triton.approximate, term, *arguments) if backend.launcher == "triton" else term(*arguments)
-            )
+            inline = programs.launcher_of(backend).inline
+            return on_hardware(inline, term, *arguments) if backend.name == "pallas" else term(*arguments)
 
         def add_couple(number: Array, sums: list[Array]) -> list[Array]:
             couple = bins.facing(number, place, functools.partial(load, sought.starts))

@@ -11,8 +11,8 @@ from jax import Array, lax
 from difflow.base.arrays import float_type
 from difflow.kernels import mosaic, triton
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import BLOCK, TILE, Body, Placed, Results, lane_ids, stand_in
-from difflow.kernels.soft_maximum import LEAST, Partial, joined, rescaled, soft_maximum_of
+from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
+from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
 
 
 class Lanes(Protocol):
@@ -36,15 +36,29 @@ class Lanes(Protocol):
 
     def loop(self, count: int, function: Callable[[Any, Any], Any], carried: Any) -> Any: ...
 
-    def branch(self, flags: Any, if_set: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        """By this program's entry in a ref."""
+    def branch(self, flags: Any, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """By whether any of a warp's integer flags is set."""
+
+
+class Tiles(NamedTuple):
+    """For each TILE of cells, its largest value in the step before; and a row of the tiles `around` it, all in one array.
+
+    A tile is awake if its row has -1, or a tile whose value was above zero.
+    """
+
+    largest: Array
+    around: Array
 
 
 class Shortcut(NamedTuple):
-    """A cheaper body with the same results, for each TILE of cells that is not `awake`."""
+    """A cheaper body with the same results, for the tiles that are not awake."""
 
     body: Body
-    awake: Array
+    tiles: Tiles
+
+
+def launcher_of(backend: Backend) -> Any:
+    return mosaic if backend.launcher == "mosaic" else triton
 
 
 def launch(
@@ -58,17 +72,52 @@ def launch(
     name: str,
     shortcut: Shortcut | None = None,
 ) -> Results:
-    """With a shortcut and a soft maximum, the last of the cells' results is 1 for each tile with any value above 0."""
-    launcher = mosaic if backend.launcher == "mosaic" else triton
-    shapes = jax.eval_shape(lambda ids: body(ids, stand_in, arrays), lane_ids())
-    has_alarm = shapes.largest is not None and shapes.largest.dtype == bool
-    reduced = shapes.totals + ([] if shapes.largest is None or has_alarm else 2 * [shapes.largest])
-    width = max(block, launcher.LEAST_LANES)
-    plan = _Plan(size, width, 1 if shortcut is None else TILE // width, len(shapes.cells), tuple(reduced), has_alarm)
+    """With a shortcut and a soft maximum, the last of the cells' results is the tiles' new `largest`."""
+    cells, totals, largest = _by_warp(body, arrays, size, onto, backend, block, name, shortcut)
+    if isinstance(largest, Partial):
+        cells += [] if shortcut is None else [largest.scale]
+        largest = _merged(largest, backend)
+    return Results(cells, [jnp.sum(partial) for partial in totals], largest)
+
+
+def _merged(parts: Partial, backend: Backend) -> Array:
+    """One launch for 1,024 warps' parts, and two for a million. XLA takes more, or longer."""
+    count = len(parts.scale)
+    size = -(-count // (each := min(BLOCK, -(-count // BLOCK))))
+
+    def body(ids: Array, load: Load, refs: list[Any]) -> Any:
+        def part(place: Array) -> Partial:
+            scale, weight = (load(ref, jnp.minimum(place, count - 1)) for ref in refs)
+            return Partial(scale, jnp.where(place < count, weight, 0))
+
+        return Results([], [], joined(*(part(ids + number * size) for number in range(each))))  # pyright: ignore[reportArgumentType]
+
+    parts = _by_warp(body, list(parts), size, None, backend, BLOCK, "merge", None)[2]
+    return _merged(parts, backend) if size > BLOCK else finish(Partial(parts.scale[0], parts.weight[0]))
+
+
+def _by_warp(
+    body: Body,
+    arrays: list[Array],
+    size: int,
+    onto: Array | None,
+    backend: Backend,
+    block: int,
+    name: str,
+    shortcut: Shortcut | None,
+) -> tuple[list[Array], list[Array], Any]:
+    """As `launch`, with the sums and the soft maximum still in a part for each warp."""
+    launcher, shapes = launcher_of(backend), jax.eval_shape(lambda ids: body(ids, stand_in, arrays), lane_ids())
+    likes = jax.tree.leaves(shapes.largest)
+    has_alarm = any(like.dtype == bool for like in likes)
+    reduced = shapes.totals + ([] if has_alarm else 2 * likes[:1])
+    width, rounds = max(block, launcher.LEAST_LANES), 1 if shortcut is None else TILE // BLOCK
+    programs = -(-size // width) if shortcut is None else len(shortcut.tiles.largest) * BLOCK // width
+    plan = _Plan(size, width, rounds, len(shapes.cells), tuple(reduced), has_alarm)
 
     stored = [jax.tree.leaves(values.values if isinstance(values, Placed) else values) for values in shapes.cells]
     outputs: list[Any] = [jax.ShapeDtypeStruct((len(parts) * size,), parts[0].dtype) for parts in stored]
-    outputs += [jax.ShapeDtypeStruct((plan.programs * width // BLOCK,), shape.dtype) for shape in reduced]
+    outputs += [jax.ShapeDtypeStruct((programs * width // BLOCK,), like.dtype) for like in reduced]
     # Those that are arrays start with their values.
     outputs += [jnp.zeros(1, float_type())] * has_alarm
     outputs[: onto is not None] = [] if onto is None else [onto]
@@ -76,24 +125,26 @@ def launch(
     def program(lanes: Lanes, inputs: list[Any], targets: list[Any]) -> None:
         run = functools.partial(plan.run, lanes, inputs[: len(arrays)], targets)
         if shortcut is None:
-            run(body)
-        else:
-            lanes.branch(inputs[-1], lambda: run(body), lambda: run(shortcut.body))
+            return run(body)
+        row = len(shortcut.tiles.around) // len(shortcut.tiles.largest)
 
-    inputs = arrays if shortcut is None else [*arrays, shortcut.awake]
-    results = launcher.call(program, inputs, outputs, plan.programs, width, backend, name.replace(".", "_"))
+        def is_awake(program: Array, lane: Array) -> Array:
+            other = lanes.load(inputs[-1], plan.warp(program, lane) * row + jnp.minimum(lane & (BLOCK - 1), row - 1))
+            return ((other < 0) | (lanes.load(inputs[-2], jnp.maximum(other, 0)) > LEAST)).astype(jnp.int32)
+
+        return lanes.branch(
+            lanes.call(is_awake, lanes.program, lanes.lane), lambda: run(body), lambda: run(shortcut.body)
+        )
+
+    inputs = arrays if shortcut is None else [*arrays, *shortcut.tiles]
+    results = launcher.call(program, inputs, outputs, programs, width, backend, name)
     cells, partials = results[: plan.stored], results[plan.stored :]
-    totals = [jnp.sum(partial) for partial in partials[: len(shapes.totals)]]
-    if shapes.largest is None or has_alarm:
-        return Results(cells, totals, partials[-1][0] if has_alarm else None)
-    scales, weights = partials[-2:]
-    if shortcut is not None:
-        cells.append((~(scales.reshape(plan.programs, -1) <= LEAST)).any(axis=1).astype(scales.dtype))
-    return Results(cells, totals, soft_maximum_of(Partial(scales, weights)))
+    largest = partials[-1][0] if has_alarm else Partial(*partials[-2:]) if likes else None
+    return cells, partials[: len(shapes.totals)], largest
 
 
 class _Plan(NamedTuple):
-    """A program takes `width` cells at a time, for some `rounds`. Its first outputs are `stored`, the next `reduced`."""
+    """A program has `width` lanes, and each warp takes `rounds` sets of cells. The first outputs are `stored`."""
 
     size: int
     width: int
@@ -102,23 +153,25 @@ class _Plan(NamedTuple):
     reduced: tuple[Any, ...]
     has_alarm: bool
 
-    @property
-    def programs(self) -> int:
-        return -(-self.size // (self.width * self.rounds))
+    def warp(self, program: Array, lane: Array) -> Array:
+        return lax.div(program * self.width + lane, jnp.int32(BLOCK))
 
     def run(self, lanes: Lanes, inputs: list[Any], targets: list[Any], body: Body) -> None:
         has_largest = False
 
         def compute(program: Array, lane: Array, number: Any, earlier: list[Array] | None) -> Any:
             nonlocal has_largest
-            places = (program * self.rounds + number) * self.width + lane
+            places = program * self.width + lane
+            if self.rounds > 1:
+                places = (self.warp(program, lane) * self.rounds + number) * BLOCK + (lane & (BLOCK - 1))
             # Lanes past the end repeat the last cell, so no load or store needs a mask.
             ids, valid = jnp.minimum(places, self.size - 1), places < self.size
             cells, totals, largest = body(ids, lanes.load, inputs)
             sums = [jnp.where(valid, values, 0) for values in totals]
             sums = sums if earlier is None else list(map(jnp.add, sums, earlier))
             if has_largest := largest is not None and not self.has_alarm:
-                own = Partial(largest, valid.astype(largest.dtype))
+                scale, weight = largest if isinstance(largest, Partial) else (largest, jnp.ones_like(largest))
+                own = Partial(scale, jnp.where(valid, weight, 0))
                 sums += own if earlier is None else joined(own, Partial(*earlier[-2:]))
             return [self._placed(ids, values) for values in cells], sums, largest if self.has_alarm else None
 
@@ -150,8 +203,6 @@ class _Plan(NamedTuple):
         if has_largest:
             scale, weight = lanes.call(rescaled, Partial(*sums[-2:]), lanes.over_warp("max", sums[-2]))
             found += [scale, lanes.over_warp("sum", weight)]
-        warp = lanes.call(
-            lambda program, lane: lax.div(program * self.width + lane, jnp.int32(BLOCK)), lanes.program, lanes.lane
-        )
+        warp = lanes.call(self.warp, lanes.program, lanes.lane)
         for values, target in zip(found, targets, strict=False):
             lanes.store(target, warp, values)

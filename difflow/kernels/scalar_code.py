@@ -20,12 +20,12 @@ from jax.extend.mlir.dialects import math as maths
 from jax.interpreters import mlir
 from jaxlib.mlir.dialects import gpu, llvm
 
-from difflow.kernels.hardware_maths import CALLS, swap_for
+from difflow.kernels.hardware_maths import CALLS
 
 _load = core.Primitive("load")
 _load.def_abstract_eval(lambda index, *, ref: jax.core.ShapedArray((), ref.dtype))
-_instruction = core.Primitive("instruction")
-_instruction.def_abstract_eval(lambda x, **_: x)
+instructions = core.Primitive("instructions")
+instructions.def_abstract_eval(lambda x, *_, **__: jax.core.ShapedArray(x.shape, x.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,21 +129,17 @@ def _emit_one(equation: Any, inputs: list[Any]) -> Any:
     kind = _kind(dtype)
     if result.shape:
         raise NotImplementedError(f"A kernel's {name} gives shape {result.shape}, but Mosaic takes one cell at a time.")
-    if swap := swap_for(name, dtype, _approximate):
-        return emit(_traced(swap, dtype, len(inputs)), inputs)
     if name in _UNCHANGED:
         return inputs[0]
     if name in _COMPARISONS:
         compare, tests = (arith.cmpf, arith.CmpFPredicate) if kind == "f" else (arith.cmpi, arith.CmpIPredicate)
         return compare(getattr(tests, _COMPARISONS[name][kind != "f"]), *inputs)
-    if kind == "f" and name in _FUSIBLE:
-        return _FUSIBLE[name](*inputs, fastmath=arith.FastMathFlags.contract)
     if operation := (_ON_FLOATS if kind == "f" else _ON_INTEGERS).get(name):
         return operation(*inputs)
     match name:
         case "load":
             return memref.load(options["ref"].buffer, options["ref"].address(inputs[0]))
-        case "instruction":
+        case "instructions":
             return llvm.inline_asm(inputs[0].type, inputs, options["text"], options["constraints"])
         case "select_n" if len(inputs) == 3:
             return arith.select(_converted(inputs[0], equation.invars[0].aval.dtype, bool), inputs[2], inputs[1])
@@ -192,10 +188,6 @@ def _traced(function: Callable[..., Any], dtype: Any, count: int) -> Any:
     return jax.make_jaxpr(function)(*count * [jax.ShapeDtypeStruct((), dtype)])
 
 
-def _approximate(text: str, constraints: str, x: Array) -> Array:
-    return _instruction.bind(x, text=text, constraints=constraints)
-
-
 def _is_set(x: Array) -> Array:
     return x != 0
 
@@ -221,10 +213,11 @@ def _type(dtype: Any) -> Any:
 _UNCHANGED = {"broadcast_in_dim", "copy", "copy_p", "reduce_max", "reduce_sum", "reshape", "squeeze", "stop_gradient"}
 _COMPARISONS = {name: (f"O{name.upper()}", f"s{name}") for name in ("lt", "le", "gt", "ge")}
 _COMPARISONS |= {"eq": ("OEQ", "eq"), "ne": ("UNE", "ne")}
-_FUSIBLE = {"add": arith.addf, "add_any": arith.addf, "sub": arith.subf, "mul": arith.mulf}
-_ON_FLOATS = {"neg": arith.negf, "max": arith.maxnumf, "min": arith.minnumf, "abs": maths.absf, "pow": maths.powf}
+_ON_FLOATS = {"add": arith.addf, "add_any": arith.addf, "sub": arith.subf, "mul": arith.mulf, "div": arith.divf}
+_ON_FLOATS |= {"neg": arith.negf, "max": arith.maxnumf, "min": arith.minnumf, "abs": maths.absf, "pow": maths.powf}
 _ON_FLOATS |= {
-    name: getattr(maths, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "floor", "sin", "cos")
+    name: getattr(maths, name)
+    for name in ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "floor", "sin", "cos")
 }
 _ON_INTEGERS = {
     "add": arith.addi,

@@ -4,10 +4,13 @@ It is never below the true maximum and at most 6.5 % above it on ten million equ
 maximum has no derivative where cells tie, as they do in still water and in any symmetric case.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from difflow.base.maths import total
 
 _SQUARINGS = 8
 _POWER = 2**_SQUARINGS
@@ -27,24 +30,18 @@ def rescaled(part: Partial, scale: Array) -> Partial:
     return Partial(scale, part.weight * _power(part.scale * (1 / scale)))
 
 
-def joined(first: Partial, second: Partial) -> Partial:
-    scale = jnp.maximum(first.scale, second.scale)
-    first, second = rescaled(first, scale), rescaled(second, scale)
-    return Partial(first.scale, first.weight + second.weight)
+def joined(*parts: Partial) -> Partial:
+    scale = functools.reduce(jnp.maximum, [part.scale for part in parts])
+    alike = [rescaled(part, scale) for part in parts]
+    return Partial(alike[0].scale, total(part.weight for part in alike))
 
 
 def soft_maximum(values: Array) -> Array:
     scale, weights = rescaled(Partial(values, jnp.ones_like(values)), lax.stop_gradient(jnp.max(values)))
-    return _finish(Partial(scale, jnp.sum(weights)))
+    return finish(Partial(scale, jnp.sum(weights)))
 
 
-def soft_maximum_of(parts: Partial) -> Array:
-    """In one pass, and so one launch. It is not for differentiating."""
-    zero = jnp.zeros((), parts.scale.dtype)
-    return _finish(lax.reduce(parts, Partial(zero, zero), joined, (0,)))
-
-
-def _finish(whole: Partial) -> Array:
+def finish(whole: Partial) -> Array:
     return whole.scale * jnp.maximum(whole.weight, 0.5) ** (1 / _POWER)
 
 

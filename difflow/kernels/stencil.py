@@ -27,7 +27,7 @@ from difflow.kernels.inputs import (
     Surroundings,
     linked_cell,
 )
-from difflow.kernels.programs import Shortcut
+from difflow.kernels.programs import Shortcut, Tiles
 from difflow.kernels.soft_maximum import influence
 
 
@@ -50,7 +50,7 @@ class Rest(NamedTuple):
 
 @dataclass(frozen=True)
 class Stencil:
-    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last the tiles awake."""
+    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last its `Tiles`."""
 
     update: Callable[..., tuple[Any, Any, Array | None]]
     structure: Any
@@ -160,7 +160,7 @@ class Stencil:
         count, shortcut = len(written), None
         if self.rest is not None and self.rest.is_sealed:
             shortcut = Shortcut(
-                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), arrays[-1]
+                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), Tiles(*arrays[-2:])
             )
         return self._launch("collect", slots.over_links(count, self.size), [*written, *links], shortcut=shortcut).cells
 
@@ -174,7 +174,9 @@ class Stencil:
         """`body` takes a stencil first: this one, or where the cells rest, one with their update."""
         shortcut = None
         if self.rest is not None:
-            shortcut = Shortcut(functools.partial(body, dataclasses.replace(self, update=self.rest.update)), arrays[-1])
+            shortcut = Shortcut(
+                functools.partial(body, dataclasses.replace(self, update=self.rest.update)), Tiles(*arrays[-2:])
+            )
         return self._launch(kind, functools.partial(body, self), [*arrays, *more], shortcut=shortcut, **options)
 
     def _launch(

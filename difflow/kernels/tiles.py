@@ -14,15 +14,17 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.body import TILE, Results
 from difflow.kernels.inputs import linked_cell
 from difflow.kernels.map_cells import apply
+from difflow.kernels.programs import Tiles
 from difflow.kernels.stencil import Rest, Stencil
 
 # A tile with more neighbours than this never rests.
 _MOST_NEIGHBOURS = 15
-_LANES = 128
+# A program may take this many.
+_TOGETHER = 4
 
 
 def tile_count(cells: int) -> int:
-    return -(-cells // TILE)
+    return -(-cells // (TILE * _TOGETHER)) * _TOGETHER
 
 
 def tiles_around(links: np.ndarray) -> np.ndarray:
@@ -38,12 +40,9 @@ def tiles_around(links: np.ndarray) -> np.ndarray:
     fits = column <= _MOST_NEIGHBOURS
     rows[tile[fits], column[fits]] = other[fits]
     rows[tile[~fits]] = -1
+    # Those past the end repeat the last cell.
+    rows[own[-1] + 1 :] = -1
     return rows
-
-
-def woken(stirring: Array, around: Array) -> Array:
-    """The tiles that are stirring or touch one that is."""
-    return ((around < 0) | (stirring.at[around].get(mode="clip", wrap_negative_indices=False) != 0)).any(axis=1)
 
 
 @jax.custom_jvp
@@ -57,23 +56,23 @@ known_zero.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangent
 
 @functools.partial(jax.jit, static_argnames=("update", "rest", "size", "backend"))
 def map_awake(
-    update: Callable[..., Any], rest: Rest, awake: Array, *arguments: Any, size: int, backend: Backend
+    update: Callable[..., Any], rest: Rest, tiles: Tiles, *arguments: Any, size: int, backend: Backend
 ) -> Any:
-    """As `map_cells`, on a GPU's kernels. Tiles that are not `awake` take `rest.update`.
+    """As `map_cells`, on a GPU's kernels. Tiles that are not awake take `rest.update`.
 
-    If there is a soft maximum, the cells' results come paired with which tiles are stirring: have any value above 0.
+    The cells' results come paired with each tile's new largest value, or None if the update gives none.
     """
-    stencil, arrays = Stencil.of(update, arguments, size, backend, rest=rest, block=_LANES)
+    stencil, arrays = Stencil.of(update, arguments, size, backend, rest=rest)
     structure = stencil.result_structure(arrays)
-    results = apply(_Stirring(stencil), [*arrays, awake.astype(jnp.int8)], backend)
-    stirring = None if results.largest is None else lax.stop_gradient(results.cells.pop())
+    results = apply(_WithTiles(stencil), [*arrays, lax.stop_gradient(tiles.largest), tiles.around.ravel()], backend)
+    by_tile = None if results.largest is None else lax.stop_gradient(results.cells.pop())
     cells, totals, largest = structure.unflatten(jax.tree.leaves(results))
-    return (cells, stirring), totals, largest
+    return (cells, by_tile), totals, largest
 
 
 @dataclass(frozen=True)
-class _Stirring:
-    """Keeps the launcher's list of stirring tiles, which has no derivative, from the stencil."""
+class _WithTiles:
+    """Keeps the launcher's value for each tile, which has no derivative, from the stencil."""
 
     stencil: Stencil
 
@@ -82,13 +81,8 @@ class _Stirring:
 
     def tangent(self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array]) -> Results:
         found = self.stencil.tangent(arrays, largest, tangents)
-        return (
-            found
-            if largest is None
-            else found._replace(cells=[*found.cells, jnp.zeros(len(arrays[-1]), largest.dtype)])
-        )
+        return found if largest is None else found._replace(cells=[*found.cells, jnp.zeros_like(arrays[-2])])
 
     def adjoint(self, arrays: list[Array], largest: Array | None, seeds: Results, places: Any) -> dict[int, Array]:
-        return self.stencil.adjoint(
-            arrays, largest, seeds if largest is None else seeds._replace(cells=seeds.cells[:-1]), places
-        )
+        seeds = seeds if largest is None else seeds._replace(cells=seeds.cells[:-1])
+        return self.stencil.adjoint(arrays, largest, seeds, places)

@@ -79,8 +79,10 @@ def _rounds(lengths: dict[tuple[int, int], int]) -> tuple[Round, ...]:
 def _copy(rounds: tuple[Round, ...], sources: Array, targets: Array, arrays: list[Array]) -> list[Array]:
     leaving = _read(arrays, sources)
     parts = [_pass(leaving[:, start:stop], pairs) for pairs, start, stop in rounds]
-    blanks = jnp.zeros((len(arrays), len(targets) - (rounds[-1].stop if rounds else 0)), leaving.dtype)
-    arriving = jnp.concatenate([*parts, blanks], axis=1)
+    # No empty array: see `Perturbed`.
+    if blanks := len(targets) - (rounds[-1].stop if rounds else 0):
+        parts.append(jnp.zeros((len(arrays), blanks), leaving.dtype))
+    arriving = jnp.concatenate(parts, axis=1)
     return [array.at[targets].set(values, **_SPARSE) for array, values in zip(arrays, arriving, strict=True)]
 
 

@@ -58,10 +58,10 @@ def pallas_call(
     return list(launch(*arrays))
 
 
-def approximate(instruction: str, constraints: str, x: Array) -> Array:
-    like = [jax.ShapeDtypeStruct(x.shape, x.dtype)]
-    options = {"args": [x], "constraints": constraints, "pack": 1, "result_shape_dtypes": like}
-    return _back_end().elementwise_inline_asm(instruction, **options)[0]
+def inline(text: str, constraints: str, *operands: Array) -> Array:
+    like = [jax.ShapeDtypeStruct(operands[0].shape, operands[0].dtype)]
+    options = {"args": list(operands), "constraints": constraints, "pack": 1, "result_shape_dtypes": like}
+    return _back_end().elementwise_inline_asm(text, **options)[0]
 
 
 def _back_end() -> Any:
@@ -79,7 +79,7 @@ class _Lanes:
         self.program, self.lane, self._interpret = pl.program_id(0), jnp.arange(width, dtype=jnp.int32), interpret
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments) if self._interpret else on_hardware(approximate, function, *arguments)
+        return function(*arguments) if self._interpret else on_hardware(inline, function, *arguments)
 
     def load(self, ref: Any, index: Any) -> Any:
         return jax.tree.map(ref.__getitem__, index)
@@ -103,5 +103,6 @@ class _Lanes:
     def loop(self, count: int, function: Callable[[Any, Any], Any], carried: Any) -> Any:
         return lax.fori_loop(jnp.int32(0), jnp.int32(count), function, carried)
 
-    def branch(self, flags: Any, if_set: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        lax.cond(flags[self.program] != 0, if_set, otherwise)
+    def branch(self, flags: Array, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        assert len(flags) == BLOCK
+        lax.cond(flags.max() != 0, if_any, otherwise)

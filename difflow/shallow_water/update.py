@@ -108,14 +108,14 @@ def _gaining(
     new = Held(water._replace(depth=depth), remainder, soaked, tuple(concentrations))
     new = jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), new, held)
     totals = None if shape.area is None else [jnp.where(dt > 0, shape.area * amount, 0) for amount in within]
-    return new, totals, _rate(water._replace(depth=depth), speed, shape.crowding, setting)
+    return new, totals, _unless_still(new.water, _rate(water._replace(depth=depth), speed, shape.crowding, setting))
 
 
 def settle_cell(depth: Array, u: Array, v: Array, crowding: Array, setting: Setting) -> tuple[Water, None, Array]:
     """The first state, and the rate that limits the first step."""
     speed = safe_sqrt(u * u + v * v)
     water = Water(depth, u, v, _drag(depth, speed, setting.manning))
-    return water, None, _rate(water, speed, crowding, setting)
+    return water, None, _unless_still(water, _rate(water, speed, crowding, setting))
 
 
 def _drag(depth: Array, speed: Array, manning: Any) -> Array:
@@ -123,9 +123,13 @@ def _drag(depth: Array, speed: Array, manning: Any) -> Array:
 
 
 def _rate(water: Water, speed: Array, crowding: Array, setting: Setting) -> Array:
-    """Zero where the cell is dry and still, which is how a tile is known to be at rest."""
     rate = waves = wave_rate(water.depth, speed, crowding, setting.gravity)
     for rules in setting.mixing:
         if rules.disperses:
             rate = jnp.maximum(rate, waves + rules.rate(water, crowding, setting.gravity))
-    return jnp.where((water.depth == 0) & (speed == 0), 0, rate)
+    return rate
+
+
+def _unless_still(water: Water, rate: Array) -> Array:
+    """Zero in a cell that is dry and still, which is how a tile is known to be at rest."""
+    return jnp.where(jnp.abs(water.depth) + jnp.abs(water.u) + jnp.abs(water.v) == 0, 0, rate)

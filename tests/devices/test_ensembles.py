@@ -50,6 +50,18 @@ def test_members_must_be_counted_alike(members):
         dfl.ensemble(lambda *values: values, devices=cpus(2))(*members)
 
 
+def test_members_may_come_from_other_devices_and_by_name():
+    doubled = dfl.ensemble(lambda value: 2 * value, devices=cpus(4))(jax.device_put(np.arange(4.0), cpus(2)[1]))
+    for devices in (cpus(2), None):
+        assert_allclose(dfl.ensemble(lambda a, b: a - b, devices=devices)(np.ones(4), b=doubled), [1, -1, -3, -5])
+
+
+def test_a_log_density_needs_its_events_on_the_same_devices():
+    events = {str(n): tank_event(1.0, devices=device) for n, device in enumerate(cpus(2))}
+    with pytest.raises(dfl.InputError, match="different devices"):
+        inverse.Problem.joint(events).log_density()
+
+
 def test_a_member_cannot_be_split_again():
     with pytest.raises(dfl.InputError, match="Leave devices out"):
         dfl.ensemble(lambda row: seams.run("flood", row, devices=cpus(2)), devices=cpus(2))(np.ones((2, 3)))

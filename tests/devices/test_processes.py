@@ -75,19 +75,22 @@ def test_a_grid_through_a_restart_file(name, tmp_path, float64):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["flood", "duct", "slit"])
 def test_gradients_and_states_that_go_on(name, tmp_path, float64):
-    *gradients, parts = in_two_processes(tmp_path, f"gradient:{name}", f"jitted_gradient:{name}", f"in_parts:{name}")
+    jobs = ("gradient", "jitted_gradient", "in_parts", "members_from_a_state")
+    *gradients, parts, members = in_two_processes(tmp_path, *(f"{job}:{name}" for job in jobs))
     for gradient in gradients:
         assert_allclose(agreed(gradient, 0), seams.gradient(name), rtol=1e-8)
     first = seams.run(name, until=seams.CASES[name].until / 2, record=None)
     expected = seams.run(name, initial=first.state, record=None).fields
-    for fields in agreed(parts, [expected, expected]):
+    member = {field: values[1] for field, values in agreed(members, expected).items()}
+    for fields in (*agreed(parts, [expected, expected]), member):
         seams.assert_same(fields, expected)
 
 
 @pytest.mark.slow
 def test_a_fit_a_steady_state_and_a_stream(tmp_path, float64):
     xarray = pytest.importorskip("xarray")
-    fit, steady, stream = in_two_processes(tmp_path, "fit:", "steady:box", "stream:flood")
+    fit, stopped, steady, stream = in_two_processes(tmp_path, "fit:", "interrupted_fit:", "steady:box", "stream:flood")
+    assert 1 < len(agreed(stopped, 0)) < 5
     assert_allclose(agreed(fit, 0), inverse.fit(seams.problem(), steps=3).history, rtol=1e-8)
     expected = dfl.steady_state(seams.build_box((1.0, 1.0), steady=True)[0]).fields
     seams.assert_same(agreed(steady, expected), expected)

@@ -173,7 +173,7 @@ def test_a_model_that_cannot_be_split_takes_one_device():
     ("devices", "message"),
     [
         (9, "JAX sees"),
-        (0, "JAX sees"),
+        (0, "1 or more"),
         ("all", "jax.devices"),
         ([], "jax.devices"),
         ([0, 1], "jax.devices"),

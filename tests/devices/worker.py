@@ -1,11 +1,14 @@
 """One of two processes: python worker.py PORT NUMBER FOLDER JOB... Each has two devices, and saves what it saw."""
 
 import functools
+import itertools
+import signal
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 
 PORT, NUMBER, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 jax.config.update("jax_platforms", "cpu")
@@ -60,7 +63,34 @@ def stream(name):
 
 
 def fit(_):
-    return inverse.fit(seams.problem(devices=DEVICES), steps=3, restart=FOLDER / "fit.restart").history
+    found = inverse.fit(seams.problem(devices=DEVICES), steps=3, restart=FOLDER / "fit.restart")
+    if NUMBER == 0:
+        print(found)
+    return found.history
+
+
+def interrupted_fit(_):
+    """Only one process gets the signal, in its third step."""
+    steps = itertools.count()
+
+    def update(updates, state, _=None):
+        if next(steps) == 2 and NUMBER == 1:
+            signal.raise_signal(signal.SIGINT)
+        return -1e-3 * np.sign(updates), state
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        inverse.fit(seams.problem(devices=DEVICES), optax.GradientTransformation(lambda _: (), update), steps=9)
+    except KeyboardInterrupt as interruption:
+        return interruption.fit.history
+
+
+def members_from_a_state(name):
+    first = seams.run(name, until=seams.CASES[name].until / 2, record=None, devices=DEVICES)
+    rows = np.array(2 * [seams.CASES[name].values])
+    return dfl.ensemble(lambda row: seams.run(name, row, initial=first.state, record=None).fields, devices=DEVICES)(
+        rows
+    )
 
 
 def events(_):

@@ -12,15 +12,15 @@ from difflow import shallow_water as sw
 from difflow.base.compensated import Compensated
 from difflow.kernels.backend import choose_backend
 from difflow.kernels.body import TILE
-from difflow.kernels.inputs import linked_cell, pack_links
-from difflow.kernels.tiles import tiles_around, woken
+from difflow.kernels.inputs import pack_links
+from difflow.kernels.tiles import tiles_around
 
-LENGTH = 5 * TILE // 8
+LENGTH = 20 * TILE // 8
 
 
 @pytest.fixture
 def strip(monkeypatch):
-    """Five tiles end to end. Water starts near the end of the first, and a source feeds the last."""
+    """Twenty tiles end to end. Water starts near the end of the fourth, and a source feeds the last."""
     monkeypatch.setattr("difflow.shallow_water.domain._FEWEST_TO_REST", 0)
     return jittered((LENGTH, 4.01), (LENGTH, 4), "triangle")
 
@@ -87,18 +87,24 @@ def test_forward_mode_too(strip, kernel_backend, float64):
 
 
 def test_tiles_far_from_water_do_rest(strip, kernel_backend):
+    """Water that is put into a resting tile behind the stepper's back is not seen."""
     model, initial = flood(strip, VALUES * [1, 1, 0, 1, 1])
     start, backend = Compensated.of(0.0), choose_backend(kernel_backend, "reverse")
     stepper, state = model.begin(model.read_initial(initial), start, backend)
-    assert_array_equal(stepper.advance(state, start, jnp.float32(0.01)).awake, [1, 1, 0, 0, 1])
+    advance = jax.jit(lambda state: stepper.advance(state, start, jnp.float32(0.01)))
+    state = advance(state)
+    state = advance(
+        state._replace(held=state.held._replace(water=state.held.water._replace(depth=jnp.ones(20 * TILE))))
+    )
+    assert_array_equal(np.flatnonzero(state.held.water.depth.reshape(20, -1).any(axis=1)), [0, 1, 2, 3, 4, 19])
 
 
 @pytest.mark.parametrize("reach", [1, 3, 40])
-def test_a_tile_wakes_if_any_cell_of_it_touches_one_that_stirs(reach):
-    random, count = np.random.default_rng(reach), 40 * TILE - 7
+def test_a_tile_knows_all_that_it_touches_or_never_rests(reach):
+    random, count = np.random.default_rng(reach), 39 * TILE - 7
     far = (np.arange(count) + random.integers(-reach * TILE, reach * TILE, (3, count))) % count
-    links, stirring = pack_links(far, 0 * far), np.arange(40) == 17
-    needed = stirring | np.bincount(np.arange(count) // TILE, stirring[linked_cell(links) // TILE].any(axis=0)).astype(
-        bool
-    )
-    assert_array_equal(woken(jnp.asarray(stirring), jnp.asarray(tiles_around(links))), needed)
+    rows = tiles_around(pack_links(far, 0 * far))
+    assert len(rows) == 40 and (rows[-1] == -1).all()
+    for tile, row in enumerate(rows[:-1]):
+        touched = {tile, *(far[:, tile * TILE : (tile + 1) * TILE] // TILE).ravel()}
+        assert set(row) == (touched if len(touched) <= 16 else {-1})
