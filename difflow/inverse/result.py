@@ -56,7 +56,7 @@ class Fit:
         self._known = linearisation and Uncertainty(problem, self._best.values, linearisation)
         if problem._team is not None and summary.reason != INTERRUPTED:
             # Now, while all processes are here: one alone could not run what printing the fit needs.
-            self._cheap_uncertainty()
+            self._known = self._cheap_uncertainty
 
     @property
     def rmse(self) -> list[float]:

@@ -131,6 +131,10 @@ class _Lanes:
         for pair in zip(index.registers, values.registers, strict=True):
             ref.store(*pair)
 
+    def prefetch(self, ref: Any, index: _Value) -> None:
+        for register in index.registers:
+            ref.prefetch(register)
+
     def mark(self, ref: Any, where: _Value) -> None:
         zero, one = self._code.constant(0, np.int32), self._code.constant(1, ref.dtype)
         for register in where.registers:

@@ -15,6 +15,9 @@ from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_
 from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
 
 
+AHEAD = 0
+
+
 class Lanes(Protocol):
     """What a launcher gives a program. Its values have an entry for each lane, and only `call` computes with them."""
 
@@ -27,6 +30,9 @@ class Lanes(Protocol):
         """Within `call`."""
 
     def store(self, ref: Any, index: Any, values: Any) -> None: ...
+
+    def prefetch(self, ref: Any, index: Any) -> None:
+        """Start those entries on their way to the cache, if the launcher can."""
 
     def mark(self, ref: Any, where: Any) -> None:
         """Set the ref's one entry to 1, from those lanes alone."""
@@ -128,16 +134,23 @@ def _by_warp(
             return run(body)
         row = len(shortcut.tiles.around) // len(shortcut.tiles.largest)
 
+        def in_full() -> None:
+            # Or each round would wait for memory in turn.
+            for ref, array in zip(inputs, arrays, strict=False):
+                for part in range(0 if len(array) % size else len(array) // size):
+                    lanes.prefetch(ref, lanes.call(functools.partial(plan.line, part), lanes.program, lanes.lane))
+            run(body)
+
         def is_awake(program: Array, lane: Array) -> Array:
             other = lanes.load(inputs[-1], plan.warp(program, lane) * row + jnp.minimum(lane & (BLOCK - 1), row - 1))
             return ((other < 0) | (lanes.load(inputs[-2], jnp.maximum(other, 0)) > LEAST)).astype(jnp.int32)
 
         return lanes.branch(
-            lanes.call(is_awake, lanes.program, lanes.lane), lambda: run(body), lambda: run(shortcut.body)
+            lanes.call(is_awake, lanes.program, lanes.lane), in_full, lambda: run(shortcut.body)
         )
 
     inputs = arrays if shortcut is None else [*arrays, *shortcut.tiles]
-    results = launcher.call(program, inputs, outputs, programs, width, backend, name)
+    results = launcher.call(program, inputs, outputs, programs, width, backend, name.replace(".", "_"))
     cells, partials = results[: plan.stored], results[plan.stored :]
     largest = partials[-1][0] if has_alarm else Partial(*partials[-2:]) if likes else None
     return cells, partials[: len(shapes.totals)], largest
@@ -155,6 +168,11 @@ class _Plan(NamedTuple):
 
     def warp(self, program: Array, lane: Array) -> Array:
         return lax.div(program * self.width + lane, jnp.int32(BLOCK))
+
+    def line(self, part: int, program: Array, lane: Array) -> Array:
+        """Spreads a warp's lanes over all its cells."""
+        place = (self.warp(program, lane) * BLOCK + (lane & (BLOCK - 1))) * self.rounds + AHEAD
+        return part * self.size + jnp.minimum(place, self.size - 1)
 
     def run(self, lanes: Lanes, inputs: list[Any], targets: list[Any], body: Body) -> None:
         has_largest = False

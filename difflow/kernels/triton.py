@@ -87,6 +87,9 @@ class _Lanes:
     def store(self, ref: Any, index: Array, values: Array) -> None:
         ref[index] = values
 
+    def prefetch(self, ref: Any, index: Array) -> None:
+        """Pallas gives no way to."""
+
     def mark(self, ref: Any, where: Array) -> None:
         if self._interpret:
             ref[0] = jnp.where(where.any(), 1, ref[0])
