@@ -88,7 +88,7 @@ def arguments(case):
 
 
 def loss(case, devices, value, model, initial):
-    options = case.options | {"initial": initial, "devices": devices, "max_steps": 2000}
+    options = case.options | {"initial": initial, "devices": devices, "max_steps": 2000, "memory": 60 * 10**9}
     run = dfl.simulate(eqx.tree_at(case.unknown, model, value), **options)
     return jnp.sum(run.records["gauge"] ** 2) + jnp.mean(run.fields["velocity"] ** 2)
 

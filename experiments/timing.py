@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import difflow as dfl
 
 
-def timed(function):
-    """The result, and the median seconds of three calls after one to compile."""
+def timed(function, warm=False):
+    """The result, and the median seconds of three calls after one to compile, unless it is `warm`."""
     seconds = []
-    for _ in range(4):
+    for _ in range(4 - warm):
         began = time.perf_counter()
         result = jax.block_until_ready(function())
         seconds.append(time.perf_counter() - began)
-    return result, statistics.median(seconds[1:])
+    return result, statistics.median(seconds[-3:])
 
 
 def in_turn(script, jobs, together):

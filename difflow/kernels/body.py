@@ -9,7 +9,7 @@ from jax import Array
 
 # The cells of one warp on a GPU, whose sums need no barrier.
 BLOCK = 32
-# The cells that rest or wake together. One warp takes them in turn: twice as many were a fifth slower on an H100.
+# The cells that rest or wake together.
 TILE = 128
 
 

@@ -19,10 +19,13 @@ class Cells:
     periodic: tuple[bool, ...]
     # Each array starts on a line of the cache, whatever the number of cells.
     alignment: int = field(default=32, kw_only=True)
+    # Rows that lie whole pages apart fight for the same places in a CPU's cache, which cost a third of the speed.
+    is_staggered: bool = field(default=False, kw_only=True)
 
     @property
     def size(self) -> int:
-        return -(-math.prod(self.cells) // self.alignment) * self.alignment
+        size = -(-math.prod(self.cells) // self.alignment) * self.alignment
+        return size + 3 * self.alignment * (self.is_staggered and size % 1024 == 0)
 
     def positions(self, ids: Array) -> list[Array]:
         strides = self._strides

@@ -7,15 +7,14 @@ The library routines spend most of their time on subnormal and infinite argument
 import collections
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend import core
 
-CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+from difflow.kernels.rewriting import rewritten
 
 # inline(text, constraints, *operands) is a launcher's way to write instructions.
 Inline = Callable[..., Array]
@@ -26,29 +25,8 @@ def on_hardware(inline: Inline, function: Callable[..., Any], *arguments: Any) -
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     leaves = jax.tree.leaves(arguments)
     rank = max(map(jnp.ndim, leaves))
-    flat = jax.make_jaxpr(lambda *leaves: _evaluate(traced, leaves, functools.partial(_swapped, inline, rank)))(*leaves)
-    return jax.tree.structure(shapes).unflatten(_evaluate(flat, leaves, _fuser(inline, rank, flat.jaxpr)))
-
-
-def _evaluate(traced: Any, arguments: Sequence[Any], replace: Callable[..., Array | None]) -> list[Any]:
-    """With its calls laid flat. `replace(equation, read)` gives an equation's result, or None to leave it."""
-    jaxpr = traced.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
-
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, core.Literal) else known[variable]
-
-    for equation in jaxpr.eqns:
-        name, inputs = equation.primitive.name, list(map(read, equation.invars))
-        if name in CALLS:
-            outputs = _evaluate(equation.params[CALLS[name]], inputs, replace)
-        elif (result := replace(equation, read)) is not None:
-            outputs = [result]
-        else:
-            outputs = equation.primitive.bind(*inputs, **equation.params)
-            outputs = outputs if equation.primitive.multiple_results else [outputs]
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return list(map(read, jaxpr.outvars))
+    flat = jax.make_jaxpr(lambda *leaves: rewritten(traced, leaves, functools.partial(_swapped, inline, rank)))(*leaves)
+    return jax.tree.structure(shapes).unflatten(rewritten(flat, leaves, _fuser(inline, rank, flat.jaxpr)))
 
 
 def _swapped(inline: Inline, rank: int, equation: Any, read: Any) -> Array | None:

@@ -88,12 +88,16 @@ class Routed(NamedTuple):
 
 
 class Addresses(NamedTuple):
-    """Where a cell reads and writes. No two cells share a source, so the adjoint writes where they read."""
+    """Where a cell reads and writes. No two cells share a source, so the adjoint writes where they read.
+
+    `read` is a quicker way to the values at the sources, if there is one.
+    """
 
     sources: tuple[Array, ...]
     targets: tuple[Array, ...]
     cell: Array
     is_idle: Array
+    read: Callable[[Array], tuple[Array, ...]] | None = None
 
 
 class Arrivals(NamedTuple):

@@ -131,10 +131,6 @@ class _Lanes:
         for pair in zip(index.registers, values.registers, strict=True):
             ref.store(*pair)
 
-    def prefetch(self, ref: Any, index: _Value) -> None:
-        for register in index.registers:
-            ref.prefetch(register)
-
     def mark(self, ref: Any, where: _Value) -> None:
         zero, one = self._code.constant(0, np.int32), self._code.constant(1, ref.dtype)
         for register in where.registers:
@@ -147,21 +143,11 @@ class _Lanes:
             values = self.call(combine, values, _Value(others, values.dtype))
         return values
 
-    def loop(self, count: int, function: Callable[[Any, Any], Any], carried: Any) -> Any:
-        def registers(tree: Any) -> list[Any]:
-            return [register for value in jax.tree.leaves(tree) for register in value.registers]
+    def loop(self, count: int, function: Callable[[_Value], None]) -> None:
+        self._code.repeat(count, lambda number, _: function(self._uniform(number)) or [], [])
 
-        def packed(flat: list[Any]) -> Any:
-            return self._packed(carried, (flat[n : n + self._cells] for n in range(0, len(flat), self._cells)))
-
-        def one(number: Any, flat: list[Any]) -> list[Any]:
-            return registers(function(self._uniform(number), packed(flat)))
-
-        return packed(self._code.repeat(count, one, registers(carried)))
-
-    def branch(self, flags: _Value, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        (is_set,) = self.call(lambda flag: flag != 0, self.over_warp("max", flags)).registers
-        self._code.branch(is_set, if_any, otherwise)
+    def branch(self, condition: _Value, if_true: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        self._code.branch(condition.registers[0], if_true, otherwise)
 
     def _uniform(self, register: Any) -> _Value:
         return _Value(self._cells * (register,), np.dtype(np.int32))

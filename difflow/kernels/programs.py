@@ -12,10 +12,13 @@ from difflow.base.arrays import float_type
 from difflow.kernels import mosaic, triton
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
-from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
+from difflow.kernels.soft_maximum import Partial, finish, joined, rescaled
 
 
-AHEAD = 0
+# A program takes several tiles, or launching would take longer than resting. They lie about as far apart as a card
+# holds programs, so that the tiles under way are one stretch of the mesh, and share its cache.
+_TURNS, _STRIDE = 8, 1024
+ZIG = True
 
 
 class Lanes(Protocol):
@@ -31,36 +34,23 @@ class Lanes(Protocol):
 
     def store(self, ref: Any, index: Any, values: Any) -> None: ...
 
-    def prefetch(self, ref: Any, index: Any) -> None:
-        """Start those entries on their way to the cache, if the launcher can."""
-
     def mark(self, ref: Any, where: Any) -> None:
         """Set the ref's one entry to 1, from those lanes alone."""
 
     def over_warp(self, operation: str, values: Any) -> Any:
         """The "sum" or "max" over each 32 lanes, in all of them. One across warps would hold them at a barrier."""
 
-    def loop(self, count: int, function: Callable[[Any, Any], Any], carried: Any) -> Any: ...
+    def loop(self, count: int, function: Callable[[Any], None]) -> None: ...
 
-    def branch(self, flags: Any, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        """By whether any of a warp's integer flags is set."""
-
-
-class Tiles(NamedTuple):
-    """For each TILE of cells, its largest value in the step before; and a row of the tiles `around` it, all in one array.
-
-    A tile is awake if its row has -1, or a tile whose value was above zero.
-    """
-
-    largest: Array
-    around: Array
+    def branch(self, condition: Any, if_true: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """By one condition for all lanes."""
 
 
 class Shortcut(NamedTuple):
-    """A cheaper body with the same results, for the tiles that are not awake."""
+    """A cheaper body with the same results and no soft maximum, for each TILE of cells that is not `awake`."""
 
     body: Body
-    tiles: Tiles
+    awake: Array
 
 
 def launcher_of(backend: Backend) -> Any:
@@ -78,7 +68,7 @@ def launch(
     name: str,
     shortcut: Shortcut | None = None,
 ) -> Results:
-    """With a shortcut and a soft maximum, the last of the cells' results is the tiles' new `largest`."""
+    """With a shortcut and a soft maximum, the last of the cells' results is the largest value in each warp."""
     cells, totals, largest = _by_warp(body, arrays, size, onto, backend, block, name, shortcut)
     if isinstance(largest, Partial):
         cells += [] if shortcut is None else [largest.scale]
@@ -117,39 +107,41 @@ def _by_warp(
     likes = jax.tree.leaves(shapes.largest)
     has_alarm = any(like.dtype == bool for like in likes)
     reduced = shapes.totals + ([] if has_alarm else 2 * likes[:1])
-    width, rounds = max(block, launcher.LEAST_LANES), 1 if shortcut is None else TILE // BLOCK
-    programs = -(-size // width) if shortcut is None else len(shortcut.tiles.largest) * BLOCK // width
-    plan = _Plan(size, width, rounds, len(shapes.cells), tuple(reduced), has_alarm)
+    width = max(block, launcher.LEAST_LANES) if shortcut is None else TILE
+    plan, sets = _Plan(size, width, len(shapes.cells)), -(-size // width)
 
     stored = [jax.tree.leaves(values.values if isinstance(values, Placed) else values) for values in shapes.cells]
     outputs: list[Any] = [jax.ShapeDtypeStruct((len(parts) * size,), parts[0].dtype) for parts in stored]
-    outputs += [jax.ShapeDtypeStruct((programs * width // BLOCK,), like.dtype) for like in reduced]
+    outputs += [jax.ShapeDtypeStruct((sets * width // BLOCK,), like.dtype) for like in reduced]
     # Those that are arrays start with their values.
     outputs += [jnp.zeros(1, float_type())] * has_alarm
     outputs[: onto is not None] = [] if onto is None else [onto]
+    stride = min(_STRIDE, sets)
+    turns = min(_TURNS, -(-sets // stride))
 
     def program(lanes: Lanes, inputs: list[Any], targets: list[Any]) -> None:
         run = functools.partial(plan.run, lanes, inputs[: len(arrays)], targets)
         if shortcut is None:
-            return run(body)
-        row = len(shortcut.tiles.around) // len(shortcut.tiles.largest)
+            return run(body, lanes.program)
 
-        def in_full() -> None:
-            # Or each round would wait for memory in turn.
-            for ref, array in zip(inputs, arrays, strict=False):
-                for part in range(0 if len(array) % size else len(array) // size):
-                    lanes.prefetch(ref, lanes.call(functools.partial(plan.line, part), lanes.program, lanes.lane))
-            run(body)
+        def find(program: Array, turn: Array) -> tuple[Array, Array, Array]:
+            tile = (lax.div(program, jnp.int32(stride)) * turns + turn) * stride + lax.rem(program, jnp.int32(stride))
+            exists, tile = tile < sets, jnp.minimum(tile, sets - 1)
+            if ZIG:
+                tile = jnp.where(lanes.load(inputs[-1], 0) & 2 != 0, sets - 1 - tile, tile)
+            return tile, exists, lanes.load(inputs[-1], tile) & 1 != 0
 
-        def is_awake(program: Array, lane: Array) -> Array:
-            other = lanes.load(inputs[-1], plan.warp(program, lane) * row + jnp.minimum(lane & (BLOCK - 1), row - 1))
-            return ((other < 0) | (lanes.load(inputs[-2], jnp.maximum(other, 0)) > LEAST)).astype(jnp.int32)
+        def take(turn: Any) -> None:
+            tile, exists, is_awake = lanes.call(find, lanes.program, turn)
+            either = functools.partial(
+                lanes.branch, is_awake, lambda: run(body, tile), lambda: run(shortcut.body, tile, True)
+            )
+            lanes.branch(exists, either, lambda: None)
 
-        return lanes.branch(
-            lanes.call(is_awake, lanes.program, lanes.lane), in_full, lambda: run(shortcut.body)
-        )
+        return lanes.loop(turns, take)
 
-    inputs = arrays if shortcut is None else [*arrays, *shortcut.tiles]
+    inputs = arrays if shortcut is None else [*arrays, shortcut.awake]
+    programs = sets if shortcut is None else -(-sets // (stride * turns)) * stride
     results = launcher.call(program, inputs, outputs, programs, width, backend, name.replace(".", "_"))
     cells, partials = results[: plan.stored], results[plan.stored :]
     largest = partials[-1][0] if has_alarm else Partial(*partials[-2:]) if likes else None
@@ -157,70 +149,44 @@ def _by_warp(
 
 
 class _Plan(NamedTuple):
-    """A program has `width` lanes, and each warp takes `rounds` sets of cells. The first outputs are `stored`."""
+    """The cells go in sets of `width`. The first outputs are `stored` by cell, and the rest by warp."""
 
     size: int
     width: int
-    rounds: int
     stored: int
-    reduced: tuple[Any, ...]
-    has_alarm: bool
 
-    def warp(self, program: Array, lane: Array) -> Array:
-        return lax.div(program * self.width + lane, jnp.int32(BLOCK))
-
-    def line(self, part: int, program: Array, lane: Array) -> Array:
-        """Spreads a warp's lanes over all its cells."""
-        place = (self.warp(program, lane) * BLOCK + (lane & (BLOCK - 1))) * self.rounds + AHEAD
-        return part * self.size + jnp.minimum(place, self.size - 1)
-
-    def run(self, lanes: Lanes, inputs: list[Any], targets: list[Any], body: Body) -> None:
-        has_largest = False
-
-        def compute(program: Array, lane: Array, number: Any, earlier: list[Array] | None) -> Any:
-            nonlocal has_largest
-            places = program * self.width + lane
-            if self.rounds > 1:
-                places = (self.warp(program, lane) * self.rounds + number) * BLOCK + (lane & (BLOCK - 1))
+    def run(
+        self, lanes: Lanes, inputs: list[Any], targets: list[Any], body: Body, number: Any, rests: bool = False
+    ) -> None:
+        def compute(number: Array, lane: Array) -> Any:
+            places = number * self.width + lane
             # Lanes past the end repeat the last cell, so no load or store needs a mask.
             ids, valid = jnp.minimum(places, self.size - 1), places < self.size
             cells, totals, largest = body(ids, lanes.load, inputs)
-            sums = [jnp.where(valid, values, 0) for values in totals]
-            sums = sums if earlier is None else list(map(jnp.add, sums, earlier))
-            if has_largest := largest is not None and not self.has_alarm:
+            if largest is not None and (isinstance(largest, Partial) or largest.dtype != bool):
                 scale, weight = largest if isinstance(largest, Partial) else (largest, jnp.ones_like(largest))
-                own = Partial(scale, jnp.where(valid, weight, 0))
-                sums += own if earlier is None else joined(own, Partial(*earlier[-2:]))
-            return [self._placed(ids, values) for values in cells], sums, largest if self.has_alarm else None
+                largest = Partial(scale, jnp.where(valid, weight, 0))
+            totals = [jnp.where(valid, values, 0) for values in totals]
+            return [self._placed(ids, values) for values in cells], totals, largest, lax.div(places, jnp.int32(BLOCK))
 
-        def one_round(number: Any, earlier: list[Any] | None) -> list[Any]:
-            cells, sums, alarm = lanes.call(compute, lanes.program, lanes.lane, number, earlier)
-            for placed, target in zip(cells, targets, strict=False):
-                for values, address in zip(*placed, strict=True):
-                    lanes.store(target, address, values)
-            if alarm is not None:
-                # Any sum, even within a warp, would cost a streaming kernel 4 %.
-                lanes.mark(targets[-1], alarm)
-            return sums
-
-        if self.rounds == 1:
-            sums = one_round(lanes.call(lambda program: 0 * program, lanes.program), None)
-        else:
-            zeros = lanes.call(lambda lane: [jnp.zeros(lane.shape, like.dtype) for like in self.reduced], lanes.lane)
-            sums = lanes.loop(self.rounds, one_round, zeros)
-        self._store_sums(lanes, sums, has_largest, targets[self.stored :])
+        cells, totals, largest, warp = lanes.call(compute, number, lanes.lane)
+        for placed, target in zip(cells, targets, strict=False):
+            for values, address in zip(*placed, strict=True):
+                lanes.store(target, address, values)
+        sums = [lanes.over_warp("sum", values) for values in totals]
+        if isinstance(largest, Partial) and rests:
+            sums += 2 * [largest.scale]
+        elif isinstance(largest, Partial):
+            scale, weight = lanes.call(rescaled, largest, lanes.over_warp("max", largest.scale))
+            sums += [scale, lanes.over_warp("sum", weight)]
+        elif largest is not None:
+            # Any sum, even within a warp, would cost a streaming kernel 4 %.
+            lanes.mark(targets[-1], largest)
+        for values, target in zip(sums, targets[self.stored :], strict=False):
+            lanes.store(target, warp, values)
 
     def _placed(self, ids: Array, values: Any) -> Placed:
         if isinstance(values, Placed):
             return values
         parts = values if isinstance(values, tuple) else (values,)
         return Placed(parts, tuple(ids + part * self.size for part in range(len(parts))))
-
-    def _store_sums(self, lanes: Lanes, sums: list[Any], has_largest: bool, targets: list[Any]) -> None:
-        found = [lanes.over_warp("sum", values) for values in sums[: len(sums) - 2 * has_largest]]
-        if has_largest:
-            scale, weight = lanes.call(rescaled, Partial(*sums[-2:]), lanes.over_warp("max", sums[-2]))
-            found += [scale, lanes.over_warp("sum", weight)]
-        warp = lanes.call(self.warp, lanes.program, lanes.lane)
-        for values, target in zip(found, targets, strict=False):
-            lanes.store(target, warp, values)

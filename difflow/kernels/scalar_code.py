@@ -20,7 +20,7 @@ from jax.extend.mlir.dialects import math as maths
 from jax.interpreters import mlir
 from jaxlib.mlir.dialects import gpu, llvm
 
-from difflow.kernels.hardware_maths import CALLS
+from difflow.kernels.rewriting import CALLS
 
 _load = core.Primitive("load")
 _load.def_abstract_eval(lambda index, *, ref: jax.core.ShapedArray((), ref.dtype))
@@ -42,11 +42,6 @@ class Ref:
 
     def store(self, index: Any, value: Any) -> None:
         memref.store(value, self.buffer, self.address(index))
-
-    def prefetch(self, index: Any) -> None:
-        if not self.members:
-            pointer = utils.getelementptr(utils.memref_ptr(self.buffer), [index], _type(self.dtype))
-            llvm.inline_asm(ir.Type.parse("!llvm.void"), [pointer], "prefetch.L2 [$0];", "l", has_side_effects=True)
 
     def address(self, index: Any) -> list[Any]:
         return [*self.members, arith.index_cast(ir.IndexType.get(), index)]

@@ -27,7 +27,7 @@ from difflow.kernels.inputs import (
     Surroundings,
     linked_cell,
 )
-from difflow.kernels.programs import Shortcut, Tiles
+from difflow.kernels.programs import Shortcut
 from difflow.kernels.soft_maximum import influence
 
 
@@ -50,7 +50,7 @@ class Rest(NamedTuple):
 
 @dataclass(frozen=True)
 class Stencil:
-    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last its `Tiles`."""
+    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last the tiles awake."""
 
     update: Callable[..., tuple[Any, Any, Array | None]]
     structure: Any
@@ -133,7 +133,7 @@ class Stencil:
             pairs = zip(stored, _sent(results, values, onto).cells, strict=True)
             (pulled,) = pull_back(Results([self._load_like(ids, load, *pair) for pair in pairs], totals))
             by_place = dict(zip(places, pulled, strict=True))
-            if self.route is not None:
+            if self.route is not None and self._whole_route is None:
                 by_place[0] = Placed(by_place[0], values[1].sources)
             return Results(
                 [by_place[place] for place in places if kinds[place] != "shared"],
@@ -143,6 +143,8 @@ class Stencil:
         results = self._launch_own("adjoint", body, arrays, [*cotangents.cells, *sums, *_listed(largest)], onto=onto)
         cells, totals = iter(results.cells), iter(results.totals)
         pulled = {place: next(totals if kinds[place] == "shared" else cells) for place in places}
+        if (whole := self._whole_route) is not None:
+            pulled[0] = whole.departures(pulled[0], *(arrays[place] for place in self.readings[0].through))
         for place in places:
             if kinds[place] == "sparse":
                 pulled[place] = pulled[place][arrays[self.readings[place].through[1]]]
@@ -156,11 +158,16 @@ class Stencil:
             pulled.update(zip(group, self._collect_around(group, arrays), strict=True))
         return pulled
 
+    @property
+    def _whole_route(self) -> Any:
+        """The route, if XLA can follow it with no addresses."""
+        return self.route if self.backend.name == "xla" and hasattr(self.route, "arrivals") else None
+
     def _collect(self, written: list[Array], links: list[Array], arrays: list[Array]) -> list[Array]:
         count, shortcut = len(written), None
         if self.rest is not None and self.rest.is_sealed:
             shortcut = Shortcut(
-                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), Tiles(*arrays[-2:])
+                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), arrays[-1]
             )
         return self._launch("collect", slots.over_links(count, self.size), [*written, *links], shortcut=shortcut).cells
 
@@ -174,9 +181,7 @@ class Stencil:
         """`body` takes a stencil first: this one, or where the cells rest, one with their update."""
         shortcut = None
         if self.rest is not None:
-            shortcut = Shortcut(
-                functools.partial(body, dataclasses.replace(self, update=self.rest.update)), Tiles(*arrays[-2:])
-            )
+            shortcut = Shortcut(functools.partial(body, dataclasses.replace(self, update=self.rest.update)), arrays[-1])
         return self._launch(kind, functools.partial(body, self), [*arrays, *more], shortcut=shortcut, **options)
 
     def _launch(
@@ -213,7 +218,9 @@ class Stencil:
         for place in {place for reading in self.readings for place in reading.through[: _loaded(reading)]}:
             values[place] = load(refs[place], ids)
         if self.route is not None:
-            values[1] = self.route(ids, load, *(refs[place] for place in self.readings[0].through))
+            values[1] = self.route(ids, load, *(tables := [refs[place] for place in self.readings[0].through]))
+            if (whole := self._whole_route) is not None and load is not stand_in:
+                values[1] = values[1]._replace(read=lambda array: xla.in_one_pass(whole.arrivals(array, *tables)))
         for place in {reading.through[0] for reading in self.readings if reading.kind == "around"}:
             assert self.faces is not None
             values[place] = self.faces(ids, load, refs[place])
@@ -234,7 +241,7 @@ class Stencil:
         if reading.kind == "stacked":
             return self._load_stack(ids, load, ref, reading.length // self.size)
         if reading.kind == "routed":
-            return load(ref, values[1].sources)
+            return load(ref, values[1].sources) if values[1].read is None else values[1].read(ref)
         if reading.kind == "linked":
             return (load(ref, ids), *(load(ref, linked_cell(values[link])) for link in reading.through))
         if reading.kind == "around":

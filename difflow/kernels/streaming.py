@@ -50,17 +50,57 @@ class Streams(Cells):
         The sides are found from the position, since addresses that wait for a word cost 3 % of the speed.
         """
         word, moving = load(words, ids), jnp.where(ids < math.prod(self.cells), load(moving, 0), 0)
+        sources, blocked = [ids], self._walls(ids, word)
+        for i, upstream in list(enumerate(self._upstream(ids, moving)))[1:]:
+            source, bounced = upstream + i * self.size, ids + (i * self.size + (opposite(i) - i) * self.size * moving)
+            sources.append(source if (walls := blocked[i]) is None else jnp.where(walls, bounced, source))
+        return Addresses(tuple(sources), (), ids, (word & 1 != 0) | (moving == 0))
+
+    def arrivals(self, populations: Array, words: Array, moving: Array) -> tuple[Array, ...]:
+        """What the route reads, for all cells at once. XLA reads stretches of an array far faster than it gathers."""
+        ids = jnp.arange(self.size, dtype=jnp.int32)
+        is_moving, positions = (moving.reshape(()) != 0) & (ids < math.prod(self.cells)), self.positions(ids)
+
+        def stretch(start: int) -> Array:
+            if start + self.size <= len(populations):
+                return populations[start : start + self.size]
+            return populations.at[ids + start].get(mode="clip")
+
+        def shifted(start: int, steps: list[tuple[int, int]]) -> Array:
+            if not steps:
+                return stretch(start)
+            (axis, step), count = steps[0], self.cells[steps[0][0]]
+            found = shifted(start - step * self._strides[axis], steps[1:])
+            if not self.periodic[axis]:
+                return found
+            round_the_back = shifted(start + step * (count - 1) * self._strides[axis], steps[1:])
+            return jnp.where(positions[axis] == (0 if step > 0 else count - 1), round_the_back, found)
+
+        rows = [stretch(0)]
+        for i, walls in list(enumerate(self._walls(ids, words)))[1:]:
+            found = shifted(i * self.size, [(axis, step) for axis, step in enumerate(self.directions[i]) if step])
+            found = found if walls is None else jnp.where(walls, stretch(opposite(i) * self.size), found)
+            rows.append(jnp.where(is_moving, found, stretch(i * self.size)))
+        return tuple(rows)
+
+    def departures(self, arrived: Array, words: Array, moving: Array) -> Array:
+        """The inverse of `arrivals`, joined: the way back is the way of the opposite population."""
+        order, rows = [opposite(i) for i in range(len(self.directions))], jnp.split(arrived, len(self.directions))
+        found = self.arrivals(jnp.concatenate([rows[i] for i in order]), words, moving)
+        return jnp.concatenate([found[i] for i in order])
+
+    def _walls(self, ids: Array, word: Array) -> list[Array | None]:
+        """For each direction, whether its link is blocked; None if it never is."""
         ends = [
             {} if wraps else {1: position == 0, -1: position == count - 1}
             for position, count, wraps in zip(self.positions(ids), self.cells, self.periodic, strict=True)
         ]
-        sources = [ids]
-        for i, upstream in list(enumerate(self._upstream(ids, moving)))[1:]:
-            walls = [end[step] for end, step in zip(ends, self.directions[i], strict=True) if step in end]
+        found: list[Array | None] = [None]
+        for i, direction in list(enumerate(self.directions))[1:]:
+            walls = [end[step] for end, step in zip(ends, direction, strict=True) if step in end]
             walls += [word & (1 << i) != 0] if word.dtype == jnp.int32 else []
-            source, bounced = upstream + i * self.size, ids + (i * self.size + (opposite(i) - i) * self.size * moving)
-            sources.append(jnp.where(functools.reduce(jnp.logical_or, walls), bounced, source) if walls else source)
-        return Addresses(tuple(sources), (), ids, (word & 1 != 0) | (moving == 0))
+            found.append(functools.reduce(jnp.logical_or, walls) if walls else None)
+        return found
 
     def _upstream(self, ids: Array, moving: Any) -> list[Array]:
         """The cell that each population comes from."""

@@ -10,21 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from difflow.kernels import programs
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import TILE, Results
+from difflow.kernels.body import BLOCK, TILE, Load, Results
 from difflow.kernels.inputs import linked_cell
 from difflow.kernels.map_cells import apply
-from difflow.kernels.programs import Tiles
+from difflow.kernels.soft_maximum import LEAST
 from difflow.kernels.stencil import Rest, Stencil
 
 # A tile with more neighbours than this never rests.
 _MOST_NEIGHBOURS = 15
-# A program may take this many.
-_TOGETHER = 4
 
 
 def tile_count(cells: int) -> int:
-    return -(-cells // (TILE * _TOGETHER)) * _TOGETHER
+    return -(-cells // TILE)
 
 
 def tiles_around(links: np.ndarray) -> np.ndarray:
@@ -40,8 +39,6 @@ def tiles_around(links: np.ndarray) -> np.ndarray:
     fits = column <= _MOST_NEIGHBOURS
     rows[tile[fits], column[fits]] = other[fits]
     rows[tile[~fits]] = -1
-    # Those past the end repeat the last cell.
-    rows[own[-1] + 1 :] = -1
     return rows
 
 
@@ -56,23 +53,38 @@ known_zero.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangent
 
 @functools.partial(jax.jit, static_argnames=("update", "rest", "size", "backend"))
 def map_awake(
-    update: Callable[..., Any], rest: Rest, tiles: Tiles, *arguments: Any, size: int, backend: Backend
+    update: Callable[..., Any], rest: Rest, awake: Array, around: Array, *arguments: Any, size: int, backend: Backend
 ) -> Any:
-    """As `map_cells`, on a GPU's kernels. Tiles that are not awake take `rest.update`.
+    """As `map_cells`, on a GPU's kernels. Tiles that are not `awake` take `rest.update`.
 
-    The cells' results come paired with each tile's new largest value, or None if the update gives none.
+    If the update gives a soft maximum, the cells' results come paired with the tiles that are awake next: those with a
+    value above zero in any tile `around` them. If not, they come paired with None.
     """
     stencil, arrays = Stencil.of(update, arguments, size, backend, rest=rest)
     structure = stencil.result_structure(arrays)
-    results = apply(_WithTiles(stencil), [*arrays, lax.stop_gradient(tiles.largest), tiles.around.ravel()], backend)
-    by_tile = None if results.largest is None else lax.stop_gradient(results.cells.pop())
+    results = apply(_WithWarps(stencil), [*arrays, awake], backend)
+    woken = None if results.largest is None else _woken(lax.stop_gradient(results.cells.pop()), around, awake, backend)
     cells, totals, largest = structure.unflatten(jax.tree.leaves(results))
-    return (cells, by_tile), totals, largest
+    return (cells, woken), totals, largest
+
+
+def _woken(by_warp: Array, around: Array, awake: Array, backend: Backend) -> Array:
+    (count, width), warps = around.shape, TILE // BLOCK
+
+    def body(ids: Array, load: Load, refs: list[Any]) -> Results:
+        others = [load(refs[1], ids * width + column) for column in range(width)]
+        values = [load(refs[0], jnp.maximum(other, 0) * warps + warp) for other in others for warp in range(warps)]
+        is_awake = (others[0] < 0) | (functools.reduce(jnp.maximum, values) > LEAST)
+        return Results([is_awake.astype(jnp.int8) | ((load(refs[2], 0) & 2) ^ 2)], [])
+
+    return programs.launch(
+        body, [by_warp, around.ravel(), awake], count, backend=backend, block=TILE, name="wake"
+    ).cells[0]
 
 
 @dataclass(frozen=True)
-class _WithTiles:
-    """Keeps the launcher's value for each tile, which has no derivative, from the stencil."""
+class _WithWarps:
+    """Keeps the launcher's value for each warp, which has no derivative, from the stencil."""
 
     stencil: Stencil
 
@@ -81,7 +93,9 @@ class _WithTiles:
 
     def tangent(self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array]) -> Results:
         found = self.stencil.tangent(arrays, largest, tangents)
-        return found if largest is None else found._replace(cells=[*found.cells, jnp.zeros_like(arrays[-2])])
+        if largest is not None:
+            found.cells.append(jnp.zeros(len(arrays[-1]) * TILE // BLOCK, largest.dtype))
+        return found
 
     def adjoint(self, arrays: list[Array], largest: Array | None, seeds: Results, places: Any) -> dict[int, Array]:
         seeds = seeds if largest is None else seeds._replace(cells=seeds.cells[:-1])

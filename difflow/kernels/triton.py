@@ -87,9 +87,6 @@ class _Lanes:
     def store(self, ref: Any, index: Array, values: Array) -> None:
         ref[index] = values
 
-    def prefetch(self, ref: Any, index: Array) -> None:
-        """Pallas gives no way to."""
-
     def mark(self, ref: Any, where: Array) -> None:
         if self._interpret:
             ref[0] = jnp.where(where.any(), 1, ref[0])
@@ -103,9 +100,8 @@ class _Lanes:
         rows = values.reshape(-1, BLOCK)
         return jnp.broadcast_to(reduce(rows, axis=1)[:, None], rows.shape).reshape(values.shape)
 
-    def loop(self, count: int, function: Callable[[Any, Any], Any], carried: Any) -> Any:
-        return lax.fori_loop(jnp.int32(0), jnp.int32(count), function, carried)
+    def loop(self, count: int, function: Callable[[Array], None]) -> None:
+        lax.fori_loop(jnp.int32(0), jnp.int32(count), lambda number, _: function(number), None)
 
-    def branch(self, flags: Array, if_any: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        assert len(flags) == BLOCK
-        lax.cond(flags.max() != 0, if_any, otherwise)
+    def branch(self, condition: Array, if_true: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        lax.cond(condition, if_true, otherwise)

@@ -54,6 +54,7 @@ class Layout:
     lattice: Lattice
     bodies: tuple[tuple[str, Shape | Hashed], ...]
     kinds: tuple[tuple[str, Kind], ...]
+    is_staggered: bool = False
 
     def kind(self, name: str) -> Kind:
         return dict(self.kinds).get(name, Kind(Wall, False))
@@ -65,7 +66,7 @@ class Layout:
 
     @property
     def streams(self) -> Streams:
-        return Streams(self.grid.cells, self.grid._wraps, self.lattice.directions)
+        return Streams(self.grid.cells, self.grid._wraps, self.lattice.directions, is_staggered=self.is_staggered)
 
     @functools.cached_property
     def body_of_cell(self) -> np.ndarray:

@@ -88,7 +88,7 @@ class LatticeBoltzmann(Model):
         if speed is None and step is None:
             raise InputError("LatticeBoltzmann needs max_speed, the highest speed you expect in m/s, or a time_step.")
         given = by_name(boundaries, "boundary")
-        self.grid, self._layout = grid, (layout := reading.read_layout(grid, lattice, solid, given))
+        self.grid, self._layout = grid, (layout := reading.read_layout(grid, lattice, solid, given, is_staggered=True))
         self.boundaries = {name: bind(layout, name, condition) for name, condition in given.items()}
         self._by_link = given_by_link(given)
         self.viscosity = read_number(viscosity, "viscosity", "in m²/s, 1e-6 for water", -np.inf)

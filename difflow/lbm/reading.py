@@ -21,7 +21,9 @@ from difflow.lbm.links import Kind, Layout, shared_layout
 _MOST_CELLS = 2_000_000_000
 
 
-def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[str, Any]) -> Layout:
+def read_layout(
+    grid: Grid, lattice: str | None, solid: Any, conditions: dict[str, Any], is_staggered: bool = False
+) -> Layout:
     if not isinstance(grid, Grid):
         raise InputError(f"The model needs a difflow.Grid, not {grid!r:.80}.")
     if not np.allclose(grid.spacing, grid.spacing[0], rtol=1e-6, atol=0):
@@ -39,7 +41,7 @@ def read_layout(grid: Grid, lattice: str | None, solid: Any, conditions: dict[st
     bodies = read_bodies(grid, solid)
     for name, condition in conditions.items():
         _check_condition(grid, bodies, name, condition)
-    layout = shared_layout(Layout(grid, Lattice(lattice), tuple(bodies.items()), kinds_of(conditions)))
+    layout = shared_layout(Layout(grid, Lattice(lattice), tuple(bodies.items()), kinds_of(conditions), is_staggered))
     _check_links(layout)
     return layout
 

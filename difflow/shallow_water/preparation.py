@@ -119,8 +119,8 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
     empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
     boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
-    tile_rates = None if stepper.tiles is None else jnp.ones(len(stepper.tiles), rate.dtype)
-    return Flow(held, jnp.maximum(rate, stepper.still_rate), tile_rates, boundaries, empty, time)
+    awake = None if stepper.tiles is None else jnp.ones(len(stepper.tiles), jnp.int8)
+    return Flow(held, jnp.maximum(rate, stepper.still_rate), awake, boundaries, empty, time)
 
 
 def _rises(bed: Compensated, links: tuple[Array, ...], offsets: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -16,7 +16,6 @@ from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Linked
 from difflow.kernels.map_cells import map_cells
-from difflow.kernels.programs import Tiles
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.stencil import Rest
 from difflow.kernels.tiles import map_awake
@@ -35,14 +34,14 @@ WET_DEPTH = 1e-3
 
 
 class Flow(NamedTuple):
-    """`rate` limits the next step. `tile_rates` are each tile's greatest, which show those that are at rest.
+    """`rate` limits the next step. Only the tiles that are `awake` can change in it.
 
     The ledgers hold the volume and then each solute that has come in.
     """
 
     held: Held
     rate: Array
-    tile_rates: Array | None
+    awake: Array | None
     from_boundaries: dict[str, Compensated]
     from_within: Compensated
     time: Compensated
@@ -122,10 +121,10 @@ class WaterStepper(Stepper):
     def _stage(self, state: Flow, last: Flow, time: Compensated, setting: Setting) -> Flow:
         """A step from `state`, by the fluxes of `last`."""
         source, seen, links, dt = last.held, self.as_seen(last.held), self.domain.links, setting.dt
-        rates = state.tile_rates if last is state else jax.tree.map(jnp.maximum, state.tile_rates, last.tile_rates)
+        awake = state.awake if last is state else jax.tree.map(lambda a, b: (a & 1) | b, state.awake, last.awake)
         if self.is_second_order or any(rules.disperses for rules in setting.mixing):
             arguments = Linked(seen, links), self.shape, self.is_inside, self.gravity
-            (found, _), *_ = self._each_cell(reconstruct_cell, Rest(flat_cell, is_sealed=False), rates, *arguments)
+            (found, _), *_ = self._each_cell(reconstruct_cell, Rest(flat_cell, is_sealed=False), awake, *arguments)
             seen = rebuilt(seen, self.domain.shared(found, self.backend))
         exchanges = {
             name: opening.exchange(source, self.solutes, time, self.gravity, self.backend)
@@ -138,7 +137,7 @@ class WaterStepper(Stepper):
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
         arguments = Linked(seen, links), own, self.shape, supply, setting
-        (held, rates), within, rate = self._each_cell(update_cell, Rest(rest_cell, is_sealed=True), rates, *arguments)
+        (held, awake), within, rate = self._each_cell(update_cell, Rest(rest_cell, is_sealed=True), awake, *arguments)
         water, concentrations = self.domain.shared((held.water, held.concentrations), self.backend)
         held = held._replace(water=water, concentrations=concentrations)
         from_boundaries = {
@@ -149,13 +148,13 @@ class WaterStepper(Stepper):
         if within is not None:
             sources = dt * jnp.stack([jnp.zeros_like(dt), *brought]) if brought else 0
             from_within = from_within.plus(jnp.stack(within) + sources)
-        return Flow(held, jnp.maximum(rate, self.still_rate), rates, from_boundaries, from_within, state.time)
+        return Flow(held, jnp.maximum(rate, self.still_rate), awake, from_boundaries, from_within, state.time)
 
-    def _each_cell(self, update: Any, rest: Rest, rates: Array | None, *arguments: Any) -> Any:
+    def _each_cell(self, update: Any, rest: Rest, awake: Array | None, *arguments: Any) -> Any:
         """As `map_awake`, whether or not tiles may rest."""
-        if rates is not None and self.tiles is not None:
+        if awake is not None and self.tiles is not None:
             kernel = functools.partial(map_awake, update, rest, backend=self.backend)
-            return self.domain.run(kernel, Tiles(rates, self.tiles), *arguments)
+            return self.domain.run(kernel, awake, self.tiles, *arguments)
         cells, *sums = self.domain.run(functools.partial(map_cells, update, backend=self.backend), *arguments)
         return (cells, None), *sums
 

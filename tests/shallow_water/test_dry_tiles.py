@@ -21,6 +21,8 @@ LENGTH = 20 * TILE // 8
 @pytest.fixture
 def strip(monkeypatch):
     """Twenty tiles end to end. Water starts near the end of the fourth, and a source feeds the last."""
+    monkeypatch.setattr("difflow.kernels.programs._STRIDE", 3)
+    monkeypatch.setattr("difflow.kernels.programs._TURNS", 2)
     monkeypatch.setattr("difflow.shallow_water.domain._FEWEST_TO_REST", 0)
     return jittered((LENGTH, 4.01), (LENGTH, 4), "triangle")
 
@@ -104,7 +106,7 @@ def test_a_tile_knows_all_that_it_touches_or_never_rests(reach):
     random, count = np.random.default_rng(reach), 39 * TILE - 7
     far = (np.arange(count) + random.integers(-reach * TILE, reach * TILE, (3, count))) % count
     rows = tiles_around(pack_links(far, 0 * far))
-    assert len(rows) == 40 and (rows[-1] == -1).all()
-    for tile, row in enumerate(rows[:-1]):
+    assert len(rows) == 39
+    for tile, row in enumerate(rows):
         touched = {tile, *(far[:, tile * TILE : (tile + 1) * TILE] // TILE).ravel()}
         assert set(row) == (touched if len(touched) <= 16 else {-1})

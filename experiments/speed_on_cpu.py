@@ -1,0 +1,138 @@
+"""The CPU's share of speed.py: a wet dam break beside ANUGA, and a cavity beside XLB and lbmpy."""
+
+import functools
+import os
+import time
+
+import jax
+import numpy as np
+from scipy import optimize
+from timing import timed
+
+import difflow as dfl
+from difflow import lbm
+from difflow import shallow_water as sw
+
+SQUARES, SIDE, DEEP, SHALLOW, UNTIL, GRAVITY = 160, 100.0, 2.0, 1.0, 8.0, 9.81
+CELLS, STEPS, LID, RELAXATION = 64, 200, 0.05, 1.6
+
+
+def stoker(x):
+    """The exact depth at the end (Stoker, 1957)."""
+    wave, ray = (GRAVITY * DEEP) ** 0.5, (x - SIDE / 2) / UNTIL
+
+    def speed(depth):
+        return 2 * (wave - (GRAVITY * depth) ** 0.5)
+
+    middle = optimize.brentq(
+        lambda h: speed(h) - (h - SHALLOW) * (GRAVITY / 2 * (1 / h + 1 / SHALLOW)) ** 0.5, SHALLOW, DEEP
+    )
+    fan = np.clip((2 * wave - ray).clip(0) ** 2 / (9 * GRAVITY), middle, DEEP)
+    return np.where(ray < middle * speed(middle) / (middle - SHALLOW), fan, SHALLOW)
+
+
+def error(depth, x):
+    return float(np.abs(depth - stoker(x)).sum() / stoker(x).sum())
+
+
+def crossed_squares(count):
+    """Four triangles to a square, as ANUGA's own mesh has."""
+    squares = dfl.Mesh.rectangle(size=(SIDE, SIDE), cells=(count, count))
+    centres = np.repeat(len(squares.nodes) + np.arange(count**2), 4)
+    cells = np.stack([squares.cells.ravel(), np.roll(squares.cells, -1, axis=1).ravel(), centres], axis=1)
+    return dfl.Mesh(np.concatenate([squares.nodes, squares.centroids]), cells)
+
+
+def dam_break(order, precision):
+    with jax.enable_x64(precision == "float64"):
+        mesh = crossed_squares(SQUARES)
+        model, initial = (
+            sw.ShallowWater(mesh, order=int(order)),
+            {"depth": lambda x, y: np.where(x < SIDE / 2, DEEP, SHALLOW)},
+        )
+        simulate = functools.partial(dfl.simulate, model, initial=initial, until=UNTIL)
+        began = time.perf_counter()
+        simulate()
+        first, (run, seconds) = time.perf_counter() - began, timed(simulate, warm=True)
+        found = error(np.asarray(run.fields["depth"]), mesh.centroids[:, 0])
+        return {"seconds": seconds, "first call": first, "steps": int(run.steps), "error": found}
+
+
+def anuga(algorithm, mode):
+    os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
+    import anuga
+
+    seconds = []
+    for _ in range(3):
+        domain = anuga.rectangular_cross_domain(SQUARES, SQUARES, len1=SIDE, len2=SIDE)
+        domain.set_flow_algorithm(algorithm)
+        domain.set_store(False)
+        domain.g = GRAVITY
+        for name in ("elevation", "friction"):
+            domain.set_quantity(name, 0.0)
+        domain.set_quantity("stage", lambda x, y: np.where(x < SIDE / 2, DEEP, SHALLOW), location="centroids")
+        domain.set_boundary(dict.fromkeys(domain.get_boundary_tags(), anuga.Reflective_boundary(domain)))
+        domain.set_compute_mode(mode)
+        # The first yield comes before any step, and after the set-up.
+        marks = [(time.perf_counter(), domain.number_of_steps) for _ in domain.evolve(UNTIL, finaltime=UNTIL)]
+        seconds.append(marks[-1][0] - marks[0][0])
+    found = error(domain.quantities["stage"].centroid_values, domain.centroid_coordinates[:, 0])
+    return {"seconds": float(np.median(seconds)), "steps": int(marks[-1][1]), "error": found}
+
+
+def cavity(collision):
+    grid = dfl.Grid(size=3 * (CELLS,), cells=3 * (CELLS,))
+    lid = {"top": lbm.Wall((LID, 0, 0))}
+    model = lbm.LatticeBoltzmann(
+        grid, viscosity=(1 / RELAXATION - 0.5) / 3, time_step=1, boundaries=lid, collision=collision
+    )
+    return {"updates a second": CELLS**3 * STEPS / timed(lambda: dfl.simulate(model, until=STEPS))[1]}
+
+
+def xlb():
+    import xlb
+    from xlb.grid import grid_factory
+    from xlb.operator.boundary_condition import EquilibriumBC, FullwayBounceBackBC
+    from xlb.operator.stepper import IncompressibleNavierStokesStepper
+
+    backend, policy = xlb.ComputeBackend.JAX, xlb.PrecisionPolicy.FP32FP32
+    xlb.init(xlb.velocity_set.D3Q19(policy, backend), backend, policy)
+    grid = grid_factory(3 * (CELLS,))
+    sides, lid = grid.bounding_box_indices(), grid.bounding_box_indices(remove_edges=True)["top"]
+    walls = np.unique(np.hstack([cells for name, cells in sides.items() if name != "top"]), axis=1).tolist()
+    conditions = [FullwayBounceBackBC(indices=walls), EquilibriumBC(rho=1.0, u=(LID, 0.0, 0.0), indices=lid)]
+    stepper = IncompressibleNavierStokesStepper(grid=grid, boundary_conditions=conditions, collision_type="BGK")
+    *fields, kinds, missing = stepper.prepare_fields()
+
+    def run():
+        for step in range(STEPS):
+            fields[::-1] = stepper(*fields, kinds, missing, RELAXATION, step)
+        return fields
+
+    return {"updates a second": CELLS**3 * STEPS / timed(run)[1]}
+
+
+def lbmpy(threads):
+    import pystencils
+    from lbmpy import LBMConfig, LBMOptimisation, LBStencil, Method, Stencil
+    from lbmpy.scenarios import create_lid_driven_cavity
+
+    options = pystencils.CreateKernelConfig(default_dtype="float32")
+    options.cpu.openmp.enable, options.cpu.openmp.num_threads = True, int(threads)
+    method = LBMConfig(stencil=LBStencil(Stencil.D3Q19), method=Method.SRT, relaxation_rate=RELAXATION)
+    layout = LBMOptimisation(field_layout="fzyx", cse_global=True)
+    scenario = create_lid_driven_cavity(
+        3 * (CELLS,), lid_velocity=LID, lbm_config=method, lbm_optimisation=layout, config=options
+    )
+    return {"updates a second": CELLS**3 * STEPS / timed(lambda: scenario.run(STEPS))[1]}
+
+
+JOBS = [
+    *(f"dam_break {order} {precision}" for order in "12" for precision in ("float32", "float64")),
+    *(f"anuga {algorithm} {mode}" for algorithm in ("DE0", "DE1", "DE_ader2") for mode in ("legacy", "unified")),
+    "cavity trt",
+    "cavity bgk",
+    "xlb",
+    "lbmpy 1",
+    "lbmpy 2",
+]
