@@ -12,13 +12,15 @@ from difflow.base.arrays import float_type
 from difflow.kernels import mosaic, triton
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
-from difflow.kernels.soft_maximum import Partial, finish, joined, rescaled
+from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
 
 
-# A program takes several tiles, or launching would take longer than resting. They lie about as far apart as a card
-# holds programs, so that the tiles under way are one stretch of the mesh, and share its cache.
-_TURNS, _STRIDE = 8, 1024
-ZIG = True
+# A light kernel's program takes several tiles, or launching would take longer than resting. They lie about as far apart
+# as a card holds programs, so that the tiles under way are one stretch of the mesh, and share its cache.
+_TURNS, _STRIDE = 4, 1024
+# The bits of a tile's flag. Every other step goes backward, to begin on what the last one left in the cache.
+AWAKE, BACKWARD = 1, 2
+_MOST_MERGED = 64
 
 
 class Lanes(Protocol):
@@ -47,10 +49,16 @@ class Lanes(Protocol):
 
 
 class Shortcut(NamedTuple):
-    """A cheaper body with the same results and no soft maximum, for each TILE of cells that is not `awake`."""
+    """A cheaper body with the same results, for each TILE of cells that is not awake. Its soft maximum must be zero.
+
+    Attributes:
+        flags: by tile, as floats so that they can be a differentiable function's result.
+        around: flat, rows of a tile for each tile: itself and those it touches. With -1 in the first it never rests.
+    """
 
     body: Body
-    awake: Array
+    flags: Array
+    around: Array
 
 
 def launcher_of(backend: Backend) -> Any:
@@ -68,18 +76,35 @@ def launch(
     name: str,
     shortcut: Shortcut | None = None,
 ) -> Results:
-    """With a shortcut and a soft maximum, the last of the cells' results is the largest value in each warp."""
+    """With a shortcut and a soft maximum, the last of the cells' results is the tiles' next flags."""
     cells, totals, largest = _by_warp(body, arrays, size, onto, backend, block, name, shortcut)
-    if isinstance(largest, Partial):
-        cells += [] if shortcut is None else [largest.scale]
-        largest = _merged(largest, backend)
+    if isinstance(largest, Partial) and shortcut is not None:
+        flags, _, largest = _woken(largest, shortcut, backend)
+        cells += flags
+    largest = _merged(largest, backend) if isinstance(largest, Partial) else largest
     return Results(cells, [jnp.sum(partial) for partial in totals], largest)
 
 
+def _woken(parts: Partial, shortcut: Shortcut, backend: Backend) -> Any:
+    """A tile wakes if any value in it or around it is above zero. The same launch begins to merge the parts."""
+    count, warps = len(shortcut.flags), TILE // BLOCK
+
+    def body(ids: Array, load: Load, refs: list[Any]) -> Any:
+        scales, weights, flags, around = refs
+        others = [load(around, row * count + ids) for row in range(len(shortcut.around) // count)]
+        values = [load(scales, jnp.maximum(other, 0) * warps + warp) for other in others for warp in range(warps)]
+        is_awake = (others[0] < 0) | (functools.reduce(jnp.maximum, values) > LEAST)
+        turned = (load(flags, ids).astype(jnp.int32) & BACKWARD) ^ BACKWARD
+        own = (Partial(*(load(ref, ids * warps + warp) for ref in (scales, weights))) for warp in range(warps))
+        return Results([jnp.where(is_awake, turned | AWAKE, turned).astype(flags.dtype)], [], joined(*own))  # pyright: ignore[reportArgumentType]
+
+    return _by_warp(body, [*parts, shortcut.flags, shortcut.around], count, None, backend, TILE, "wake", None)
+
+
 def _merged(parts: Partial, backend: Backend) -> Array:
-    """One launch for 1,024 warps' parts, and two for a million. XLA takes more, or longer."""
+    """One launch for 2,048 parts, and two for four million. XLA takes more, or longer."""
     count = len(parts.scale)
-    size = -(-count // (each := min(BLOCK, -(-count // BLOCK))))
+    size = -(-count // (each := min(_MOST_MERGED, -(-count // BLOCK))))
 
     def body(ids: Array, load: Load, refs: list[Any]) -> Any:
         def part(place: Array) -> Partial:
@@ -107,8 +132,10 @@ def _by_warp(
     likes = jax.tree.leaves(shapes.largest)
     has_alarm = any(like.dtype == bool for like in likes)
     reduced = shapes.totals + ([] if has_alarm else 2 * likes[:1])
-    width = max(block, launcher.LEAST_LANES) if shortcut is None else TILE
+    width = max(block, launcher.LEAST_LANES)
     plan, sets = _Plan(size, width, len(shapes.cells)), -(-size // width)
+    # `_woken` reads whole tiles.
+    assert shortcut is None or not likes or width == TILE
 
     stored = [jax.tree.leaves(values.values if isinstance(values, Placed) else values) for values in shapes.cells]
     outputs: list[Any] = [jax.ShapeDtypeStruct((len(parts) * size,), parts[0].dtype) for parts in stored]
@@ -117,7 +144,7 @@ def _by_warp(
     outputs += [jnp.zeros(1, float_type())] * has_alarm
     outputs[: onto is not None] = [] if onto is None else [onto]
     stride = min(_STRIDE, sets)
-    turns = min(_TURNS, -(-sets // stride))
+    turns = min(_TURNS if block == TILE else 1, -(-sets // stride))
 
     def program(lanes: Lanes, inputs: list[Any], targets: list[Any]) -> None:
         run = functools.partial(plan.run, lanes, inputs[: len(arrays)], targets)
@@ -125,22 +152,22 @@ def _by_warp(
             return run(body, lanes.program)
 
         def find(program: Array, turn: Array) -> tuple[Array, Array, Array]:
-            tile = (lax.div(program, jnp.int32(stride)) * turns + turn) * stride + lax.rem(program, jnp.int32(stride))
-            exists, tile = tile < sets, jnp.minimum(tile, sets - 1)
-            if ZIG:
-                tile = jnp.where(lanes.load(inputs[-1], 0) & 2 != 0, sets - 1 - tile, tile)
-            return tile, exists, lanes.load(inputs[-1], tile) & 1 != 0
+            def has(tile: Any, bit: int) -> Array:
+                return lanes.load(inputs[-1], tile).astype(jnp.int32) & bit != 0
+
+            number = (lax.div(program, jnp.int32(stride)) * turns + turn) * stride + lax.rem(program, jnp.int32(stride))
+            exists, number = number < sets, jnp.minimum(number, sets - 1)
+            number = jnp.where(has(0, BACKWARD), sets - 1 - number, number)
+            return number, exists, has(lax.div(number, jnp.int32(TILE // width)), AWAKE)
 
         def take(turn: Any) -> None:
-            tile, exists, is_awake = lanes.call(find, lanes.program, turn)
-            either = functools.partial(
-                lanes.branch, is_awake, lambda: run(body, tile), lambda: run(shortcut.body, tile, True)
-            )
-            lanes.branch(exists, either, lambda: None)
+            number, exists, is_awake = lanes.call(find, lanes.program, turn)
+            ways = lambda: run(body, number), lambda: run(shortcut.body, number, rests=True)
+            lanes.branch(exists, lambda: lanes.branch(is_awake, *ways), lambda: None)
 
         return lanes.loop(turns, take)
 
-    inputs = arrays if shortcut is None else [*arrays, shortcut.awake]
+    inputs = arrays if shortcut is None else [*arrays, shortcut.flags]
     programs = sets if shortcut is None else -(-sets // (stride * turns)) * stride
     results = launcher.call(program, inputs, outputs, programs, width, backend, name.replace(".", "_"))
     cells, partials = results[: plan.stored], results[plan.stored :]

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from difflow.kernels import programs, slots, xla
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import BLOCK, Body, Load, Placed, Results, lane_ids, stand_in
+from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
 from difflow.kernels.cells import Faces
 from difflow.kernels.inputs import (
     Around,
@@ -50,7 +50,7 @@ class Rest(NamedTuple):
 
 @dataclass(frozen=True)
 class Stencil:
-    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last the tiles awake."""
+    """The static half of a call of `update`. The other half is a list of arrays; with a `rest`, last a Shortcut's."""
 
     update: Callable[..., tuple[Any, Any, Array | None]]
     structure: Any
@@ -164,12 +164,11 @@ class Stencil:
         return self.route if self.backend.name == "xla" and hasattr(self.route, "arrivals") else None
 
     def _collect(self, written: list[Array], links: list[Array], arrays: list[Array]) -> list[Array]:
-        count, shortcut = len(written), None
+        count, options = len(written), {}
         if self.rest is not None and self.rest.is_sealed:
-            shortcut = Shortcut(
-                lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), arrays[-1]
-            )
-        return self._launch("collect", slots.over_links(count, self.size), [*written, *links], shortcut=shortcut).cells
+            own = Shortcut(lambda ids, load, refs: Results([load(ref, ids) for ref in refs[:count]], []), *arrays[-2:])
+            options = {"shortcut": own, "block": TILE}
+        return self._launch("collect", slots.over_links(count, self.size), [*written, *links], **options).cells
 
     def _collect_around(self, written: dict[int, Array], arrays: list[Array]) -> list[Array]:
         assert self.faces is not None
@@ -181,7 +180,9 @@ class Stencil:
         """`body` takes a stencil first: this one, or where the cells rest, one with their update."""
         shortcut = None
         if self.rest is not None:
-            shortcut = Shortcut(functools.partial(body, dataclasses.replace(self, update=self.rest.update)), arrays[-1])
+            shortcut = Shortcut(
+                functools.partial(body, dataclasses.replace(self, update=self.rest.update)), *arrays[-2:]
+            )
         return self._launch(kind, functools.partial(body, self), [*arrays, *more], shortcut=shortcut, **options)
 
     def _launch(

@@ -23,7 +23,6 @@ from difflow.kernels.map_cells import apply
 from difflow.kernels.stencil import Stencil
 
 MOST_POPULATIONS = 2**31 - 2**16
-_BLOCKS = {2: 2 * BULK_BLOCK, 4: BULK_BLOCK, 8: BULK_BLOCK}
 
 
 @dataclass(frozen=True)
@@ -146,9 +145,7 @@ def stream_cells(
     """
     update, moving = _Idling(update), moving.astype(jnp.int32)
     given = (Routed(populations, (words, moving)), *arguments)
-    bulk, arrays = Stencil.of(
-        update, given, streams.size, backend, route=streams, block=_BLOCKS[populations.dtype.itemsize]
-    )
+    bulk, arrays = Stencil.of(update, given, streams.size, backend, route=streams, block=BULK_BLOCK)
     patch, more = None, arrays[:1]
     if rim is not None:
         given = (Routed(populations, (moving, *rim)), *rim_arguments)

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from difflow.kernels import programs
+from difflow.base.arrays import float_type
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import BLOCK, TILE, Load, Results
+from difflow.kernels.body import TILE, Results
 from difflow.kernels.inputs import linked_cell
 from difflow.kernels.map_cells import apply
-from difflow.kernels.soft_maximum import LEAST
+from difflow.kernels.programs import AWAKE
 from difflow.kernels.stencil import Rest, Stencil
 
 # A tile with more neighbours than this never rests.
@@ -27,7 +27,7 @@ def tile_count(cells: int) -> int:
 
 
 def tiles_around(links: np.ndarray) -> np.ndarray:
-    """From links by face and cell, a row for each tile: itself and those it touches; or -1 if they are too many."""
+    """From links by face and cell, a row for each tile: itself and those it touches, or -1 for too many."""
     count, own = tile_count(links.shape[1]), np.arange(links.shape[1], dtype=np.int32) // TILE
     pairs = [np.zeros(0, np.int64)]
     for link in links:
@@ -51,40 +51,38 @@ def known_zero(values: Array) -> Array:
 known_zero.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
 
 
+def by_column(around: Array) -> Array:
+    """As a kernel reads it."""
+    return around.T.ravel()
+
+
+def all_awake(count: int) -> Array:
+    return jnp.full(count, AWAKE, float_type())
+
+
+def awake_in_either(first: Array, second: Array) -> Array:
+    return (first.astype(jnp.int32) & AWAKE | second.astype(jnp.int32)).astype(second.dtype)
+
+
 @functools.partial(jax.jit, static_argnames=("update", "rest", "size", "backend"))
 def map_awake(
-    update: Callable[..., Any], rest: Rest, awake: Array, around: Array, *arguments: Any, size: int, backend: Backend
+    update: Callable[..., Any], rest: Rest, flags: Array, around: Array, *arguments: Any, size: int, backend: Backend
 ) -> Any:
-    """As `map_cells`, on a GPU's kernels. Tiles that are not `awake` take `rest.update`.
+    """As `map_cells`, on a GPU's kernels. Tiles whose `flags` are not awake take `rest.update`.
 
-    If the update gives a soft maximum, the cells' results come paired with the tiles that are awake next: those with a
-    value above zero in any tile `around` them. If not, they come paired with None.
+    The cells' results come paired with the next flags, or with None if the update gives no soft maximum.
     """
-    stencil, arrays = Stencil.of(update, arguments, size, backend, rest=rest)
+    stencil, arrays = Stencil.of(update, arguments, size, backend, rest=rest, forward_block=TILE)
     structure = stencil.result_structure(arrays)
-    results = apply(_WithWarps(stencil), [*arrays, awake], backend)
-    woken = None if results.largest is None else _woken(lax.stop_gradient(results.cells.pop()), around, awake, backend)
+    results = apply(_WithFlags(stencil), [*arrays, lax.stop_gradient(flags), around], backend)
+    woken = None if results.largest is None else lax.stop_gradient(results.cells.pop())
     cells, totals, largest = structure.unflatten(jax.tree.leaves(results))
     return (cells, woken), totals, largest
 
 
-def _woken(by_warp: Array, around: Array, awake: Array, backend: Backend) -> Array:
-    (count, width), warps = around.shape, TILE // BLOCK
-
-    def body(ids: Array, load: Load, refs: list[Any]) -> Results:
-        others = [load(refs[1], ids * width + column) for column in range(width)]
-        values = [load(refs[0], jnp.maximum(other, 0) * warps + warp) for other in others for warp in range(warps)]
-        is_awake = (others[0] < 0) | (functools.reduce(jnp.maximum, values) > LEAST)
-        return Results([is_awake.astype(jnp.int8) | ((load(refs[2], 0) & 2) ^ 2)], [])
-
-    return programs.launch(
-        body, [by_warp, around.ravel(), awake], count, backend=backend, block=TILE, name="wake"
-    ).cells[0]
-
-
 @dataclass(frozen=True)
-class _WithWarps:
-    """Keeps the launcher's value for each warp, which has no derivative, from the stencil."""
+class _WithFlags:
+    """Keeps the next flags, which have no derivative, from the stencil."""
 
     stencil: Stencil
 
@@ -93,9 +91,7 @@ class _WithWarps:
 
     def tangent(self, arrays: list[Array], largest: Array | None, tangents: dict[int, Array]) -> Results:
         found = self.stencil.tangent(arrays, largest, tangents)
-        if largest is not None:
-            found.cells.append(jnp.zeros(len(arrays[-1]) * TILE // BLOCK, largest.dtype))
-        return found
+        return found if largest is None else found._replace(cells=[*found.cells, jnp.zeros_like(arrays[-2])])
 
     def adjoint(self, arrays: list[Array], largest: Array | None, seeds: Results, places: Any) -> dict[int, Array]:
         seeds = seeds if largest is None else seeds._replace(cells=seeds.cells[:-1])

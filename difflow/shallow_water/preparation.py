@@ -17,6 +17,7 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import linked_cell
 from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
+from difflow.kernels.tiles import all_awake, by_column
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Shape, Weather
 from difflow.shallow_water.domain import MeshDomain
@@ -83,6 +84,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     tiles = None if backend.name == "xla" or rain is not None else domain.tiles
     if tiles is not None and supplier is not None:
         tiles = tiles.at[domain.tile_of(supplier.rows.cells), 0].set(-1)
+    tiles = None if tiles is None else domain.each_block(by_column, tiles)
     still_rate = celerity(jnp.zeros_like(model.gravity), model.gravity) * soft_maximum(domain.crowding)
     parts = (
         constants,
@@ -119,7 +121,7 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
     empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
     boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
-    awake = None if stepper.tiles is None else jnp.ones(len(stepper.tiles), jnp.int8)
+    awake = None if stepper.tiles is None or domain.tiles is None else all_awake(len(domain.tiles))
     return Flow(held, jnp.maximum(rate, stepper.still_rate), awake, boundaries, empty, time)
 
 

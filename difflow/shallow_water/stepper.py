@@ -18,7 +18,7 @@ from difflow.kernels.inputs import Linked
 from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.stencil import Rest
-from difflow.kernels.tiles import map_awake
+from difflow.kernels.tiles import awake_in_either, map_awake
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
@@ -50,7 +50,7 @@ class Flow(NamedTuple):
 class WaterStepper(Stepper):
     """`constants` is a Setting less what changes in time. `least_rate` is the rain's limit on a step.
 
-    `still_rate` is that of a dry mesh. `tiles` are the domain's, with -1 for those supplied; None if none may rest.
+    `still_rate` is that of a dry mesh. `tiles` are the domain's by column, with -1 for those supplied; or None.
     """
 
     domain: MeshDomain
@@ -121,7 +121,7 @@ class WaterStepper(Stepper):
     def _stage(self, state: Flow, last: Flow, time: Compensated, setting: Setting) -> Flow:
         """A step from `state`, by the fluxes of `last`."""
         source, seen, links, dt = last.held, self.as_seen(last.held), self.domain.links, setting.dt
-        awake = state.awake if last is state else jax.tree.map(lambda a, b: (a & 1) | b, state.awake, last.awake)
+        awake = state.awake if last is state else jax.tree.map(awake_in_either, state.awake, last.awake)
         if self.is_second_order or any(rules.disperses for rules in setting.mixing):
             arguments = Linked(seen, links), self.shape, self.is_inside, self.gravity
             (found, _), *_ = self._each_cell(reconstruct_cell, Rest(flat_cell, is_sealed=False), awake, *arguments)
