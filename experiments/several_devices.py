@@ -66,7 +66,7 @@ def on_card(job):
     if kind == "run":
         case = LARGE[name]()
         calls = [functools.partial(dfl.simulate, case.model, devices=devices, **case.options) for devices in choices]
-        backend = [compile_run(call) for call in calls][-1]
+        backend = [compile_run(call) for call in calls][-1].backend
     else:
         case, backend = LARGE[name](steps=100), "pallas"
         programs = [split_cases.compiled(case, devices, True) for devices in choices]
@@ -87,8 +87,6 @@ if __name__ == "__main__":
     if given.job:
         print(json.dumps(on_card(given.job)))
     elif given.gpu:
-        in_turn(
-            __file__, ["copy", "potential", *(f"{name} {kind}" for kind in ("run", "gradient") for name in LARGE)], 8
-        )
+        in_turn(__file__, ["copy", "potential", *(f"{name} {kind}" for kind in ("run", "gradient") for name in LARGE)])
     else:
         on_virtual_devices()

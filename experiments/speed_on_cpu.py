@@ -7,7 +7,8 @@ import time
 import jax
 import numpy as np
 from scipy import optimize
-from timing import timed
+from shallow_water_validation import crossed
+from timing import take_card, timed
 
 import difflow as dfl
 from difflow import lbm
@@ -35,17 +36,10 @@ def error(depth, x):
     return float(np.abs(depth - stoker(x)).sum() / stoker(x).sum())
 
 
-def crossed_squares(count):
-    """Four triangles to a square, as ANUGA's own mesh has."""
-    squares = dfl.Mesh.rectangle(size=(SIDE, SIDE), cells=(count, count))
-    centres = np.repeat(len(squares.nodes) + np.arange(count**2), 4)
-    cells = np.stack([squares.cells.ravel(), np.roll(squares.cells, -1, axis=1).ravel(), centres], axis=1)
-    return dfl.Mesh(np.concatenate([squares.nodes, squares.centroids]), cells)
-
-
 def dam_break(order, precision):
+    take_card()
     with jax.enable_x64(precision == "float64"):
-        mesh = crossed_squares(SQUARES)
+        mesh = crossed((SIDE, SIDE), (SQUARES, SQUARES))
         model, initial = (
             sw.ShallowWater(mesh, order=int(order)),
             {"depth": lambda x, y: np.where(x < SIDE / 2, DEEP, SHALLOW)},
@@ -55,7 +49,8 @@ def dam_break(order, precision):
         simulate()
         first, (run, seconds) = time.perf_counter() - began, timed(simulate, warm=True)
         found = error(np.asarray(run.fields["depth"]), mesh.centroids[:, 0])
-        return {"seconds": seconds, "first call": first, "steps": int(run.steps), "error": found}
+        found = {"seconds": seconds, "first call": first, "steps": int(run.steps), "error": found}
+        return {f"dam break {order} {precision}": found}
 
 
 def anuga(algorithm, mode):
@@ -77,7 +72,11 @@ def anuga(algorithm, mode):
         marks = [(time.perf_counter(), domain.number_of_steps) for _ in domain.evolve(UNTIL, finaltime=UNTIL)]
         seconds.append(marks[-1][0] - marks[0][0])
     found = error(domain.quantities["stage"].centroid_values, domain.centroid_coordinates[:, 0])
-    return {"seconds": float(np.median(seconds)), "steps": int(marks[-1][1]), "error": found}
+    return {f"anuga {algorithm} {mode}": {"seconds": np.median(seconds), "steps": int(marks[-1][1]), "error": found}}
+
+
+def lattice_rate(run):
+    return {"cells": CELLS**3, "steps": STEPS, "seconds": timed(run)[1]}
 
 
 def cavity(collision):
@@ -86,7 +85,7 @@ def cavity(collision):
     model = lbm.LatticeBoltzmann(
         grid, viscosity=(1 / RELAXATION - 0.5) / 3, time_step=1, boundaries=lid, collision=collision
     )
-    return {"updates a second": CELLS**3 * STEPS / timed(lambda: dfl.simulate(model, until=STEPS))[1]}
+    return {f"cavity {collision}": lattice_rate(lambda: dfl.simulate(model, until=STEPS))}
 
 
 def xlb():
@@ -109,7 +108,7 @@ def xlb():
             fields[::-1] = stepper(*fields, kinds, missing, RELAXATION, step)
         return fields
 
-    return {"updates a second": CELLS**3 * STEPS / timed(run)[1]}
+    return {"xlb": lattice_rate(run)}
 
 
 def lbmpy(threads):
@@ -124,7 +123,7 @@ def lbmpy(threads):
     scenario = create_lid_driven_cavity(
         3 * (CELLS,), lid_velocity=LID, lbm_config=method, lbm_optimisation=layout, config=options
     )
-    return {"updates a second": CELLS**3 * STEPS / timed(lambda: scenario.run(STEPS))[1]}
+    return {f"lbmpy {threads}": lattice_rate(lambda: scenario.run(STEPS))}
 
 
 JOBS = [

@@ -1,19 +1,19 @@
 """What the benchmarks share."""
 
-import fcntl
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 
 import difflow as dfl
+
+_READY = "Ready.\n"
 
 
 def timed(function, warm=False):
@@ -26,37 +26,56 @@ def timed(function, warm=False):
     return result, statistics.median(seconds[-3:])
 
 
-def in_turn(script, jobs, together):
+def in_turn(script, jobs):
     """Runs `script --job NAME` for each job, and gives what each one reports.
 
-    Several compile at once, but from `take_card` on each has the card to itself.
+    All set up at once, as far as `take_card`. Then each has the machine to itself, in order, so put the largest last.
     """
-
-    def run(job):
-        found = subprocess.run([sys.executable, script, "--job", job], env=names, capture_output=True, text=True)
-        if found.returncode:
-            print(f"{job} failed:\n{found.stderr[-2500:]}", flush=True)
-            return {}
-        print(job, line := found.stdout.splitlines()[-1], flush=True)
-        return json.loads(line)
-
-    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(together) as pool:
-        names = os.environ | {"CARD_LOCK": lock.name, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        return dict(zip(jobs, pool.map(run, jobs), strict=True))
+    names = os.environ | {"TAKES_TURNS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    started = {job: subprocess.Popen([sys.executable, script, "--job", job], env=names, **pipes) for job in jobs}
+    first = {job: list(itertools.takewhile(_READY.__ne__, process.stdout)) for job, process in started.items()}
+    reports = {}
+    for job, process in started.items():
+        lines = first[job] + process.communicate("")[0].splitlines()
+        reports[job] = {} if process.returncode else json.loads(lines[-1])
+        print(f"{job}: {json.dumps(reports[job]) if reports[job] else 'failed'}", flush=True)
+    return reports
 
 
 def compile_run(simulate):
-    """By a run of one step, which hardly disturbs whoever has the card. Gives its back end."""
+    """By a run of one step, which it gives."""
     try:
-        return simulate(max_steps=1).backend
+        return simulate(max_steps=1)
     except dfl.SimulationError as failure:
-        return failure.run.backend
+        return failure.run
 
 
 def take_card():
     """Until this process ends, and so frees the card's memory."""
-    if "CARD_LOCK" in os.environ:
-        fcntl.flock(os.open(os.environ["CARD_LOCK"], os.O_RDWR), fcntl.LOCK_EX)
+    if "TAKES_TURNS" in os.environ:
+        print(end=_READY, flush=True)
+        sys.stdin.read()
+
+
+def gradient_cost(loss, *arguments):
+    """Of a `loss` that also gives its steps, by its first argument. A long one is timed once."""
+    plain, backward = (jax.jit(f).lower(*arguments).compile() for f in (loss, jax.grad(loss, has_aux=True)))
+    take_card()
+    (_, steps), forward = timed(lambda: plain(*arguments))
+    began = time.perf_counter()
+    slopes, _ = jax.block_until_ready(backward(*arguments))
+    if (seconds := time.perf_counter() - began) < 3:
+        seconds = timed(lambda: backward(*arguments), warm=True)[1]
+    assert jnp.isfinite(slopes).all() and slopes.any()
+    held = backward.memory_analysis()
+    size = held.temp_size_in_bytes + held.argument_size_in_bytes + held.output_size_in_bytes
+    return {"steps": int(steps), "forward": forward, "seconds": seconds, "bytes": size}
+
+
+def scaled(size, power=1.0):
+    """SPEED_SCALE=0.001 shrinks the cases, to try the scripts out."""
+    return size * float(os.environ.get("SPEED_SCALE", 1)) ** power
 
 
 def show(label, figure):

@@ -3,12 +3,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 # Compiling takes most of the suite's time on a CPU. An XLA that does not know a flag aborts.
-HAS_GPU = os.path.exists("/dev/nvidiactl") and os.environ.get("JAX_PLATFORMS") != "cpu"
-if not HAS_GPU:
+if not (HAS_GPU := os.path.exists("/dev/nvidiactl") and os.environ.get("JAX_PLATFORMS") != "cpu"):
     flags = ["--xla_backend_optimization_level=1", os.environ.get("XLA_FLAGS", "")]
     flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
     os.environ["XLA_FLAGS"] = " ".join(flags)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import jax

@@ -10,6 +10,7 @@ import typer
 
 from difflow.cases.case import Case
 from difflow.cases.reading import is_peka2d, read_case, wants_float64
+from difflow.cli.cache import kept_programs
 from difflow.cli.messages import plain_messages
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -18,7 +19,7 @@ CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="A case.toml, or 
 Folder = Annotated[Path | None, typer.Option(help="The folder for results, in place of the case's own.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start again, even if there is a restart file.")]
 Double = Annotated[bool, typer.Option("--float64", help="Compute in double precision, whatever the case says.")]
-BackEnd = Annotated[str, typer.Option(help="auto, xla, pallas or interpret.")]
+BackEnd = Annotated[str, typer.Option(help="auto, xla, pallas, triton, mosaic or interpret.")]
 
 
 @app.callback()
@@ -43,7 +44,7 @@ def run(
     """Run a case and write its results. A run that was killed goes on from its last save."""
     from difflow.cli.running import run_case
 
-    with plain_messages(), _opened(case, output, float64) as opened:
+    with plain_messages(), kept_programs(), _opened(case, output, float64) as opened:
         run_case(opened, backend=backend, fresh=fresh)
 
 
@@ -54,7 +55,11 @@ def calibrate(
     """Fit a case's unknowns to its measurements. A fit that was killed goes on from its last step."""
     from difflow.cli.calibrating import calibrate_case, case_beside
 
-    with plain_messages(), _opened(case_beside(case) if is_peka2d(case) else case, output, float64) as opened:
+    with (
+        plain_messages(),
+        kept_programs(),
+        _opened(case_beside(case) if is_peka2d(case) else case, output, float64) as opened,
+    ):
         calibrate_case(opened, backend=backend, fresh=fresh)
 
 
@@ -74,7 +79,7 @@ def demo(
     """Recover a made-up river's Manning values from noisy gauges, and draw the result."""
     from difflow.cli.twin_river import run_demo
 
-    with plain_messages():
+    with plain_messages(), kept_programs():
         raise typer.Exit(0 if run_demo(picture) else 1)
 
 

@@ -49,7 +49,8 @@ def simulate(
         until: the end, in seconds from t = 0; or a duration; or a date, if the run's inputs have dates.
         initial: fields by name, or the `state` of an earlier run.
         record: observers by name.
-        backend: "auto", "xla", "pallas", or "interpret" (the Pallas kernels on a CPU).
+        backend: "auto", "xla", "pallas" (through "triton" or "mosaic", which may also be named), or "interpret"
+            (the Pallas kernels on a CPU).
         derivative: "reverse" allows `jax.grad`; "forward" allows `jax.jvp`.
         memory: the most bytes a gradient may use on each device. By default 2 GiB on a CPU, and a share of a GPU.
         max_steps: fail after this many steps; by default 10⁸.

@@ -17,12 +17,18 @@ class Remote(NamedTuple):
     url: str
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("DIFFLOW_CACHE") or pooch.os_cache("difflow"))
+
+
 def fetch(remote: Remote) -> Path:
     if mirror := os.environ.get("DIFFLOW_DATA"):
         return _from_mirror(remote, Path(mirror) / remote.name)
     import pooch
 
-    target = Path(os.environ.get("DIFFLOW_CACHE") or pooch.os_cache("difflow")) / remote.name
+    target = cache_folder() / remote.name
     try:
         return Path(pooch.retrieve(remote.url, f"sha256:{remote.sha256}", target.name, target.parent))
     except (OSError, ValueError) as error:

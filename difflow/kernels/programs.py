@@ -14,7 +14,6 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
 from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
 
-
 # A light kernel's program takes several tiles, or launching would take longer than resting. They lie about as far apart
 # as a card holds programs, so that the tiles under way are one stretch of the mesh, and share its cache.
 _TURNS, _STRIDE = 4, 1024
@@ -150,6 +149,7 @@ def _by_warp(
         run = functools.partial(plan.run, lanes, inputs[: len(arrays)], targets)
         if shortcut is None:
             return run(body, lanes.program)
+        resting = shortcut.body
 
         def find(program: Array, turn: Array) -> tuple[Array, Array, Array]:
             def has(tile: Any, bit: int) -> Array:
@@ -162,7 +162,7 @@ def _by_warp(
 
         def take(turn: Any) -> None:
             number, exists, is_awake = lanes.call(find, lanes.program, turn)
-            ways = lambda: run(body, number), lambda: run(shortcut.body, number, rests=True)
+            ways = lambda: run(body, number), lambda: run(resting, number, rests=True)
             lanes.branch(exists, lambda: lanes.branch(is_awake, *ways), lambda: None)
 
         return lanes.loop(turns, take)

@@ -87,13 +87,13 @@ def from_lane(value: Any, distance: int) -> Any:
 def branch(condition: Any, if_true: Callable[[], None], otherwise: Callable[[], None]) -> None:
     choice = scf.IfOp(condition, has_else=True)
     for block, write in ((choice.then_block, if_true), (choice.else_block, otherwise)):
-        with ir.InsertionPoint(block):
+        with ir.InsertionPoint(block):  # pyright: ignore[reportCallIssue, reportArgumentType]
             write()
             scf.yield_([])
 
 
 def repeat(count: int, function: Callable[[Any, list[Any]], list[Any]], carried: Sequence[Any]) -> list[Any]:
-    loop = scf.ForOp(*(constant(number, np.int32) for number in (0, count, 1)), list(carried))
+    loop = scf.ForOp(constant(0, np.int32), constant(count, np.int32), constant(1, np.int32), list(carried))
     with ir.InsertionPoint(loop.body):
         scf.yield_(function(loop.induction_variable, list(loop.inner_iter_args)))
     return list(loop.results)

@@ -42,7 +42,7 @@ class Reading:
 
 
 class Rest(NamedTuple):
-    """An update with the same values and derivatives for cells at rest. If `is_sealed`, no neighbour depends on them."""
+    """An update with the same values and derivatives for cells at rest. If `is_sealed`, no neighbour reads them."""
 
     update: Callable[..., Any]
     is_sealed: bool

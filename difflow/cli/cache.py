@@ -1,0 +1,62 @@
+"""Keeps compiled programs between commands, in JAX's persistent cache."""
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from difflow.datasets.download import cache_folder
+
+_KEPT_SECONDS = 30 * 86400
+
+
+@contextlib.contextmanager
+def kept_programs() -> Iterator[None]:
+    """Unless JAX's own settings name a folder or turn the cache off. Trouble with it only costs time."""
+    settings, folder = jax.config.values, cache_folder() / "compiled"
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"] or not _made(folder):
+        yield
+        return
+
+    def show(message: Any, *others: Any) -> None:
+        if "persistent compilation cache" not in str(message):
+            usual(message, *others)
+        else:
+            # JAX never replaces an entry that a killed command left half written.
+            _forget(folder, time.time())
+
+    _forget(folder, time.time() - _KEPT_SECONDS)
+    least = settings["jax_persistent_cache_min_compile_time_secs"]
+    with warnings.catch_warnings():
+        usual, warnings.showwarning = warnings.showwarning, show
+        _use(str(folder), 0.05)
+        try:
+            yield
+        finally:
+            _use(None, least)
+
+
+def _made(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        # Whoever can write a compiled program can run code.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def _forget(folder: Path, before: float) -> None:
+    for entry in folder.glob("*-cache"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_mtime <= before:
+                entry.unlink()
+
+
+def _use(folder: str | None, least_seconds: float) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", least_seconds)
+    compilation_cache.reset_cache()
