@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,15 @@ def unoptimised(request):
     """Programs compile in half the time, and run several times slower."""
     runs_long = any(request.node.get_closest_marker(name) for name in ("slow", "many_steps"))
     jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu" and not runs_long)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_programs():
+    """Each compiled program maps memory, and Linux ends a process that has 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

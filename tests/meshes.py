@@ -1,5 +1,6 @@
 """Meshes and checks that several test files use."""
 
+import jax
 import numpy as np
 
 import difflow as dfl
@@ -42,3 +43,9 @@ def bent(cells, move=None):
     box = dfl.ElementMesh(nodes.reshape(-1, dimensions), np.stack(table, axis=1), tests)
     swirl = np.sin(np.pi * box.nodes).prod(axis=1, keepdims=True) * [0.08, -0.06, 0.05][:dimensions]
     return dfl.ElementMesh(box.nodes + swirl if move is None else move(box.nodes), box.cells, box.boundaries)
+
+
+def lowered_for_cuda(function, *arguments):
+    card = jax.sharding.AbstractDevice("NVIDIA H100", 132, "gpu")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
+        return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()

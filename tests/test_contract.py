@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from meshes import bent, central_differences, jittered
+from meshes import bent, central_differences, jittered, lowered_for_cuda
 from numpy.testing import assert_allclose, assert_array_equal
 from tanks import POINTS, Tanks
 
@@ -376,8 +376,7 @@ def test_kernels_lower_for_cuda(name, launcher, monkeypatch):
         with pytest.raises(dfl.InputError, match="no mosaic kernels"):
             run_case(name, start(name), backend=launcher)
         return
-    card = jax.sharding.AbstractDevice("NVIDIA H100", 132, "gpu")
-    gradient = jax.jit(jax.grad(lambda values: summary(name, run_case(name, values, backend=launcher))))
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
-        text = gradient.trace(start(name)).lower(lowering_platforms=("cuda",)).as_text()
+    text = lowered_for_cuda(
+        jax.grad(lambda values: summary(name, run_case(name, values, backend=launcher))), start(name)
+    )
     assert all(kernel in text for kernel in CASES[name].kernels) and ("mosaic_gpu" in text) == (launcher == "mosaic")

@@ -12,6 +12,28 @@ from jax import Array, lax
 _TINY = 1e-24
 
 
+@jax.tree_util.register_static
+class Zero:
+    """Known while tracing, so that its products are left out of a kernel. Compilers must keep those of 0.0."""
+
+    __array_ufunc__ = None
+
+    def __add__(self, other: Any) -> Any:
+        return other
+
+    def __sub__(self, other: Any) -> Any:
+        return -other
+
+    def __mul__(self, other: Any = None) -> "Zero":
+        return self
+
+    __radd__ = __rsub__ = __add__
+    __rmul__ = __neg__ = __mul__
+
+
+ZERO: Any = Zero()
+
+
 def total(terms: Iterable[Any]) -> Any:
     """A sum with no zero at its start, which a kernel would add."""
     terms = list(terms)

@@ -23,10 +23,23 @@ def morton_order(points: np.ndarray) -> np.ndarray:
     return np.argsort((scaled[:, 0] << np.uint64(1)) | scaled[:, 1], kind="stable")
 
 
+def raster_spacing(mesh: Mesh) -> tuple[float, float] | None:
+    """The sides of the cells, if all are one upright rectangle to within the rounding of their nodes."""
+    if mesh._corners.shape[1] != 4 or np.ptp(mesh.areas) > 1e-6 * mesh.areas[0]:
+        return None
+    corners = np.take(mesh.nodes, mesh._corners.T, axis=0)
+    sides, rounding = np.ptp(corners, axis=0), 4 * np.spacing(np.abs(mesh.nodes).max())
+    width, height = np.median(sides, axis=0)
+    is_even = np.abs(sides - (width, height)).max() <= rounding
+    fills_its_box = np.abs(mesh.areas - width * height).max() <= 4 * rounding * (width + height)
+    return (float(width), float(height)) if is_even and fills_its_box else None
+
+
 class Layout:
-    """Per-face tables are (faces of a cell, cells). A cell's longest face comes last.
+    """Per-face tables are (faces of a cell, cells). A cell's longest face comes last, or on a raster its left one.
 
     Attributes:
+        spacing: that of a raster, or None.
         order: the user's number of each private cell. `rank` is its inverse.
         first_faces: which of each cell's faces in the mesh comes first here.
         centroids: relative to the middle of the mesh.
@@ -39,7 +52,7 @@ class Layout:
     def __init__(self, mesh: Mesh) -> None:
         count, width = mesh._corners.shape
         self.origin = (mesh.nodes.min(axis=0) + mesh.nodes.max(axis=0)) / 2
-        self.order = morton_order(mesh.centroids)
+        self.order, self.spacing = morton_order(mesh.centroids), raster_spacing(mesh)
         self.rank = np.empty(count, np.int64)
         self.rank[self.order] = np.arange(count)
         self.areas = mesh.areas[self.order]
@@ -60,7 +73,7 @@ class Layout:
         dx, dy = np.roll(x, -1, axis=0) - x, np.roll(y, -1, axis=0) - y
         lengths = np.sqrt(dx * dx + dy * dy)
         self.perimeters[block] = lengths.sum(axis=0)
-        first = np.argmax(lengths, axis=0) + 1
+        first = np.argmax(lengths, axis=0) + 1 if self.spacing is None else np.argmax(dx, axis=0)
         face = (np.arange(width)[:, None] + first) % width
         self.normal_x[:, block] = np.take_along_axis(dy, face, axis=0) / self.areas[block]
         self.normal_y[:, block] = -np.take_along_axis(dx, face, axis=0) / self.areas[block]

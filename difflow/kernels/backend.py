@@ -57,7 +57,7 @@ def obstacle_to(launcher: str) -> str | None:
     if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
         return f'JAX runs on "{device.device_kind}" (for an NVIDIA GPU, install the "cuda" extra)'
     if float(device.compute_capability) < oldest:
-        return f"{launcher} needs compute capability {oldest}, and the {device.device_kind} has {device.compute_capability}"
+        return f"{launcher} needs compute capability {oldest}, and this GPU has {device.compute_capability}"
     return None if _can_import(module) else f"JAX {jax.__version__} has no {launcher}"
 
 

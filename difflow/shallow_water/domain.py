@@ -21,6 +21,7 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.body import TILE
 from difflow.kernels.inputs import MOST_CELLS, linked_cell, pack_links
 from difflow.kernels.tiles import tiles_around
+from difflow.shallow_water.cells import Shape, Spacing
 from difflow.shallow_water.places import faces_along
 
 _SLIVER_COST = 10
@@ -60,10 +61,19 @@ class MeshDomain(Domain):
     rims: dict[str, Rim]
     # For each tile those around it; None if the mesh is too small to gain by their resting.
     tiles: Array | None
+    spacing: Spacing | None
 
     @property
     def size(self) -> int:
         return len(self.order)
+
+    def shape(self, rises: tuple[Array, ...]) -> Shape:
+        crowding = self.crowding if self.spacing is None or self.has_ghosts else self.crowding[0]
+        return Shape(self.normals, rises, self.skews, crowding, self.areas, self.spacing)
+
+    @property
+    def has_ghosts(self) -> bool:
+        return False
 
     def slots(self, ranks: Any) -> Any:
         """Where cells lie, from their numbers in the private order of one device."""
@@ -173,12 +183,14 @@ def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
     layout = Layout(cut)
     crowding = layout.perimeters / (2 * layout.areas)
     links = pack_links(layout.neighbour, layout.far_side)
+    normals = zip(layout.normal_x[:-1], layout.normal_y[:-1], strict=True)
     arrays = {
         "order": indices(layout.order),
         "rank": indices(layout.rank),
         "links": tuple(map(indices, links)),
         "tiles": indices(tiles_around(links)) if len(mesh.areas) >= _FEWEST_TO_REST else None,
-        "normals": tuple(map(_freeze_pair, zip(layout.normal_x[:-1], layout.normal_y[:-1], strict=True))),
+        "spacing": layout.spacing and Spacing(*layout.spacing),
+        "normals": () if layout.spacing else tuple(map(_freeze_pair, normals)),
         "wall_offsets": tuple(map(Frozen.of, layout.wall_offsets)),
         "centroids": _freeze_pair(layout.centroids.T),
         "areas": Frozen.of(layout.areas),
@@ -216,7 +228,9 @@ def _cut(mesh: Mesh, cuts: Cuts) -> tuple[Mesh, dict[str, np.ndarray], dict[str,
     return cut, faces, spans
 
 
-def _skews(mesh: Mesh, tables: HostTables) -> list[tuple[Frozen, Frozen]]:
+def _skews(mesh: Mesh, tables: HostTables) -> list[Any]:
+    if tables.arrays["spacing"]:
+        return 4 * [()]
     order, width = np.asarray(tables.arrays["order"]), mesh._corners.shape[1]
     found = []
     for slot, link in enumerate(tables.arrays["links"]):

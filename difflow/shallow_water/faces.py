@@ -1,13 +1,13 @@
 """What crosses one face of a cell, at either order."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from difflow.base.maths import dot, minimum, positive_part
-from difflow.shallow_water.cells import Pair, Seen, Tracer
+from difflow.shallow_water.cells import Face, Seen, Tracer
 from difflow.shallow_water.physics import (
     Flux,
     Side,
@@ -18,21 +18,12 @@ from difflow.shallow_water.physics import (
     sloping_rise,
     wall_push,
 )
-from difflow.shallow_water.reconstruction import at_face, face_reaches, spoke
+from difflow.shallow_water.reconstruction import at_face, face_reaches
 from difflow.shallow_water.solutes import Mixing, dispersion
 
 # At second order, the share of the wave speed at which a jump in the velocity along a face is evened out. HLLC leaves
 # it alone in still water, where slopes on an uneven mesh would then grow eddies the size of a cell.
 _RUBBING = 0.1
-
-
-class Face(NamedTuple):
-    """One face's part of a Shape."""
-
-    is_wall: Array
-    normal: Pair
-    rise: Array
-    skew: Pair | None
 
 
 def gain_from(flux: Flux, cos: Array, sin: Array, length_over_area: Array) -> tuple[Array, Array, Array]:
@@ -46,12 +37,7 @@ def cross_face(
     own: Seen, far: Seen, face: Face, gravity: Array, mixing: tuple[Mixing, ...], held: tuple[Array, ...]
 ) -> tuple[Array, ...]:
     """The gains of depth and of discharge; and of each solute, beyond water at the concentration that is `held`."""
-    square, is_wall = dot(face.normal, face.normal), face.is_wall
-    # A triangle in a mixed mesh has a fourth face, of no length.
-    inverse_norm = lax.rsqrt(square + 1e-30)
-    cos, sin, size = face.normal[0] * inverse_norm, face.normal[1] * inverse_norm, square * inverse_norm
-
-    here, there, way = own.water, far.water, spoke(own, far)
+    (is_wall, (cos, sin), size, way, *_), here, there = face, own.water, far.water
     rise = bed_rise = jnp.where(is_wall, 0, face.rise)
     offset, flat_way, reaches, weight = face.rise, way, (None, None), None
     if own.slopes is not None and far.slopes is not None and face.skew is not None:

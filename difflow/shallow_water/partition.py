@@ -1,7 +1,7 @@
 """A mesh on several devices. Each owns one stretch of the private order, which follows a space-filling curve.
 
 A device's block has its own cells, then a ghost of each cell that they touch, then padding. Ghosts and padding have
-no area, normals or crowding, so they add nothing to a sum or to the limit on the step. After each kernel a ghost
+no area or crowding, so they add nothing to a sum or to the limit on the step. After each kernel a ghost
 takes its owner's values, and padding is left dry.
 """
 
@@ -34,6 +34,10 @@ class SplitDomain(MeshDomain):
     halo: Transfer | None
     team: Team = eqx.field(static=True)
     block: int = eqx.field(static=True)
+
+    @property
+    def has_ghosts(self) -> bool:
+        return self.halo is not None
 
     def slots(self, ranks: Any) -> Any:
         return _slots(ranks, _owned(self.mesh, self.team.size), self.block)
@@ -130,6 +134,7 @@ def _build(tables: HostTables, owned: int, order: int, blocks: int) -> dict[str,
         **jax.tree.map(zero_elsewhere, own, is_leaf=is_frozen),
         **jax.tree.map(copied, {name: arrays[name] for name in ("order", "centroids")}),
         "rank": arrays["rank"],
+        "spacing": arrays["spacing"],
         "links": tuple(Blocks(table.ravel()) for table in local),
         "rims": {
             n: rim._replace(cells=slots(rim.cells), around=slots(rim.around)) for n, rim in arrays["rims"].items()

@@ -19,7 +19,7 @@ from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.tiles import all_awake, by_column
 from difflow.shallow_water.boundaries import OpenBoundary
-from difflow.shallow_water.cells import Held, Setting, Shape, Weather
+from difflow.shallow_water.cells import Held, Setting, Weather
 from difflow.shallow_water.domain import MeshDomain
 from difflow.shallow_water.ground import tabulated
 from difflow.shallow_water.openings import Opening
@@ -58,7 +58,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     bed = jax.tree.map(domain.adopt, bed)
     rises = domain.each_block(_rises, bed, domain.links, domain.wall_offsets)
     gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
-    shape = Shape(domain.normals, rises, domain.skews, domain.crowding, domain.areas if gains_within else None)
+    shape = domain.shape(rises)._replace(area=domain.areas if gains_within else None)
 
     manning, soil, coriolis = _on_cells(domain, (tabulated(model.manning), model.infiltration, model.coriolis))
     mixing = tuple(Mixing.of(model.solutes[name]) for name in solutes)

@@ -14,7 +14,7 @@ from jax import Array
 
 from difflow.base.maths import at_least, dot, maximum, minimum, reciprocal, total
 from difflow.kernels.inputs import Surroundings
-from difflow.shallow_water.cells import Pair, Seen, Shape, Slopes, Tracer
+from difflow.shallow_water.cells import Pair, Seen, Shape, Slopes, Tracer, faces_of
 from difflow.shallow_water.physics import DAMP, Water, celerity
 
 # A face may pass its neighbours' range by this share of their least depth, wave speed or concentration. So small
@@ -38,7 +38,8 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
 
     `is_inside` is 0 in a cell with an open face, which has no slopes, and else 1; or None if there is none.
     """
-    own, spokes = cells.own, [spoke(cells.own, far) for far in cells.across]
+    own, faces = cells.own, faces_of(cells, shape)
+    spokes = [face.way for face in faces]
 
     def differences(pick: Callable[[Seen], Array]) -> list[Array]:
         return [pick(far) - pick(own) for far in cells.across]
@@ -48,10 +49,10 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
         return (None, [(_least_squares(spokes)(parts), None) for parts in changes]), None, None
 
     # Beyond a wall lies the cell's mirror image. Without it, slopes along walls let small waves grow.
-    reaches = [face_reaches(spoke, skew)[0] for spoke, skew in zip(spokes, shape.skews, strict=True)]
+    reaches = [face_reaches(face.way, face.skew)[0] for face in faces]
     u_changes, v_changes = differences(lambda seen: seen.water.u), differences(lambda seen: seen.water.v)
-    for face, (is_wall, normal) in enumerate(zip(cells.is_outer, shape.all_normals, strict=True)):
-        twice = jnp.where(is_wall, 2 * reciprocal(dot(normal, normal) + _TINY**2), 0)
+    for face, (is_wall, normal, *_) in enumerate(faces):
+        twice = jnp.where(is_wall, 2, jnp.zeros_like(own.water.u))
         gap, rebound = twice * dot(reaches[face], normal), twice * dot((own.water.u, own.water.v), normal)
         spokes[face] = (spokes[face][0] + gap * normal[0], spokes[face][1] + gap * normal[1])
         u_changes[face], v_changes[face] = u_changes[face] - rebound * normal[0], v_changes[face] - rebound * normal[1]
@@ -93,11 +94,7 @@ def rebuilt(seen: Seen, found: Any) -> Seen:
     return seen._replace(slopes=found[0], tracers=tracers)
 
 
-def spoke(own: Seen, far: Seen) -> Pair:
-    return far.centroid[0] - own.centroid[0], far.centroid[1] - own.centroid[1]
-
-
-def face_reaches(spoke: Pair, skew: Pair) -> tuple[Pair, Pair]:
+def face_reaches(spoke: Pair, skew: Any) -> tuple[Pair, Pair]:
     """From this centroid to the face's midpoint, and from the far one."""
     x, y = 0.5 * spoke[0], 0.5 * spoke[1]
     return (skew[0] + x, skew[1] + y), (skew[0] - x, skew[1] - y)
@@ -137,6 +134,6 @@ def _least_squares(spokes: Sequence[Pair]) -> Callable[[Sequence[Array]], Any]:
     trace, determinant = xx + yy, xx * yy - xy * xy
     spans = determinant > _IN_A_ROW * trace * trace
     scale = reciprocal(jnp.where(spans, determinant, trace * trace + _TINY**2))
-    a, b, c = (scale * jnp.where(spans, *pair) for pair in ((yy, xx), (-xy, xy), (xx, yy)))
+    a, b, c = scale * jnp.where(spans, yy, xx), jnp.where(spans, -scale, scale) * xy, scale * jnp.where(spans, xx, yy)
     rows = [[a * x + b * y for x, y in spokes], [b * x + c * y for x, y in spokes]]
-    return lambda differences: tuple(total(map(jnp.multiply, row, differences)) for row in rows)
+    return lambda differences: tuple(dot(row, differences) for row in rows)

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.base.maths import ZERO
 from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Surroundings
-from difflow.shallow_water.cells import Seen
+from difflow.shallow_water.cells import Seen, faces_of
 from difflow.shallow_water.domain import at_cells, host_tables, indices
-from difflow.shallow_water.faces import Face, cross_face
+from difflow.shallow_water.faces import cross_face
 from difflow.shallow_water.places import faces_along
 from difflow.shallow_water.reconstruction import rebuilt, reconstruct_cell
 from difflow.shallow_water.structures import Weir
@@ -41,12 +42,11 @@ def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
     shape = at_cells(stepper.shape, near)
     # No face leads there if a weir is in the way.
     leads = [domain.user_number(cell) == domain.user_number(far) for cell in domain.across(near)]
-    options = [
-        Face(~lead, *parts) for lead, *parts in zip(leads, shape.all_normals, shape.rises, shape.skews, strict=True)
-    ]
-    face = jax.tree.map(lambda *values: jnp.select(leads, values, values[0]), *options)
     both = _survey(stepper, state, jnp.concatenate([near, far]))
     own, other = (jax.tree.map(lambda values, n=n: values.reshape(2, -1)[n], both) for n in (0, 1))
+    options = faces_of(Surroundings(own, len(leads) * [other], [~lead for lead in leads]), shape)
+    options = jax.tree.map(lambda part: 0.0 if part is ZERO else part, options, is_leaf=lambda part: part is ZERO)
+    face = jax.tree.map(lambda *values: jnp.select(leads, values, values[0]), *options)
     found = -jnp.sum(domain.areas[near] * cross_face(own, other, face, stepper.gravity, (), ())[0])
     for name, cut in tables.cut_faces.items():
         if (crossed := np.isin(cut, faces)).any():

@@ -85,7 +85,8 @@ class WaterStepper(Stepper):
         return self.shape.skews[0] is not None
 
     def as_seen(self, held: Held) -> Seen:
-        return Seen(held.water, self.domain.centroids, None, tuple(map(Tracer, held.concentrations)))
+        centroids = self.domain.centroids if self.shape.spacing is None else None
+        return Seen(held.water, centroids, None, tuple(map(Tracer, held.concentrations)))
 
     def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
         # Forcing is linear over the step, so it is strongest at one end or the other.
@@ -221,8 +222,8 @@ class WaterStepper(Stepper):
         ]
 
     def limiting_cell(self, state: Flow) -> Array:
-        water = state.held.water
-        rates = wave_rate(water.depth, water.speed, self.shape.crowding, self.gravity)
+        water, crowding = state.held.water, self.domain.crowding
+        rates = wave_rate(water.depth, water.speed, crowding, self.gravity)
         # A sliver lends its crowding to its neighbours, so name the smallest of the cells that share it.
-        sharing = self.shape.crowding == self.shape.crowding[jnp.argmax(rates)]
+        sharing = crowding == crowding[jnp.argmax(rates)]
         return jnp.argmax(jnp.where(sharing, rates / self.domain.areas, 0))

@@ -10,8 +10,8 @@ from difflow.base.compensated import Compensated
 from difflow.base.maths import at_least, reciprocal, safe_sqrt, total
 from difflow.kernels.inputs import Surroundings
 from difflow.kernels.tiles import known_zero
-from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Supply
-from difflow.shallow_water.faces import Face, cross_face
+from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Supply, faces_of
+from difflow.shallow_water.faces import cross_face
 from difflow.shallow_water.ground import manning_at
 from difflow.shallow_water.physics import DAMP, Water, apply_friction, roughness, wave_rate
 from difflow.shallow_water.weather import pushes
@@ -27,7 +27,7 @@ def update_cell(
 
     At first order `held` leaves out the water and the concentrations, which `cells` has.
     """
-    held, faces = _whole(held, cells.own), map(Face, cells.is_outer, shape.all_normals, shape.rises, shape.skews)
+    held, faces = _whole(held, cells.own), faces_of(cells, shape)
     gains = [
         cross_face(cells.own, far, face, setting.gravity, setting.mixing, held.concentrations)
         for far, face in zip(cells.across, faces, strict=True)

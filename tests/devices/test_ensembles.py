@@ -11,7 +11,7 @@ from tanks import POINTS, Tanks
 import difflow as dfl
 from difflow import inverse, observe
 
-QUICK = ("tanks", "shallow_water")
+QUICK = ("tanks",)
 
 
 def cpus(count):
@@ -112,7 +112,7 @@ def test_devices_go_to_the_events_or_to_their_joint():
         inverse.Problem.joint({"own": tank_event(1.0, devices=cpus(1))}, devices=cpus(2))
 
 
-@pytest.mark.xdist_group("split fit")
+@pytest.mark.slow
 def test_a_split_fit_is_the_fit_on_one_device(float64):
     found, expected = (inverse.fit(seams.problem(devices=devices), steps=3) for devices in (cpus(3), None))
     assert_allclose(found.history, expected.history, rtol=1e-8)

@@ -66,6 +66,7 @@ def test_a_mesh_its_gradient_and_its_events(tmp_path, float64):
     assert "cannot be" in str(errors[0][0]) and "Another process" in str(errors[1][0])
 
 
+@pytest.mark.xdist_group("split duct")
 @pytest.mark.parametrize("name", ["duct", *(pytest.param(name, marks=pytest.mark.slow) for name in ("box", "pore"))])
 def test_a_grid_through_a_restart_file(name, tmp_path, float64):
     (run,) = in_two_processes(tmp_path, f"run:{name}")

@@ -33,22 +33,22 @@ def each(names, counts, quick):
     return pytest.mark.parametrize(("name", "count"), cases)
 
 
-QUICK = {("flood", 1), ("flood", 2), ("flood", 3), ("town", 4), ("duct", 2), ("duct", 3), ("box", 1), ("box", 4)}
+QUICK = {("flood", 1), ("flood", 2), ("flood", 3), ("flood", 4), ("duct", 2), ("duct", 3), ("box", 1), ("box", 4)}
 
 
-@each(CASES, (1, 2, 3, 4), QUICK | {("pore", 2), ("slit", 3), ("thin", 4)})
+@each(CASES, (1, 2, 3, 4), QUICK | {("slit", 3)})
 def test_results_match_one_device(name, count, float64):
     assert_same(results(seams.run(name, devices=cpus(count))), seams.plain(name))
 
 
-@each(CASES, (1, 2, 3, 4), {("flood", 4), ("duct", 3), ("slit", 2)})
+@each(CASES, (1, 2, 3, 4), {("flood", 4), ("duct", 3)})
 def test_gradients_match_one_device(name, count, float64):
     expected = seams.gradient(name)
     assert np.all(np.abs(expected) > 1e-6)
     assert_allclose(seams.gradient(name, devices=cpus(count)), expected, rtol=1e-8)
 
 
-@each(CASES, (3,), {("box", 3)})
+@each(CASES, (3,), ())
 def test_the_kernels_run_in_each_block_forward_and_backward(name, count, float64):
     assert_allclose(seams.gradient(name, devices=cpus(count), backend="interpret"), seams.gradient(name), rtol=1e-8)
 
@@ -63,7 +63,7 @@ def test_forward_mode_under_vmap(name, count, float64):
     assert_allclose(jax.jit(jax.vmap(change))(np.eye(len(expected))[:2]), expected[:2], rtol=1e-8)
 
 
-@each(("flood", "box", "slit"), (3,), {("box", 3)})
+@each(("flood", "box", "slit"), (3,), ())
 def test_steady_states_and_their_gradients(name, count, float64):
     def energy(values, devices):
         model, initial = CASES[name].build(values, steady=True)

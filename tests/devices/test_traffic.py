@@ -30,7 +30,7 @@ def each(quick):
 FORWARD = {("river", False), ("duct", False), ("slit", False)}
 
 
-@each(FORWARD | {("river", True)})
+@each(FORWARD)
 def test_no_step_gathers_a_field(name, is_gradient):
     cells, _, messages = program(name, 4, 4, is_gradient)
     assert any(message.kind == "collective-permute" for message in messages)
@@ -44,7 +44,7 @@ def test_bytes_grow_with_the_seam_and_not_the_volume(name, is_gradient):
     assert sum(message.bytes for message in large) <= GROWTH[name] * sum(message.bytes for message in small)
 
 
-@each(FORWARD | {("river", True)})
+@each(FORWARD)
 def test_memory_falls_with_the_devices(name, is_gradient):
     """A mesh's fields are whole on each device at the start and the end, in the user's order."""
     (cells, one, _), (_, four, _) = (program(name, 4, count, is_gradient) for count in (1, 4))

@@ -42,7 +42,7 @@ def test_an_edited_model_takes_the_step_of_one_built_with_its_values():
         ({"lattice": "D3Q19"}, "the choice for a 2-D grid"),
         ({"acceleration": 9.81}, r"acceleration has shape \(\)"),
         ({"grid": dfl.Grid(size=(1, 1), cells=(10, 5))}, r"must be equal along every axis. Try cells=\(10, 10\)"),
-        ({"grid": dfl.Grid(size=(1, 1, 1), cells=(500, 500, 500))}, "over D3Q19's limit"),
+        ({"grid": dfl.Grid(size=(1, 1, 1), cells=(1500, 1500, 1500))}, "over the limit"),
         ({"grid": dfl.Mesh.rectangle(size=(1, 1), cells=(2, 2))}, "needs a difflow.Grid"),
         ({"boundaries": {"Top": lbm.Wall()}}, 'Did you mean "top"'),
         ({"boundaries": {"front": lbm.Wall()}}, '"front" is not in this model'),

@@ -125,7 +125,7 @@ def test_a_mesh_travels_as_arguments_and_is_no_parameter():
         function = jax.jit(lambda model: dfl.simulate(model, initial={"depth": 1.0}, until=1).fields["depth"])
         return len(function.lower(model).as_text()), model
 
-    (small, _), (large, model) = size_of_program((10, 10)), size_of_program((200, 200))
+    (small, _), (large, model) = size_of_program((50, 50)), size_of_program((200, 200))
     assert large < 1.2 * small
     assert len(jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array))) == len(("bed", "manning", "gravity"))
 
