@@ -81,12 +81,13 @@ def on_card(job):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--gpu", nargs="+", choices=("run", "gradient"))
     parser.add_argument("--job", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.job:
         print(json.dumps(on_card(given.job)))
     elif given.gpu:
-        in_turn(__file__, ["copy", "potential", *(f"{name} {kind}" for kind in ("run", "gradient") for name in LARGE)])
+        for kind in given.gpu:
+            in_turn(__file__, [*(["copy", "potential"] if kind == "run" else []), *(f"{n} {kind}" for n in LARGE)])
     else:
         on_virtual_devices()

@@ -1,6 +1,6 @@
 """Measures shallow water and lattice Boltzmann beside their peers, and writes the tables of docs/performance.md.
 
-On a GPU it takes three minutes with 16 cores, and needs geoswe, lbmpy and cupy. With --cpu it takes ten minutes on
+On a GPU it takes five minutes with 16 cores, and needs geoswe, lbmpy and cupy. With --cpu it takes ten minutes on
 two cores, and needs anuga, xlb and lbmpy.
 """
 
@@ -16,13 +16,12 @@ import lattice_on_gpu
 import speed_on_cpu
 import speed_tables
 import water_on_gpu
-from timing import copy_bandwidth, in_turn, take_card
+from timing import copy_bandwidth, in_turn
 
 PACKAGES = ("jax", "geoswe", "lbmpy", "anuga", "xlb")
 
 
 def machine():
-    take_card()
     device = jax.devices()[0]
     found = {item.name.lower(): item.version for item in metadata.distributions() if item.name.lower() in PACKAGES}
     if device.platform == "gpu":
@@ -41,7 +40,7 @@ def run_job(name, *arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="measure the CPU, and not the GPU")
-    parser.add_argument("--only", nargs="+", metavar="WORD", help="run the jobs with one of these, and write nothing")
+    parser.add_argument("--only", nargs="+", metavar="WORD", help="run only the jobs with one of these in their name")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.job:
@@ -49,10 +48,12 @@ if __name__ == "__main__":
         raise SystemExit
     os.environ["JAX_PLATFORMS"] = "cpu" if given.cpu else "cuda,cpu"
     batches = [[job] for job in speed_on_cpu.JOBS] if given.cpu else [water_on_gpu.JOBS, lattice_on_gpu.JOBS]
-    reports = {}
-    for jobs in [["machine", *batches[0]], *batches[1:]]:
-        reports |= in_turn(__file__, [job for job in jobs if any(word in job for word in given.only or [""])])
-    if failed := [job for job, report in reports.items() if not report]:
-        raise SystemExit(f"Nothing is written, since these failed: {', '.join(failed)}.")
-    if not given.only:
-        speed_tables.write("cpu" if given.cpu else "gpu", {k: v for part in reports.values() for k, v in part.items()})
+    batches = [[job for job in jobs if any(word in job for word in given.only or [""])] for jobs in batches]
+    machine_report, failed = in_turn(__file__, ["machine"])["machine"], []
+    for jobs in batches:
+        reports = in_turn(__file__, jobs)
+        failed += [job for job, report in reports.items() if not report]
+        figures = {name: figure for report in reports.values() for name, figure in report.items()}
+        speed_tables.write("cpu" if given.cpu else "gpu", figures | machine_report)
+    if failed:
+        raise SystemExit(f"These failed, and keep their last figures: {', '.join(failed)}.")

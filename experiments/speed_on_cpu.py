@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import optimize
 from shallow_water_validation import crossed
-from timing import take_card, timed
+from timing import timed
 
 import difflow as dfl
 from difflow import lbm
@@ -36,10 +36,9 @@ def error(depth, x):
     return float(np.abs(depth - stoker(x)).sum() / stoker(x).sum())
 
 
-def dam_break(order, precision):
-    take_card()
+def dam_break(order, precision, squares, shape):
     with jax.enable_x64(precision == "float64"):
-        mesh = crossed((SIDE, SIDE), (SQUARES, SQUARES))
+        mesh = (crossed if shape == "triangles" else dfl.Mesh.rectangle)(size=(SIDE, SIDE), cells=2 * (int(squares),))
         model, initial = (
             sw.ShallowWater(mesh, order=int(order)),
             {"depth": lambda x, y: np.where(x < SIDE / 2, DEEP, SHALLOW)},
@@ -50,10 +49,10 @@ def dam_break(order, precision):
         first, (run, seconds) = time.perf_counter() - began, timed(simulate, warm=True)
         found = error(np.asarray(run.fields["depth"]), mesh.centroids[:, 0])
         found = {"seconds": seconds, "first call": first, "steps": int(run.steps), "error": found}
-        return {f"dam break {order} {precision}": found}
+        return {f"difflow, {shape}, order {order}, {precision} on {squares}": found | {"cells": len(mesh.areas)}}
 
 
-def anuga(algorithm, mode):
+def anuga(algorithm):
     os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     import anuga
 
@@ -67,12 +66,13 @@ def anuga(algorithm, mode):
             domain.set_quantity(name, 0.0)
         domain.set_quantity("stage", lambda x, y: np.where(x < SIDE / 2, DEEP, SHALLOW), location="centroids")
         domain.set_boundary(dict.fromkeys(domain.get_boundary_tags(), anuga.Reflective_boundary(domain)))
-        domain.set_compute_mode(mode)
+        domain.set_compute_mode("unified")
         # The first yield comes before any step, and after the set-up.
         marks = [(time.perf_counter(), domain.number_of_steps) for _ in domain.evolve(UNTIL, finaltime=UNTIL)]
         seconds.append(marks[-1][0] - marks[0][0])
     found = error(domain.quantities["stage"].centroid_values, domain.centroid_coordinates[:, 0])
-    return {f"anuga {algorithm} {mode}": {"seconds": np.median(seconds), "steps": int(marks[-1][1]), "error": found}}
+    found = {"seconds": np.median(seconds), "steps": int(marks[-1][1]), "error": found, "cells": len(domain)}
+    return {f"ANUGA, {algorithm}": found}
 
 
 def lattice_rate(run):
@@ -127,8 +127,12 @@ def lbmpy(threads):
 
 
 JOBS = [
-    *(f"dam_break {order} {precision}" for order in "12" for precision in ("float32", "float64")),
-    *(f"anuga {algorithm} {mode}" for algorithm in ("DE0", "DE1", "DE_ader2") for mode in ("legacy", "unified")),
+    "dam_break 1 float32 160 triangles",
+    "dam_break 2 float64 160 triangles",
+    # The coarsest meshes that reach each of ANUGA's errors, and its own.
+    *(f"dam_break 2 float32 {squares} triangles" for squares in (92, 160, 176, 200)),
+    "dam_break 2 float32 400 quads",
+    *(f"anuga {algorithm}" for algorithm in ("DE0", "DE1", "DE_ader2")),
     "cavity trt",
     "cavity bgk",
     "xlb",

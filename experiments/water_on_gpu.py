@@ -162,7 +162,7 @@ def calibration():
     began = time.perf_counter()
     fit = inverse.fit(malpasset.make_problem(case := datasets.malpasset(), until=scaled(malpasset.UNTIL)))
     seconds, error = time.perf_counter() - began, malpasset.rmse(fit.predicted[0] - case.levels)
-    return {"calibration": {"seconds": seconds, "converged": bool(fit.converged), "rmse": error, "report": str(fit)}}
+    return {"calibration": {"seconds": seconds, "converged": bool(fit.converged), "rmse": error}}
 
 
 JOBS = [

@@ -79,7 +79,10 @@ def place(model: Model, devices: Any) -> Placement | None:
     is_in_jit = _is_in_jit()
 
     def sent(leaf: Any) -> Any:
-        return leaf if not isinstance(leaf, Blocks) else leaf.array if is_in_jit else leaf.on(team)
+        if not isinstance(leaf, Blocks):
+            return leaf
+        # Or XLA would work out all that follows from the table while compiling, which is far slower.
+        return jax.lax.optimization_barrier(team.split(jnp.asarray(leaf.array))) if is_in_jit else leaf.on(team)
 
     return Placement(Spread(team, frozenset(split.lengths)), jax.tree.map(sent, split.tables))
 
