@@ -39,9 +39,11 @@ BEREA = {
 }
 
 
-def cavity(reynolds, cells, lid=1.0):
+def cavity(reynolds, cells, lid=1.0, **options):
     grid = dfl.Grid(size=(1, 1), cells=(cells, cells))
-    return lbm.LatticeBoltzmann(grid, viscosity=1 / reynolds, max_speed=1, boundaries={"top": lbm.Wall((lid, 0))})
+    return lbm.LatticeBoltzmann(
+        grid, viscosity=1 / reynolds, max_speed=1, boundaries={"top": lbm.Wall((lid, 0))}, **options
+    )
 
 
 def ghia_error(reynolds, cells):
@@ -65,7 +67,7 @@ def fit_lid(cells):
     return inverse.fit(problem)
 
 
-def cylinder(peak, cells_across, max_speed):
+def cylinder(peak, cells_across, max_speed, **options):
     """Schäfer and Turek (1996). Also gives what turns a force into a coefficient."""
     model = lbm.LatticeBoltzmann(
         dfl.Grid(size=(2.2, 0.41), cells=(22 * cells_across, round(4.1 * cells_across))),
@@ -77,6 +79,7 @@ def cylinder(peak, cells_across, max_speed):
             "left": lbm.Velocity(peak, profile=lambda x, y: 4 * y * (0.41 - y) / 0.41**2),
             "right": lbm.Outflow(),
         },
+        **options,
     )
     return model, 2 / ((2 / 3 * peak) ** 2 * 0.1)
 

@@ -129,7 +129,7 @@ def lbmpy(threads):
 JOBS = [
     "dam_break 1 float32 160 triangles",
     "dam_break 2 float64 160 triangles",
-    # The coarsest meshes that reach each of ANUGA's errors, and its own.
+    # From below the worst of ANUGA's errors to below its best.
     *(f"dam_break 2 float32 {squares} triangles" for squares in (92, 160, 176, 200)),
     "dam_break 2 float32 400 quads",
     *(f"anuga {algorithm}" for algorithm in ("DE0", "DE1", "DE_ader2")),

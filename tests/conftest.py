@@ -16,7 +16,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from difflow.kernels.backend import obstacle_to
+from difflow.kernels.backend import has_launcher, obstacle_to
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -53,6 +53,15 @@ def kernel_backend(request):
         pytest.skip(obstacle)
     if request.param == "mosaic" and "spectral" in request.node.nodeid:
         pytest.skip("spectral elements have no Mosaic kernel")
+    return request.param
+
+
+@pytest.fixture(params=["triton", "mosaic"])
+def launcher(request, monkeypatch):
+    """Each that this JAX has, as if there were a GPU: enough to lower kernels."""
+    if not has_launcher(request.param):
+        pytest.skip(f"JAX {jax.__version__} has no {request.param}")
+    monkeypatch.setattr("difflow.kernels.backend.obstacle_to", lambda _: None)
     return request.param
 
 

@@ -369,9 +369,7 @@ def test_results_repeat_bit_for_bit(name, kernel_backend):
     jax.tree.map(assert_array_equal, first.fields, second.fields)
 
 
-@pytest.mark.parametrize("launcher", ["triton", "mosaic"])
-def test_kernels_lower_for_cuda(name, launcher, monkeypatch):
-    monkeypatch.setattr("difflow.kernels.backend.obstacle_to", lambda _: None)
+def test_kernels_lower_for_cuda(name, launcher):
     if (name, launcher) == ("spectral", "mosaic"):
         with pytest.raises(dfl.InputError, match="no mosaic kernels"):
             run_case(name, start(name), backend=launcher)

@@ -53,19 +53,19 @@ def choose_backend(
 
 
 def obstacle_to(launcher: str) -> str | None:
-    device, (oldest, module) = default_device(), _LAUNCHERS[launcher]
+    device, (oldest, _) = default_device(), _LAUNCHERS[launcher]
     if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
         return f'JAX runs on "{device.device_kind}" (for an NVIDIA GPU, install the "cuda" extra)'
     if float(device.compute_capability) < oldest:
         return f"{launcher} needs compute capability {oldest}, and this GPU has {device.compute_capability}"
-    return None if _can_import(module) else f"JAX {jax.__version__} has no {launcher}"
+    return None if has_launcher(launcher) else f"JAX {jax.__version__} has no {launcher}"
 
 
 @functools.cache
-def _can_import(module: str) -> bool:
+def has_launcher(launcher: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            importlib.import_module(module)
+            importlib.import_module(_LAUNCHERS[launcher][1])
     except ImportError:
         return False
     return True

@@ -16,7 +16,7 @@ from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Stacked
-from difflow.kernels.random import seeds_for_step
+from difflow.kernels.random import scramble, seeds_for_step
 from difflow.kernels.stream_slabs import stream_slabs
 from difflow.kernels.streaming import Rim, stream_cells
 from difflow.kernels.transfer import Transfer
@@ -254,10 +254,10 @@ class FluidStepper(Stepper):
             terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
             rim, force = self.edge.rim, self.edge.force or medium.force
             at_rim = (medium._replace(force=force, velocity=on_rim(self.domain, medium.velocity, rim)), terms)
-        arguments = (state.populations, self.words, moving, (medium, None), rim, at_rim)
+        kernel, seed = (Packed(update), (scramble(state.steps),)) if state.populations.itemsize == 2 else (update, ())
+        arguments = (state.populations, self.words, moving, (*seed, medium, None), rim, (*seed, *at_rim))
         slabs = self.domain.slabs
         stream = stream_cells if slabs is None else functools.partial(stream_slabs, slabs, self.swap)
-        kernel = Packed(update) if state.populations.dtype == jnp.float16 else update
         return *stream(layout.streams, kernel, *arguments, backend=self.backend), gains
 
     def _stress(self, state: Fluid) -> Values:

@@ -1,7 +1,8 @@
 """Populations kept in 16 bits between steps. All arithmetic stays in the working precision.
 
 They are differences from rest, and under 2 in size, so scaled up they fill the range of a half float
-(Lehmann and others, 2022).
+(Lehmann and others, 2022). They are rounded up or down by chance, so as to be right on average. Rounded to the
+nearest, a change under half the last digit would be lost in every step, and a force would drive half the flow.
 """
 
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from difflow.base.arrays import float_type, is_float
 from difflow.base.errors import InputError, unknown_name
 from difflow.kernels.inputs import Arrivals
+from difflow.kernels.random import scramble
 
 STORAGES = ("full", "float16")
 _SCALE = 2.0**15
@@ -25,8 +27,13 @@ def read_storage(storage: Any) -> str:
     return storage
 
 
-def packed(populations: Array) -> Array:
-    return (_SCALE * populations).astype(jnp.float16)
+def packed(populations: Array, nudge: Array | None = None) -> Array:
+    """`nudge` is between -1/2 and 1/2 of a half float's last digit, for a number from 1 to 2."""
+    scaled = (_SCALE * populations).astype(jnp.float32)
+    if nudge is not None:
+        exponent = lax.bitcast_convert_type(scaled, jnp.int32) & 0x7F800000
+        scaled = scaled + nudge * lax.bitcast_convert_type(exponent, jnp.float32)
+    return scaled.astype(jnp.float16)
 
 
 def refusing_gradients(tree: Any) -> Any:
@@ -53,6 +60,7 @@ class Packed:
 
     update: Any
 
-    def __call__(self, arrivals: Arrivals, *arguments: Any) -> Any:
+    def __call__(self, arrivals: Arrivals, seed: Array, *arguments: Any) -> Any:
+        nudge = scramble(arrivals.cell + seed).astype(jnp.float32) * 2.0 ** (-32 - 10)
         populations, *rest = self.update(arrivals._replace(values=tuple(map(unpacked, arrivals.values))), *arguments)
-        return tuple(map(packed, populations)), *rest
+        return tuple(packed(part, nudge) for part in populations), *rest

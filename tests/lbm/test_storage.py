@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import seams
+from meshes import lowered_for_cuda
 from numpy.testing import assert_allclose, assert_array_equal
 
 import difflow as dfl
@@ -32,6 +33,18 @@ def test_taylor_green_vortices_decay_as_they_should(kernel_backend):
     assert_allclose(run.fields["velocity"], full.fields["velocity"], atol=0.002)
     assert run.state._fields.fluid.populations.dtype == np.float16
     assert abs(run.balance["mass"].error) < 1e-4
+
+
+def test_a_force_too_small_for_the_last_digit_still_drives_poiseuilles_flow():
+    grid = dfl.Grid(size=(0.25, 1), cells=(8, 32), periodic="x")
+    model = lbm.LatticeBoltzmann(grid, viscosity=0.1, max_speed=1.0, acceleration=(0.8, 0), storage="float16")
+    y = grid.coordinates[1]
+    assert_allclose(dfl.simulate(model, until=8).fields["velocity"][..., 0], 4 * y * (1 - y), atol=0.01)
+
+
+def test_the_kernels_lower_for_cuda(launcher):
+    text = lowered_for_cuda(lambda: dfl.simulate(duct("float16"), until=1.0, backend=launcher).fields)
+    assert "Stencil_forward" in text
 
 
 def duct(storage):

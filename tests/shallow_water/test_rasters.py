@@ -62,10 +62,8 @@ def test_so_is_the_flow_on_three_devices(order, float64):
     assert_allclose(outcome(VALUES, 0, order, devices=jax.devices("cpu")[:3]), outcome(VALUES, 0, order), atol=1e-10)
 
 
-@pytest.mark.parametrize("launcher", ["triton", "mosaic"])
 @pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
-def test_the_kernels_lower_for_cuda(order, launcher, monkeypatch):
-    monkeypatch.setattr("difflow.kernels.backend.obstacle_to", lambda _: None)
+def test_the_kernels_lower_for_cuda(order, launcher):
     assert "Stencil_adjoint" in lowered_for_cuda(lambda values: slopes(values, 0, order, backend=launcher), VALUES)
 
 

@@ -1,0 +1,40 @@
+"""Which launcher "auto" takes, by the card and by what JAX has."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import difflow as dfl
+from difflow.kernels import backend
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def pretend(capability, *launchers):
+        client = SimpleNamespace(platform_version="CUDA 13")
+        card = SimpleNamespace(platform="gpu", client=client, compute_capability=capability)
+        monkeypatch.setattr(backend, "default_device", lambda: card)
+        monkeypatch.setattr(backend, "has_launcher", launchers.__contains__)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("capability", "launchers", "chosen"),
+    [
+        ("9.0", ("triton", "mosaic"), ("pallas", "triton")),
+        ("9.0", ("mosaic",), ("pallas", "mosaic")),
+        ("8.6", ("mosaic",), ("xla", None)),
+        ("7.5", ("triton", "mosaic"), ("xla", None)),
+    ],
+)
+def test_auto_takes_one_that_works(machine, capability, launchers, chosen):
+    machine(capability, *launchers)
+    found = backend.choose_backend("auto", "reverse")
+    assert (found.name, found.launcher) == chosen
+
+
+def test_a_named_one_never_falls_back(machine):
+    machine("8.6", "mosaic")
+    with pytest.raises(dfl.InputError, match=r"has no triton and mosaic needs compute capability 9\.0"):
+        backend.choose_backend("pallas", "reverse")
