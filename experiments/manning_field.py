@@ -26,7 +26,7 @@ def true_manning(x, y):
 
 def set_up(spacing):
     """The problem, in which held-out gauges are gaps; and all the gauges' levels."""
-    river = datasets.meandering_river(spacing=spacing)
+    river = datasets.meandering_river(cell_size=spacing)
     mesh, random = river.mesh, np.random.default_rng(0)
     ends = {
         "inlet": sw.Discharge(dfl.TimeSeries([0, 300, UNTIL], [500, 900, 700])),

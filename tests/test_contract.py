@@ -350,7 +350,7 @@ def test_the_steady_gradient_matches_central_differences(name, float64):
         model, initial = CASES[name].build(values, steady=True)
         return squares(name, dfl.steady_state(model, initial=initial, tolerance=1e-12).fields)
 
-    if not CASES[name].build(start(name))[0].can_settle:
+    if not CASES[name].build(start(name))[0]._can_settle:
         with pytest.raises(dfl.InputError, match="simulate"):
             loss(start(name))
         return

@@ -57,7 +57,7 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
             names, times, values = _during(entry["series"], clock, None)
             if len(names) > 1:
                 raise InputError(f"the series has the columns {', '.join(names)}. Pick one with column = ...")
-            (observer := observe.FlowRate(place, times, start=clock.start)).check(model)
+            (observer := observe.FlowRate(place, times, start=clock.start))._check(model)
             return observed(observer, values[:, 0])
         if "points" in entry or gauges is None:
             gauges = read_points(entry["points"], model.mesh)
@@ -100,7 +100,7 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
         found[path] = Unknown(functools.partial(_select, path), **options)
         with item.blamed():
             _select(path, model)
-            subject = model, model.read_initial(None)
+            subject = model, model._read_initial(None)
             if isinstance(found[path].prior, FieldPrior):
                 plain = dataclasses.replace(found[path], prior=None)
                 _check_length(item["prior"]["length"], Selection(subject, {path: plain}).parts)

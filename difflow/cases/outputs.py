@@ -104,7 +104,7 @@ def read_output(
         for name, (item, place) in sections.items():
             with item.blamed():
                 record[f"flow_rate_{name}"] = observe.FlowRate(place, clock.times(part, 500), start=clock.start)
-                record[f"flow_rate_{name}"].check(model)
+                record[f"flow_rate_{name}"]._check(model)
         output = output._replace(flow_rates=tuple(sections))
     return output, record, gauges
 

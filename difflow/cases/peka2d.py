@@ -51,7 +51,7 @@ def read_peka2d(path: Path, folder: Path | None, crs: str | None = None) -> Case
             gravity=_GRAVITY,
             step_factor=control.courant,
         )
-        model.read_initial(initial)
+        model._read_initial(initial)
         clock, opened = Clock(None, control.until), [name for name, it in conditions.items() if type(it) is not sw.Wall]
         output = Output(
             folder or default_folder(path),

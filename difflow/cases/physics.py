@@ -77,7 +77,7 @@ class Physics:
         given = entry.table(known)
         fields = {name: item.numbers() if name == "velocity" else self.field(item) for name, item in given.items()}
         with entry.blamed():
-            model.read_initial(fields)
+            model._read_initial(fields)
         return fields
 
     @functools.cached_property

@@ -66,7 +66,7 @@ def _on_cells(case: Case, field: Any) -> np.ndarray:
 
 
 def _first_depth(case: Case) -> np.ndarray:
-    initial = case.model.read_initial(case.initial)
+    initial = case.model._read_initial(case.initial)
     return np.maximum(_on_cells(case, initial.level) - initial.is_stage * _on_cells(case, case.model.bed), 0)
 
 
@@ -78,7 +78,7 @@ def _shortest_step(case: Case) -> tuple[int, float, bool]:
         if isinstance(condition, Stage):
             cells = mesh._faces[name] // mesh.cells.shape[1]
             depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
-    speed = np.hypot(*np.asarray(model.read_initial(case.initial).velocity).T)
+    speed = np.hypot(*np.asarray(model._read_initial(case.initial).velocity).T)
     waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)
     corners = mesh.nodes[mesh._corners]
     perimeters = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=-1).sum(axis=1)
@@ -101,7 +101,7 @@ def _memory(case: Case) -> int:
 def _streamed(case: Case) -> str:
     if (snapshots := case.record.get(STREAMED)) is None:
         return ""
-    frames, fields = len(snapshots.schedule(0, case.until)), snapshots.fields  # pyright: ignore[reportAttributeAccessIssue]
+    frames, fields = len(snapshots._schedule(0, case.until)), snapshots.fields  # pyright: ignore[reportAttributeAccessIssue]
     size = frames * (len(fields) + ("velocity" in fields)) * len(case.model.mesh.areas) * float_type().itemsize
     return f"{frames:,} frames, {_size(size)} on disk"
 

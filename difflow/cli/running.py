@@ -69,7 +69,7 @@ def _misfits(case: Case, run: Run) -> list[str]:
     tables = []
     for number, data in enumerate(case.data):
         simulated = np.asarray(run.records[f"observed_{number}"], np.float64)
-        errors, unit = simulated - data.values, data.observer.unit(case.model)
+        errors, unit = simulated - data.values, data.observer._unit(case.model)
         if not (known := errors[np.isfinite(errors)]).size:
             continue
         mean, root = np.abs(known).mean(), np.sqrt(np.mean(known**2))

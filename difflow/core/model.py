@@ -173,7 +173,7 @@ class Stepper(eqx.Module):
         return False
 
     def integrate(self, state: Any, integral: Integral) -> Array:
-        """For what `Model.integral_unit` accepts."""
+        """For what `Model._integral_unit` accepts."""
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -212,9 +212,9 @@ class Model(eqx.Module):
     """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
 
     # Fields that give the height of a free surface.
-    levels: ClassVar[tuple[str, ...]] = ()
+    _levels: ClassVar[tuple[str, ...]] = ()
     # Whether a steady flow is a state that stops changing.
-    can_settle: ClassVar[bool] = True
+    _can_settle: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -227,51 +227,53 @@ class Model(eqx.Module):
         """The name and unit of each field."""
 
     @property
-    def gauge_units(self) -> Mapping[str, str]:
+    def _gauge_units(self) -> Mapping[str, str]:
         """The same, of what can be read at a point."""
         return self.field_units
 
     @abc.abstractmethod
-    def read_initial(self, initial: Any) -> Any:
+    def _read_initial(self, initial: Any) -> Any:
         """The user's `initial`, checked and turned into arrays. Its own result passes through."""
 
     @abc.abstractmethod
-    def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> tuple[Stepper, Any]:
+    def _begin(
+        self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None
+    ) -> tuple[Stepper, Any]:
         """A stepper, and its state for what `read_initial` returned. `key` is given if the model `is_random`."""
 
-    def split(self, team: Team) -> Split | None:
+    def _split(self, team: Team) -> Split | None:
         """None if a run cannot be shared between devices. With these tables in place, `begin` shares it."""
         return None
 
     @property
-    def is_random(self) -> bool:
+    def _is_random(self) -> bool:
         return False
 
     @property
-    def launchers(self) -> tuple[str, ...]:
+    def _launchers(self) -> tuple[str, ...]:
         """Those that can run its kernels on a GPU."""
         return "triton", "mosaic"
 
     @property
-    def prefers_kernels(self) -> bool:
+    def _prefers_kernels(self) -> bool:
         """Whether backend="auto" takes the Pallas kernels where they run."""
         return True
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         """Raises an InputError for an integral that the model cannot give."""
         raise InputError(f"{type(self).__name__} gives no {integral.kind}. For volumes, see run.balance.")
 
-    def initial_fields(self, initial: Any) -> dict[str, Any]:
+    def _initial_fields(self, initial: Any) -> dict[str, Any]:
         """The leaves of what `read_initial` returned that a fit may change, by the names that users give them."""
         return dict(initial) if isinstance(initial, Mapping) else {}
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""
         return ()
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         """What the constructor would warn of in these concrete values, which an edit or a fit may have changed."""
         return []
 
-    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         """Warn of anything doubtful in the results of a finished, untraced run."""

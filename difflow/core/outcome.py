@@ -25,7 +25,7 @@ def begin(options: Options, inputs: Inputs, schedule: Schedule, is_endless: bool
     if spread is not None and (spread.team.spans_processes or not spread.lengths):
         # So that every process gets the whole gradient, and a model that is not split runs on the device named.
         inputs = jax.tree.map(lambda leaf: spread.fix(leaf) if is_float(leaf) else leaf, inputs)
-    stepper, state = inputs.model.begin(inputs.initial, inputs.clock, options.backend, inputs.key)
+    stepper, state = inputs.model._begin(inputs.initial, inputs.clock, options.backend, inputs.key)
     observers = () if is_endless else options.observers
     unroll = options.backend.name == "pallas" and stepper.is_worth_unrolling
     course = Course(
@@ -50,7 +50,7 @@ def report(
     """The parts of a Run."""
     stepper = course.stepper
     records = {
-        name: observer.finish(stepper, gathered[name]) for name, observer in options.observers if name in gathered
+        name: observer._finish(stepper, gathered[name]) for name, observer in options.observers if name in gathered
     }
     return {
         "fields": {
@@ -115,5 +115,5 @@ def conclude(model: Model, run: Run, interrupted: bool) -> Run:
         raise interruption
     if not run.ok:
         raise SimulationError(str(run.status), run)
-    model.review(run.fields, run.balance)
+    model._review(run.fields, run.balance)
     return run

@@ -49,7 +49,7 @@ def observer_times(observers: dict[str, Observer], start: float, until: float) -
     result = {}
     for name, observer in observers.items():
         if isinstance(observer, TimedObserver):
-            times = observer.schedule(start, until)
+            times = observer._schedule(start, until)
             if times[0] < start - slack or times[-1] > until + slack:
                 raise InputError(
                     f'Observer "{name}" has times from {times[0]:g} to {times[-1]:g} s, but the run goes '

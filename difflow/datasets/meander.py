@@ -28,11 +28,11 @@ class MeanderingRiver:
     gauges: np.ndarray
 
 
-def meandering_river(*, spacing: float = 20.0) -> MeanderingRiver:
-    """A mesh of quads about `spacing` metres across, whose lines follow the banks."""
-    columns = max(8, round(_LENGTH / spacing))
-    plain_rows = max(2, round((_WIDTH / 2 - _CHANNEL_HALF_WIDTH) / spacing))
-    channel_rows = max(_CHANNEL_ROWS, round(2 * _CHANNEL_HALF_WIDTH / spacing))
+def meandering_river(*, cell_size: float = 20.0) -> MeanderingRiver:
+    """A mesh of quads about `cell_size` metres across, whose lines follow the banks."""
+    columns = max(8, round(_LENGTH / cell_size))
+    plain_rows = max(2, round((_WIDTH / 2 - _CHANNEL_HALF_WIDTH) / cell_size))
+    channel_rows = max(_CHANNEL_ROWS, round(2 * _CHANNEL_HALF_WIDTH / cell_size))
     rows = 2 * plain_rows + channel_rows
     grid = Mesh.rectangle(size=(_LENGTH, rows), cells=(columns, rows))
     x, row = grid.nodes.T

@@ -1,7 +1,7 @@
 """What users put on a grid's sides and on bodies.
 
 A value may be one number, a function of position, an array or a Zoned with an entry for each cell of a side
-(for a body, each of its `wall_points`), or a TimeSeries of numbers or such arrays.
+(for a body, each of its `boundary_points`), or a TimeSeries of numbers or such arrays.
 """
 
 from collections.abc import Mapping, Sequence

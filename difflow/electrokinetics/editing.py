@@ -110,12 +110,12 @@ def flow_delay(model: "Electrokinetics", state: Any) -> Array:
 
 @jax.jit
 def _flow_delay(model: Any, start: Start, clock: Compensated) -> Array:
-    return pacing.flow_delay(model, model.begin(start, clock, Backend("xla"))[0].pace)
+    return pacing.flow_delay(model, model._begin(start, clock, Backend("xla"))[0].pace)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _conductance(model: Any, start: Start, clock: Compensated, terminals: tuple[str, ...]) -> Array:
-    stepper, state = model.begin(start, clock, Backend("xla"))
+    stepper, state = model._begin(start, clock, Backend("xla"))
     if terminals:
         first, second = (jnp.mean(forcing_at(stepper.statics.contacts[name].potential, clock)) for name in terminals)
         return stepper.integrate(state, Integral("current", terminals[0])) / (stepper.scales.voltage * (first - second))
@@ -128,7 +128,7 @@ def _conductance(model: Any, start: Start, clock: Compensated, terminals: tuple[
 
 @functools.partial(jax.jit, static_argnums=3)
 def _field(model: Any, start: Start, clock: Compensated, name: str) -> Array:
-    stepper, state = model.begin(start, clock, Backend("xla"))
+    stepper, state = model._begin(start, clock, Backend("xla"))
     if name in model.field_units or name == "force":
         values = outputs.force_density(stepper, state) if name == "force" else stepper.field(state, name)
         return join_components(jax.tree.map(stepper.domain.publish, values))
@@ -146,19 +146,19 @@ def _field(model: Any, start: Start, clock: Compensated, name: str) -> Array:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _link_fluxes(model: Any, start: Start, clock: Compensated, number: int) -> Array:
-    stepper, state = model.begin(start, clock, Backend("xla"))
+    stepper, state = model._begin(start, clock, Backend("xla"))
     return jnp.concatenate([outputs.face_fluxes(stepper, state, a)[number].ravel() for a in range(len(state.velocity))])
 
 
 @jax.jit
 def _completed(model: Any, start: Start, clock: Compensated) -> Start:
-    stepper, state = model.begin(start, clock, Backend("xla"))
+    stepper, state = model._begin(start, clock, Backend("xla"))
     return stepper.restart(state)
 
 
 @jax.jit
 def _stirred(model: Any, start: Start, clock: Compensated, change: Array) -> Start:
-    stepper, state = model.begin(start, clock, Backend("xla"))
+    stepper, state = model._begin(start, clock, Backend("xla"))
     assert start.velocity is not None
     fluid = None if state.fluid is None else stepper.flow.restart(stepper.flow.changed(state.fluid, "velocity", change))
     return dataclasses.replace(start, velocity=start.velocity + change, fluid=fluid)

@@ -101,7 +101,7 @@ class Electrokinetics(Model):
         self._tables, self._tables_of_fluid = plan.device_tables(self._plan), rim.device_tables(layout)
         if not is_traced(self):
             doubts.check_step(self, step or 0)
-            for doubt in self.doubts():
+            for doubt in self._doubts():
                 warn(doubt)
 
     @property
@@ -118,7 +118,7 @@ class Electrokinetics(Model):
         """True in the cells of any body."""
         return self._layout.solid.copy()
 
-    def wall_points(self, boundary: str) -> np.ndarray:
+    def boundary_points(self, boundary: str) -> np.ndarray:
         """Where a side's or a body's values lie, with the coordinates on a last axis."""
         if boundary not in (known := [*self._layout.sides, *dict(self._layout.bodies)]):
             raise unknown_name("Boundary", boundary, "this model", known)
@@ -168,13 +168,13 @@ class Electrokinetics(Model):
         return units | {"speed": "m/s"} | ({"pressure": "Pa"} if self.flow else {})
 
     @property
-    def is_random(self) -> bool:
+    def _is_random(self) -> bool:
         return self.fluctuations
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         return outputs.integral_unit(self._plan, integral)
 
-    def read_initial(self, initial: Any) -> Start:
+    def _read_initial(self, initial: Any) -> Start:
         if isinstance(initial, Start):
             if initial.grid != self.grid or (initial.concentrations.keys() | initial.pins.keys()) - self.ions.keys():
                 raise InputError(
@@ -195,21 +195,21 @@ class Electrokinetics(Model):
         doubts.check_neutrality(self, start)
         return start
 
-    def initial_fields(self, initial: Start) -> dict[str, Any]:
+    def _initial_fields(self, initial: Start) -> dict[str, Any]:
         return initial.concentrations | ({} if initial.velocity is None else {"velocity": initial.velocity})
 
-    def begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         return preparation.begin(self, initial, time, backend, key)
 
-    def split(self, team: Team) -> Split:
+    def _split(self, team: Team) -> Split:
         fluid, lengths = splitting.split(self._layout, team, self._tables_of_fluid.feeds)
         tables = plan.split_tables(self._plan, self._tables, team)
         return Split({"_tables": tables, "_tables_of_fluid": fluid["_tables"]}, lengths)
 
-    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         doubts.review(self, fields)
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         return doubts.of_model(self)
 
     @property

@@ -91,7 +91,7 @@ def read_plan(
 def bind_condition(layout: Layout, ions: dict[str, Ion], name: str, condition: Boundary, fluid: Any) -> Boundary:
     """The condition with its functions evaluated and its shapes checked. `fluid` is its part for the lattice."""
     shape = surfaces.value_shape(layout, name)
-    where = "each cell of the side" if name in layout.sides else "each of model.wall_points"
+    where = "each cell of the side" if name in layout.sides else "each of model.boundary_points"
     read = functools.partial(read_values, shape, lambda: np.moveaxis(surfaces.value_points(layout, name), -1, 0), where)
     fluid, changes = bind(layout, name, fluid), {}
     for part, value in vars(condition).items():

@@ -45,8 +45,8 @@ class ElementMesh:
         self._dimensions = dimensions = self.nodes.shape[1]
         self.cells = read_only(_read_cells(cells, self.nodes))
         numbers, self._shape = _on_places(self.nodes, self.cells)
-        self.centres = read_only(self._shape[:, *dimensions * [1]].T.copy())
-        self._shape -= self.centres.T.reshape(dimensions, *dimensions * [1], -1)
+        self._centres = read_only(self._shape[:, *dimensions * [1]].T.copy())
+        self._shape -= self._centres.T.reshape(dimensions, *dimensions * [1], -1)
         # A cell may be listed either way round.
         mirrored = self._jacobians(2).sum(axis=tuple(range(dimensions))) < 0
         numbers[..., mirrored], self._shape[..., mirrored] = (
@@ -68,7 +68,7 @@ class ElementMesh:
         return {name: self._facet_corners[facets] for name, facets in self._facets.items()}
 
     def describe(self, element: int) -> str:
-        return f"element {element} at {point_text(self.centres[element])}"
+        return f"element {element} at {point_text(self._centres[element])}"
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -88,7 +88,7 @@ class ElementMesh:
 
     @functools.cached_property
     def _search(self) -> Search:
-        return Search(self._shape, self.centres)
+        return Search(self._shape, self._centres)
 
     @functools.cached_property
     def _facet_corners(self) -> np.ndarray:
@@ -115,7 +115,7 @@ class ElementMesh:
         dimensions, middle = self._dimensions, 3 ** (self._dimensions - 1) // 2
         normals = outward(cofactors(self._shape)[0])[:, middle].T
         offsets = on_facets(self._shape, dimensions)[:, middle].T
-        return offsets + np.tile(self.centres, (2 * dimensions, 1)), normals / np.linalg.norm(normals, axis=1)[:, None]
+        return offsets + np.tile(self._centres, (2 * dimensions, 1)), normals / np.linalg.norm(normals, axis=1)[:, None]
 
     def _find_outer(self) -> np.ndarray:
         _, group, counts = np.unique(self._facet_corners, axis=0, return_inverse=True, return_counts=True)
@@ -132,7 +132,7 @@ class ElementMesh:
 
     def _warn_of_cracks(self) -> None:
         middles, normals = (part[self._outer] for part in self._middles())
-        depths = np.linalg.norm(middles - self.centres[self._outer % len(self.cells)], axis=1, keepdims=True)
+        depths = np.linalg.norm(middles - self._centres[self._outer % len(self.cells)], axis=1, keepdims=True)
         if (inner := np.flatnonzero(self._search.find(middles + 1e-2 * depths * normals)[0] >= 0)).size:
             warn(
                 f"The mesh has {inner.size:,} facets where elements touch without sharing their corners, the first at "

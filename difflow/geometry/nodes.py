@@ -84,7 +84,7 @@ class Nodes:
         order = np.argsort(firsts)
         numbers = np.argsort(order)[numbers].reshape(len(mesh.cells), -1)
         offsets = mesh._offsets(self.degree).reshape(dimensions, -1, len(mesh.cells)).T
-        positions = offsets + mesh.centres[:, None]
+        positions = offsets + mesh._centres[:, None]
         points = positions.reshape(-1, dimensions)[firsts[order]]
         gaps = np.abs(points[numbers] - positions).max(axis=2)
         if (apart := np.argwhere(gaps > 1e-6 * np.abs(offsets).max(axis=(1, 2))[:, None])).size:

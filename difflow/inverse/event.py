@@ -79,7 +79,7 @@ class Event:
         if not isinstance(data, list | tuple) or not data or not all(isinstance(d, Observed) for d in data):
             raise InputError(f"data must be a list of one or more Observed, not {data!r:.80}.")
         for item in data:
-            item.observer.check(model)
+            item.observer._check(model)
         self.model, self.key = as_arrays(model), options.pop("key", None)
         placement = place(self.model, options.pop("devices", None))
         self.team = None if placement is None else placement.spread.team
@@ -113,7 +113,7 @@ class Event:
         """The same run, recording this in place of the data."""
         if not isinstance(observer, FieldObserver):
             raise InputError(f"An observer of one array is needed, such as observe.Gauges, not {observer!r:.80}.")
-        observer.check(self.model)
+        observer._check(self.model)
         recipe = dataclasses.replace(self._recipe, observers=(observer,))
         arrays = self._leaves({part.label: part.start for part in self.selection.parts})
         try:

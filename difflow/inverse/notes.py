@@ -20,7 +20,7 @@ _DETERMINED, _TOUCHED = 0.5, 0.1
 
 def notes(fit: Any) -> Iterator[str]:
     yield from _of_dry_points(fit)
-    yield from dict.fromkeys(doubt for model in fit.models.values() for doubt in model.doubts())
+    yield from dict.fromkeys(doubt for model in fit.models.values() for doubt in model._doubts())
     yield from _of_bounds(fit)
     if (uncertainty := fit._cheap_uncertainty) is None:
         yield "it is not yet known what the data determine. Call fit.estimate_errors(), and print the fit again."
@@ -42,7 +42,7 @@ def _of_dry_points(fit: Any) -> Iterator[str]:
                 np.array(data.names)[missed.reshape(-1, len(data.names)).any(axis=0)] if data.points is not None else ()
             )
             place = quoted(names) if len(names) else f"{missed.sum():,} cells"
-            yield f"{data!r}: the model is dry at {place}. {data.observer.dry_meaning}"
+            yield f"{data!r}: the model is dry at {place}. {data.observer._dry_meaning}"
 
 
 def _of_bounds(fit: Any) -> Iterator[str]:

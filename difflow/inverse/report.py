@@ -27,7 +27,7 @@ def data_labels(problem: Any) -> list[str]:
 
 
 def data_units(problem: Any) -> list[str]:
-    return [item.observer.unit(event.model) for event in problem._events.values() for item in event.data]
+    return [item.observer._unit(event.model) for event in problem._events.values() for item in event.data]
 
 
 def _unknowns(fit: Any) -> str:

@@ -150,9 +150,9 @@ class Fit:
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A figure of the map, the fit and the convergence; saved too, if `path` is given."""
-        from difflow import plot
+        from difflow.plot.fits import draw_fit
 
-        return plot.fit(self, path)
+        return draw_fit(self, path)
 
     def __repr__(self) -> str:
         return report(self)

@@ -21,7 +21,7 @@ _SETTLED, _FURTHEST = 0.15, np.log(10)
 
 
 def tune(
-    problem: Problem, *arguments: Any, unknowns: Sequence[str] | None = None, rank: int = RANK, **options: Any
+    problem: Problem, optimiser: Any = None, *, unknowns: Sequence[str] | None = None, rank: int = RANK, **options: Any
 ) -> Fit:
     """Fit, with the sigma of each prior chosen to make the data most probable. Those given are first guesses.
 
@@ -29,14 +29,14 @@ def tune(
 
     Args:
         unknowns: the names of those to tune; by default all that have a Smooth or a TotalVariation.
-        arguments, options: those of `fit`, but for `restart`.
+        optimiser, options: those of `fit`, but for `restart`.
     """
     names = _read_names(problem, unknowns)
     if "restart" in options:
         raise InputError("tune makes several fits, so it takes no restart. Save its result, and go on with start=.")
     check_options("tune", options, ["unknowns", "rank"])
     rank = read_count(rank, "rank", 10**5)
-    began, found = time.perf_counter(), fit(problem, *arguments, **options)
+    began, found = time.perf_counter(), fit(problem, optimiser, **options)
     rounds = [found._summary]
     for remaining in reversed(range(_ROUNDS)):
         found.estimate_errors(rank)
@@ -53,7 +53,7 @@ def tune(
         factors = factors | {
             name: float(factors.get(name, 1) * np.exp(change)) for name, change in zip(names, changes, strict=True)
         }
-        found = fit(problem._with_factors(factors), *arguments, **options | {"start": found})
+        found = fit(problem._with_factors(factors), optimiser, **options | {"start": found})
         rounds.append(found._summary)
     summary = found._summary._replace(
         first=rounds[0].first,

@@ -1,7 +1,7 @@
 """Unknowns, and the leaves of a model and of its initial state that they pick."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
@@ -38,6 +38,7 @@ class Unknown:
 
     select: Callable[[Any], Any]
     bounds: tuple[float | None, float | None] | None = None
+    _: KW_ONLY
     tied: bool = False
     scale: float | None = None
     prior: Prior | FieldPrior | None = None
@@ -71,10 +72,10 @@ class Selection:
     def __init__(self, subject: tuple[Model, Any], unknowns: Mapping[str, Unknown]) -> None:
         self.subject, self._leaves = subject, jax.tree.leaves(subject)
         model, initial = jax.tree.structure(subject).unflatten(map(_Place, range(len(self._leaves))))
-        fields = model.initial_fields(initial._fields if isinstance(initial, State) else initial)
-        levels = [fields.get(name) for name in model.levels]
+        fields = model._initial_fields(initial._fields if isinstance(initial, State) else initial)
+        levels = [fields.get(name) for name in model._levels]
         self._roots = {"model": model, "initial": fields}
-        self._elevations = {place.number for place in jax.tree.leaves((model.elevations(), levels))}
+        self._elevations = {place.number for place in jax.tree.leaves((model._elevations(), levels))}
         self._times = {series.values.number: series.times for series in find_time_series(model).values()}  # pyright: ignore
         self._paths = [path for path, _ in jax.tree.leaves_with_path(subject)]
         self._picked: dict[str, Any] = {}

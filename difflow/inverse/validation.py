@@ -57,7 +57,7 @@ class CrossValidation:
 
 
 def cross_validate(
-    problem: Problem, *arguments: Any, folds: int | Sequence[Sequence[str]] | None = None, **options: Any
+    problem: Problem, optimiser: Any = None, *, folds: int | Sequence[Sequence[str]] | None = None, **options: Any
 ) -> CrossValidation:
     """Fit once to all the data, and once without each fold of gauges.
 
@@ -66,7 +66,7 @@ def cross_validate(
 
     Args:
         folds: how many to deal the gauges into, by default 5; or lists of the gauges' names.
-        arguments, options: those of `fit`, but for `restart`. A `start` that has seen the data flatters the result.
+        optimiser, options: those of `fit`, but for `restart`. A `start` that has seen the data flatters the result.
     """
     if not isinstance(problem, Problem):
         raise InputError(f"cross_validate needs an inverse.Problem, not {problem!r:.80}.")
@@ -74,11 +74,11 @@ def cross_validate(
         raise InputError("cross_validate makes several fits, so it takes no restart.")
     check_options("cross_validate", options, ["folds"])
     masks = _hidden_by_fold(problem.data, folds)
-    whole, fits = fit(problem, *arguments, **options), []
+    whole, fits = fit(problem, optimiser, **options), []
     predicted, errors = ([np.full(item.values.shape, np.nan) for item in problem.data] for _ in range(2))
     for hidden in masks:
         kept = [item._without(mask) for item, mask in zip(problem.data, hidden, strict=True)]
-        fits.append(fit(problem._with_data(kept), *arguments, **options))
+        fits.append(fit(problem._with_data(kept), optimiser, **options))
         for number, found in enumerate(whole._errors(fits[-1]._best)):
             np.copyto(errors[number], found, where=hidden[number])
             np.copyto(predicted[number], fits[-1].predicted[number], where=hidden[number])

@@ -64,7 +64,7 @@ class UGRID(Writer):
         return f'UGRID("{self.path}")'
 
     @contextlib.contextmanager
-    def open(self, heading: Heading, kept: int) -> Iterator["_Frames"]:
+    def _open(self, heading: Heading, kept: int) -> Iterator["_Frames"]:
         if kept:
             self._check_earlier_frames(heading, kept)
         else:

@@ -15,7 +15,7 @@ from difflow.base.time_series import Forcing, TimeSeries, forcing_values
 
 class Boundary(eqx.Module):
     # Of the sides that a link leaves through at a corner, the one of lowest rank takes it.
-    rank: ClassVar[int]
+    _rank: ClassVar[int]
 
 
 class Moving(Boundary):
@@ -26,7 +26,7 @@ class Moving(Boundary):
 class Wall(Moving):
     """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`."""
 
-    rank: ClassVar[int] = 0
+    _rank: ClassVar[int] = 0
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
         self.velocity, self.profile = _read(velocity, "A Wall's velocity"), _read(profile, "A Wall's profile")
@@ -38,7 +38,7 @@ class Velocity(Moving):
     On a side, a single number is the speed straight in.
     """
 
-    rank: ClassVar[int] = 1
+    _rank: ClassVar[int] = 1
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
         self.velocity = _read(velocity, "A Velocity", optional=False)
@@ -51,13 +51,13 @@ class Pressure(Boundary):
     pressure: Any
     # What rounding took: in float32, up to 0.004 Pa of an atmosphere.
     _remainder: Frozen = eqx.field(repr=False)
-    rank: ClassVar[int] = 2
+    _rank: ClassVar[int] = 2
 
     def __init__(self, pressure: Any = 0.0) -> None:
         self.pressure = _read(pressure, "A Pressure", optional=False)
         self._remainder = remainder_of(0.0 if callable(pressure) or isinstance(pressure, TimeSeries) else pressure)
 
-    def above(self, datum: Array) -> Forcing:
+    def _above(self, datum: Array) -> Forcing:
         """The pressure less a `datum`, with all its digits."""
         series = self.pressure if isinstance(self.pressure, TimeSeries) else None
         values, remainder = forcing_values(self.pressure), (series or self)._remainder.thaw()
@@ -68,13 +68,13 @@ class Pressure(Boundary):
 class Outflow(Boundary):
     """An open side at zero pressure that lets sound out, so that a sudden start does not ring on."""
 
-    rank: ClassVar[int] = 3
+    _rank: ClassVar[int] = 3
 
 
 class Symmetry(Boundary):
     """A side that the flow slips along freely: a mirror."""
 
-    rank: ClassVar[int] = 4
+    _rank: ClassVar[int] = 4
 
 
 def _read(value: Any, name: str, optional: bool = True) -> Any:

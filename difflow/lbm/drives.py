@@ -113,7 +113,7 @@ class Drive(eqx.Module):
             )
         if isinstance(condition, Pressure):
             return cls(
-                condition.above(units.datum), weights / units.pressure, feed.slots, samples("pressure"), {}, account
+                condition._above(units.datum), weights / units.pressure, feed.slots, samples("pressure"), {}, account
             )
         return cls(-units.datum, weights / units.pressure, feed.slots, None, {}, account)
 

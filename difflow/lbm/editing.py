@@ -40,11 +40,11 @@ def edit(model: "LatticeBoltzmann", state: Any, name: str, value: Any, at: Any, 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _field(model: Any, initial: Any, clock: Compensated, name: str) -> Array:
-    stepper, state = model.begin(initial, clock, Backend("xla"))
+    stepper, state = model._begin(initial, clock, Backend("xla"))
     return join_components(jax.tree.map(stepper.domain.publish, stepper.field(state, name)))
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _changed(model: Any, initial: Any, clock: Compensated, name: str, change: Array) -> Any:
-    stepper, state = model.begin(initial, clock, Backend("xla"))
+    stepper, state = model._begin(initial, clock, Backend("xla"))
     return stepper.restart(stepper.changed(state, name, change))

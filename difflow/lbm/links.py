@@ -110,7 +110,7 @@ class Layout:
 
     def owns(self, name: str, links: Links) -> np.ndarray:
         """Which of a side's links follow its rule, and not that of another side at a corner."""
-        order = sorted(self.sides, key=lambda side: (self.kind(side).type.rank, not self.kind(side).moves))
+        order = sorted(self.sides, key=lambda side: (self.kind(side).type._rank, not self.kind(side).moves))
         crossings = self.crossings(links)
         return ~np.any(
             [np.zeros(len(links.cell), bool), *(crossings[side] for side in order[: order.index(name)])], axis=0

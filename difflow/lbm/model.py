@@ -130,7 +130,7 @@ class LatticeBoltzmann(Model):
         """True in the cells of any body."""
         return self._layout.solid.copy()
 
-    def link_points(self, boundary: str) -> np.ndarray:
+    def boundary_points(self, boundary: str) -> np.ndarray:
         """Where each link meets a side or a body: (links, axes), in the order in which values per link are given."""
         if boundary not in (known := [*self._layout.sides, *dict(self._layout.bodies)]):
             raise unknown_name("Boundary", boundary, "this model", known)
@@ -161,13 +161,13 @@ class LatticeBoltzmann(Model):
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³", "stress": "Pa"}
 
     @property
-    def is_random(self) -> bool:
+    def _is_random(self) -> bool:
         return self.temperature is not None
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         return loads.integral_unit(self._layout, integral)
 
-    def read_initial(self, initial: Any) -> Fresh | Saved:
+    def _read_initial(self, initial: Any) -> Fresh | Saved:
         if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice.name) != (
             self.grid,
             self.lattice,
@@ -186,22 +186,22 @@ class LatticeBoltzmann(Model):
         pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
         return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
 
-    def initial_fields(self, initial: Fresh | Saved) -> dict[str, Any]:
+    def _initial_fields(self, initial: Fresh | Saved) -> dict[str, Any]:
         fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Fresh) else {}
         return {name: field for name, field in fields.items() if field is not None}
 
-    def begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
         state = starting.start(stepper, initial, time)
         if self.storage == "full":
             return stepper, state
         return refusing_gradients((stepper, state._replace(populations=packed(state.populations))))
 
-    def split(self, team: Team) -> Split:
+    def _split(self, team: Team) -> Split:
         return splitting.split(self._layout, team, self._tables.feeds)
 
-    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         pacing.review(self, fields, balance["mass"])
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         return list(pacing.regime(self).doubts().values())

@@ -29,7 +29,7 @@ def permeability(model: "LatticeBoltzmann", velocity: Array) -> Array:
         ends = [model.boundaries.get(name) for name in sides[2 * axis : 2 * axis + 2]]
         if all(isinstance(end, Pressure | Outflow) for end in ends):
             first, last = (end if isinstance(end, Pressure) else Pressure(0.0) for end in ends)
-            low, high = (jnp.mean(forcing_values(end.above(jnp.mean(last.pressure)))) for end in (first, last))
+            low, high = (jnp.mean(forcing_values(end._above(jnp.mean(last.pressure)))) for end in (first, last))
             drive.append(model.acceleration[axis] + (low - high) / (model.density * length))
         else:
             # Against a closed side, a weight only builds pressure.

@@ -148,7 +148,7 @@ def _weights(
     # At a corner each side gives the velocity across itself, so that each lets through what it should.
     given = np.repeat(owned[:, None], layout.lattice.dimensions, axis=1)
     for side, crossing in layout.crossings(links).items() if name in layout.sides else ():
-        if layout.kind(side).type.rank <= Velocity.rank:
+        if layout.kind(side).type._rank <= Velocity._rank:
             given[crossing, layout.sides[side][0]] = side == name
     return -2 * (thirds * (1 + lean))[:, None] * layout.lattice.vectors[links.direction] * given
 

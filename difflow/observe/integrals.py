@@ -20,25 +20,25 @@ class _OverBoundary(AtTimes):
     start: Date | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
     _points: ClassVar[None] = None
-    dry_meaning: ClassVar[str] = ""
+    _dry_meaning: ClassVar[str] = ""
 
     def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
         self.boundary, self.about = str(boundary), None
         self._times, self.start = read_times(times, f"The times of a {self.field}", start)
 
-    def check(self, model: Model) -> None:
-        self.unit(model)
+    def _check(self, model: Model) -> None:
+        self._unit(model)
 
-    def unit(self, model: Model) -> str:
-        return model.integral_unit(Integral(self.field, self.boundary, self.about))
+    def _unit(self, model: Model) -> str:
+        return model._integral_unit(Integral(self.field, self.boundary, self.about))
 
-    def is_costly(self, stepper: Stepper) -> bool:
+    def _is_costly(self, stepper: Stepper) -> bool:
         return stepper.is_costly(self.field, everywhere=False)
 
-    def probe(self, stepper: Stepper, state: Any) -> Array:
+    def _probe(self, stepper: Stepper, state: Any) -> Array:
         return stepper.integrate(state, Integral(self.field, self.boundary, self.about))
 
-    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+    def _finish(self, stepper: Stepper, gathered: Any) -> Record:
         return Record(self._rows(gathered))
 
 

@@ -29,7 +29,7 @@ class AtTimes(FieldObserver, TimedObserver):
     def times(self) -> np.ndarray | None:
         return None if self._times is None else self._times.array
 
-    def schedule(self, start: float, until: float) -> np.ndarray:
+    def _schedule(self, start: float, until: float) -> np.ndarray:
         return np.array([until]) if self.times is None else self.times
 
     def _rows(self, gathered: Any) -> Any:
@@ -55,20 +55,20 @@ class Gauges(AtTimes):
     start: Date | None = eqx.field(static=True)
     _points: Hashed = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
-    dry_meaning: ClassVar[str] = "A gauge without fluid reads the bed, or zero in a solid, and cannot pull on the fit."
+    _dry_meaning: ClassVar[str] = "A gauge without fluid reads the bed, or zero in a solid, and cannot pull on the fit."
 
     def __init__(self, field: str, points: Any, times: Any = None, *, start: Any = None) -> None:
         self._times, self.start = read_times(times, "Gauge times", start)
         self.field, self._points = field, Hashed(as_points(points))
 
-    def is_costly(self, stepper: Stepper) -> bool:
+    def _is_costly(self, stepper: Stepper) -> bool:
         return stepper.is_costly(self.field, everywhere=False)
 
-    def probe(self, stepper: Stepper, state: Any) -> Any:
+    def _probe(self, stepper: Stepper, state: Any) -> Any:
         values, wet = stepper.gauge(state, self.field, self._points.array)
         return values, wet.astype(float_type())
 
-    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+    def _finish(self, stepper: Stepper, gathered: Any) -> Record:
         values, wet = self._rows(gathered)
         return Record(join_components(values), wet < 0.5)
 
@@ -110,16 +110,16 @@ class Snapshots(TimedObserver):
             raise InputError(f"every is {every}, but must be one positive number of seconds.")
         self.every = float(interval)
 
-    def check(self, model: Model) -> None:
+    def _check(self, model: Model) -> None:
         for field in self.fields:
             check_field(model, field)
 
-    def detached(self) -> tuple["Snapshots", Writer | None]:
+    def _detached(self) -> tuple["Snapshots", Writer | None]:
         plain = copy.copy(self)
         object.__setattr__(plain, "into", None)
         return plain, self.into
 
-    def schedule(self, start: float, until: float) -> np.ndarray:
+    def _schedule(self, start: float, until: float) -> np.ndarray:
         if self._times is not None:
             return self._times.array
         assert self.every is not None
@@ -131,12 +131,12 @@ class Snapshots(TimedObserver):
             )
         return start + self.every * np.arange(count)
 
-    def is_costly(self, stepper: Stepper) -> bool:
+    def _is_costly(self, stepper: Stepper) -> bool:
         return any(stepper.is_costly(name, everywhere=True) for name in self.fields)
 
-    def probe(self, stepper: Stepper, state: Any) -> Any:
+    def _probe(self, stepper: Stepper, state: Any) -> Any:
         return {name: stepper.field(state, name) for name in self.fields}
 
-    def finish(self, stepper: Stepper, gathered: Any) -> Record:
+    def _finish(self, stepper: Stepper, gathered: Any) -> Record:
         published = jax.tree.map(stepper.domain.publish, gathered)
         return Record({name: join_components(values) for name, values in published.items()})

@@ -38,7 +38,7 @@ _AGREEMENT = {"dry in both": "0.88", "only seen": "#d95f02", "only simulated": "
 _KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
 
-def fit(result: Fit, path: PathLike | None = None) -> Figure:
+def draw_fit(result: Fit, path: PathLike | None = None) -> Figure:
     """Draw a fit, which takes one more simulation for the map. Save the figure too, if `path` is given."""
     kind = Path(path).suffix[1:].lower() if isinstance(path, str | os.PathLike) else ""
     if kind and kind not in FigureCanvasBase.get_supported_filetypes():

@@ -32,36 +32,36 @@ class OpenBoundary(eqx.Module):
 
     concentration: dict[str, Forcing]
 
-    def brought(self, name: str, inside: Array, time: Compensated) -> Any:
+    def _brought(self, name: str, inside: Array, time: Compensated) -> Any:
         """The concentration of a solute in what comes in."""
         return forcing_at(self.concentration[name], time) if name in self.concentration else 0.0
 
-    def setting(self, time: Compensated, datum: Compensated) -> Any:
+    def _setting(self, time: Compensated, datum: Compensated) -> Any:
         """`datum` is the boundary's lowest bed."""
         return None
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         return ()
 
-    def stronger(self, first: Any, second: Any) -> Any:
+    def _stronger(self, first: Any, second: Any) -> Any:
         """Of two settings, the one that needs the shorter step."""
         return jnp.maximum(first, second)
 
-    def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
+    def _target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
         return setting
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         """By default the target is an outward discharge per unit width."""
         return impose_discharge(inside, target, jnp.zeros_like(target), gravity)
 
     @classmethod
-    def exchange(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
-        return *open_face(cls.rule, water, faces, target, gravity)[:2], None
+    def _exchange(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return *open_face(cls._rule, water, faces, target, gravity)[:2], None
 
     @classmethod
-    def limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
-        return None, None, open_face(cls.rule, water, faces, target, gravity)[2]
+    def _limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return None, None, open_face(cls._rule, water, faces, target, gravity)[2]
 
 
 class Discharge(OpenBoundary):
@@ -79,16 +79,16 @@ class Discharge(OpenBoundary):
         self.stage = None if stage is None else as_forcing(stage, "A Discharge's stage")
         self.concentration = read_concentrations(concentration, "A Discharge's")
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         return self.stage
 
-    def setting(self, time: Compensated, datum: Compensated) -> Any:
+    def _setting(self, time: Compensated, datum: Compensated) -> Any:
         return forcing_at(self.discharge, time), None if self.stage is None else forcing_at(self.stage, time, datum)
 
-    def stronger(self, first: Any, second: Any) -> Any:
+    def _stronger(self, first: Any, second: Any) -> Any:
         return jnp.maximum(first[0], second[0]), None if first[1] is None else jnp.minimum(first[1], second[1])
 
-    def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
+    def _target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> Any:
         # Inflow shared by each cell's own depth would feed whichever cell is already deepest.
         discharge, stage = setting
         least = critical_depth(discharge / jnp.sum(faces.length), gravity) + FILM
@@ -98,8 +98,8 @@ class Discharge(OpenBoundary):
         return outward, None if stage is None else depth
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
-        flux, outside = OpenBoundary.rule(inside, faces, rise, target[0], gravity)
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        flux, outside = OpenBoundary._rule(inside, faces, rise, target[0], gravity)
         if target[1] is None:
             return flux, outside
         # The jet prevails if it has more momentum than the water that it meets.
@@ -120,17 +120,17 @@ class Velocity(OpenBoundary):
         self.concentration = read_concentrations(concentration, "A Velocity's")
         self.velocity = as_forcing(velocity, "Velocity", (2,))
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
+    def _setting(self, time: Compensated, datum: Compensated) -> Array:
         return forcing_at(self.velocity, time)
 
-    def stronger(self, first: Array, second: Array) -> Array:
+    def _stronger(self, first: Array, second: Array) -> Array:
         return jnp.where(jnp.sum(first**2) >= jnp.sum(second**2), first, second)
 
-    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
+    def _target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
         return setting[0], setting[1]
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         normal, tangent = rotate(*target, cos=faces.cos, sin=faces.sin)
         return impose_discharge(inside, inside.depth * normal, tangent, gravity, may_shoot=True)
 
@@ -146,14 +146,14 @@ class Stage(OpenBoundary):
         self.stage = as_forcing(stage, "Stage")
         self._remainder = remainder_of(0.0 if isinstance(stage, TimeSeries) else stage)
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         return self.stage
 
-    def setting(self, time: Compensated, datum: Compensated) -> Any:
+    def _setting(self, time: Compensated, datum: Compensated) -> Any:
         return forcing_at(self.stage, time, datum) + self._remainder.thaw()
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
         return impose_depth(inside, target - faces.height - rise, gravity)
 
 
@@ -166,14 +166,14 @@ class Radiation(Stage):
         super().__init__(stage, concentration=concentration)
         self.wave = as_forcing(wave, "Radiation's wave")
 
-    def setting(self, time: Compensated, datum: Compensated) -> Any:
-        return super().setting(time, datum), forcing_at(self.wave, time)
+    def _setting(self, time: Compensated, datum: Compensated) -> Any:
+        return super()._setting(time, datum), forcing_at(self.wave, time)
 
-    def stronger(self, first: Any, second: Any) -> Any:
+    def _stronger(self, first: Any, second: Any) -> Any:
         return tuple(map(jnp.maximum, first, second))
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         return impose_wave(inside, target[0] - faces.height - rise, target[1], gravity)
 
 
@@ -188,13 +188,13 @@ class NormalDepth(OpenBoundary):
             slopes = np.asarray(forcing_values(self.slope))
             require(slopes > 0, slopes, "NormalDepth's slope", "It is a fall per metre, and must be positive.")
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
+    def _setting(self, time: Compensated, datum: Compensated) -> Array:
         return jnp.sqrt(forcing_at(self.slope, time))
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
         outward = conveyance(inside.depth) * target * reciprocal(at_least(faces.manning, _SMOOTHEST))
-        return OpenBoundary.rule(inside, faces, rise, outward, gravity)
+        return OpenBoundary._rule(inside, faces, rise, outward, gravity)
 
 
 class RatingCurve(OpenBoundary):
@@ -223,16 +223,16 @@ class RatingCurve(OpenBoundary):
             rising = np.diff(flows, prepend=0) >= 0
             require(rising, flows, "A RatingCurve discharge", "They are outward: start at 0 or more, and rise.")
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         return self.stages
 
-    def setting(self, time: Compensated, datum: Compensated) -> tuple[Array, Array]:
+    def _setting(self, time: Compensated, datum: Compensated) -> tuple[Array, Array]:
         return Compensated(self.stages, self._remainder.thaw()).minus(datum), forcing_at(self.discharges, time)
 
-    def stronger(self, first: Any, second: Any) -> Any:
+    def _stronger(self, first: Any, second: Any) -> Any:
         return first[0], maximum(first[1], second[1])
 
-    def target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
+    def _target(self, setting: Any, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
         """Each face's discharge, and a bound on how fast it grows with the level."""
         level, shares = _mean_level(water, faces), _shares(water.depth, faces)
         levels, discharges = setting
@@ -244,13 +244,13 @@ class RatingCurve(OpenBoundary):
         return total * shares, jnp.interp(level, levels, maximum(padded[:-1], padded[1:])) * shares
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
-        return OpenBoundary.rule(inside, faces, rise, target[0], gravity)
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+        return OpenBoundary._rule(inside, faces, rise, target[0], gravity)
 
     @classmethod
-    def limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+    def _limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
         # In a longer step, a steep curve would overshoot its level and oscillate.
-        return None, None, super().limit(water, faces, target, gravity)[2] + target[1] * faces.length_over_area
+        return None, None, super()._limit(water, faces, target, gravity)[2] + target[1] * faces.length_over_area
 
 
 class Outflow(OpenBoundary):
@@ -266,16 +266,16 @@ class Outflow(OpenBoundary):
         self.concentration = {}
         self.froude = None if froude is None else read_number(froude, "An Outflow's froude", "at least 0")
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array | None:
+    def _setting(self, time: Compensated, datum: Compensated) -> Array | None:
         return self.froude
 
     @staticmethod
-    def rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
+    def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         speed = positive_part(inside.normal)
         if target is not None:
             wave_speed = celerity(inside.depth, gravity)
             speed = jnp.where(speed > wave_speed, maximum(speed, target * wave_speed), target * wave_speed)
-        return OpenBoundary.rule(inside, faces, rise, inside.depth * speed, gravity)
+        return OpenBoundary._rule(inside, faces, rise, inside.depth * speed, gravity)
 
 
 def _mean_level(water: Water, faces: Faces) -> Array:

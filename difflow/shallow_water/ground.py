@@ -43,7 +43,7 @@ class GreenAmpt(eqx.Module):
     suction: Any
     moisture_deficit: Any
 
-    def intake(self, soaked: Array, depth: Array, dt: Array) -> Array:
+    def _intake(self, soaked: Array, depth: Array, dt: Array) -> Array:
         """The most that soaks in during a step. The implicit midpoint rule is right even from dry soil."""
         seepage = self.conductivity * dt
         drive = 2 * seepage * (soaked + (self.suction + depth) * self.moisture_deficit)

@@ -63,7 +63,7 @@ class ShallowWater(Model):
         step_factor: shortens every step to this share of the stable one.
     """
 
-    levels: ClassVar[tuple[str, ...]] = WaterStepper.levels
+    _levels: ClassVar[tuple[str, ...]] = WaterStepper.levels
 
     mesh: Mesh = eqx.field(static=True)
     bed: Field
@@ -135,7 +135,7 @@ class ShallowWater(Model):
         ends = [mouths(mesh, name, culvert, lines) for name, culvert in of_kind(Culvert, self.structures).items()]
         self._rows = supply_rows(mesh, tables.rank, cells, self.sources, ends)
         if not is_traced((self.bed, self.boundaries, self.structures)):
-            for doubt in self.doubts():
+            for doubt in self._doubts():
                 warn(doubt)
 
     @property
@@ -147,7 +147,7 @@ class ShallowWater(Model):
         soil = {} if self.infiltration is None else {"infiltrated": "m"}
         return reading.FIELD_UNITS | soil | dict.fromkeys(sorted(self.solutes), "kg/m³")
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         if integral.kind != "flow rate":
             raise InputError(f"ShallowWater gives no {integral.kind}. It gives a FlowRate.")
         place, named = integral.boundary, [*self._places[0], *of_kind(Culvert, self.structures)]
@@ -159,13 +159,13 @@ class ShallowWater(Model):
             section_faces(self.mesh, place)
         return "m³/s"
 
-    def read_initial(self, initial: Any) -> Initial:
+    def _read_initial(self, initial: Any) -> Initial:
         return initial if isinstance(initial, Initial) else reading.read_initial(self, initial)
 
-    def initial_fields(self, initial: Initial) -> dict[str, Any]:
+    def _initial_fields(self, initial: Initial) -> dict[str, Any]:
         return {"stage" if initial.is_stage else "depth": initial.level, "velocity": initial.velocity} | initial.others
 
-    def begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         if self._find_places() != self._places:
             raise InputError(
                 "Which boundaries are open, and where sources and structures lie, cannot be edited. Build a new model."
@@ -173,20 +173,20 @@ class ShallowWater(Model):
         stepper = prepare(self, backend)
         return stepper, first_state(stepper, initial, time)
 
-    def split(self, team: Team) -> Split:
+    def _split(self, team: Team) -> Split:
         domain = partition(self.mesh, self._domain.cuts, self.order, team)
         return Split({"_domain": domain}, (team.size * domain.block, team.size * tile_count(domain.block)))
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         openings = of_kind(OpenBoundary, self.boundaries | self.structures).values()
         inverts = [culvert.inverts for culvert in of_kind(Culvert, self.structures).values()]
-        return self.bed, [item.elevations() for item in openings], inverts
+        return self.bed, [item._elevations() for item in openings], inverts
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         with jax.ensure_compile_time_eval():
             return list(doubts.of_model(self))
 
-    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         volume = balance["volume"]
         for name in (name for name, item in of_kind(Outflow, self.boundaries).items() if item.froude is None):
             cells = self.mesh._faces[name] // self.mesh.cells.shape[1]

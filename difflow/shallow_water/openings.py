@@ -55,21 +55,21 @@ class Opening(eqx.Module):
         return cls(condition, rim.cells, faces, at_cells(manning, rim.cells), datum)
 
     def setting(self, time: Compensated) -> Any:
-        return self.condition.setting(time, self.datum)
+        return self.condition._setting(time, self.datum)
 
     def apply(self, update: Any, setting: Any, water: Water, gravity: Array, backend: Backend) -> Any:
         faces = self.faces._replace(manning=manning_at(self.manning, water.depth))
-        target = self.condition.target(setting, water, faces, gravity)
+        target = self.condition._target(setting, water, faces, gravity)
         return map_cells(update, water, faces, target, gravity, size=len(self.cells), backend=backend)
 
     def exchange(self, held: Held, solutes: Any, time: Compensated, gravity: Array, backend: Backend) -> Exchange:
         water, concentrations = at_cells((held.water, held.concentrations), self.cells)
-        gains, inflow, _ = self.apply(self.condition.exchange, self.setting(time), water, gravity, backend)
+        gains, inflow, _ = self.apply(self.condition._exchange, self.setting(time), water, gravity, backend)
         if not solutes:
             return Exchange(gains, inflow[None])
         entering, areas = positive_part(gains[0]), self.faces.length / self.faces.length_over_area
         loads = [
-            entering * self.condition.brought(name, c, time) + (gains[0] - entering) * c
+            entering * self.condition._brought(name, c, time) + (gains[0] - entering) * c
             for name, c in zip(solutes, concentrations, strict=False)
         ]
         return Exchange((*gains, *loads), jnp.stack([inflow, *(jnp.sum(areas * load) for load in loads)]))

@@ -94,8 +94,8 @@ class WaterStepper(Stepper):
         for opening in self.openings.values():
             setting, inside = opening.setting(time), at_cells(state.held.water, opening.cells)
             if find_time_series(opening.condition):
-                setting = opening.condition.stronger(setting, opening.setting(end))
-            rates.append(opening.apply(opening.condition.limit, setting, inside, self.gravity, self.backend)[2])
+                setting = opening.condition._stronger(setting, opening.setting(end))
+            rates.append(opening.apply(opening.condition._limit, setting, inside, self.gravity, self.backend)[2])
         if self.supplier is not None:
             rates += self.supplier.rates(state.held, state.rate, (time, end), self.gravity)
         if self.least_rate is not None:

@@ -46,16 +46,16 @@ class Weir(OpenBoundary):
         self.crest = crest if crest is None or isinstance(crest, TimeSeries) else as_leaf(crest, "A Weir's crest")
         self.coefficient = read_number(coefficient, "A Weir's coefficient", "in m^0.5/s, from 0 to 2.5", 0, 2.5)
 
-    def elevations(self) -> Any:
+    def _elevations(self) -> Any:
         return self.crest
 
-    def setting(self, time: Compensated, datum: Compensated) -> Array:
+    def _setting(self, time: Compensated, datum: Compensated) -> Array:
         return forcing_at(self.crest, time, datum)
 
-    def stronger(self, first: Array, second: Array) -> Array:
+    def _stronger(self, first: Array, second: Array) -> Array:
         return minimum(first, second)
 
-    def target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> Array:
+    def _target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> Array:
         """The faces come in two halves, one on each side."""
         place, slant = faces.span
         crest = jnp.interp(place, jnp.arange(len(setting), dtype=place.dtype), setting) if setting.ndim else setting
@@ -77,7 +77,7 @@ class Weir(OpenBoundary):
         most = overfall(inside, wave_speed)
         return maximum(minimum(outward, most), -opposite(most))
 
-    def brought(self, name: str, inside: Array, time: Compensated) -> Array:
+    def _brought(self, name: str, inside: Array, time: Compensated) -> Array:
         return opposite(inside)
 
 

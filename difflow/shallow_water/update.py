@@ -71,7 +71,7 @@ def _gaining(
         if sink is not None:
             taken = jnp.where(dt * sink < wet, dt * sink, wet)
         if held.soaked is not None:
-            thirst = soil.intake(held.soaked.high, own.water.depth, dt)
+            thirst = soil._intake(held.soaked.high, own.water.depth, dt)
             drunk = jnp.where(thirst < wet - taken, thirst, wet - taken)
             taken, soaked = taken + drunk, held.soaked.plus(drunk)
         exact = Compensated(old.depth, held.remainder).plus(dt * depth_gain + added - taken)

@@ -64,7 +64,7 @@ class Wind(eqx.Module):
     velocity: Forcing
     drag_coefficient: Array | None
 
-    def __init__(self, velocity: Any, drag_coefficient: Any = None) -> None:
+    def __init__(self, velocity: Any, *, drag_coefficient: Any = None) -> None:
         self.velocity = as_forcing(velocity, "The wind's velocity", (2,))
         self.drag_coefficient = None
         if drag_coefficient is not None:

@@ -119,19 +119,19 @@ class NavierStokes(Model):
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "vorticity": "1/s"}
 
     @property
-    def launchers(self) -> tuple[str, ...]:
+    def _launchers(self) -> tuple[str, ...]:
         """Its kernel works on whole elements, and Mosaic's on one cell at a time."""
         return ("triton",)
 
     @property
-    def prefers_kernels(self) -> bool:
+    def _prefers_kernels(self) -> bool:
         """Only where the kernel is known to beat XLA. At other degrees it computes padding too."""
         return (self._layout.dimensions, self.nodes.degree) == (3, 7)
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         return loads.integral_unit(self._layout, integral)
 
-    def read_initial(self, initial: Any) -> dict[str, Any]:
+    def _read_initial(self, initial: Any) -> dict[str, Any]:
         given = by_name(initial, "initial field")
         for name in given.keys() - {"velocity", "pressure", "_earlier", "_ages"}:
             raise unknown_name("Field", name, "what initial takes", ("velocity", "pressure"))
@@ -140,10 +140,10 @@ class NavierStokes(Model):
             given["pressure"] = reading.read_field(self.nodes, given["pressure"], "The initial pressure", False)
         return given
 
-    def initial_fields(self, initial: Any) -> dict[str, Any]:
+    def _initial_fields(self, initial: Any) -> dict[str, Any]:
         return {"velocity": initial["velocity"]}
 
-    def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         layout, tables, (step, tolerance) = self._layout, thawed(self._tables), self._settings.thaw()
         for name, condition in self.boundaries.items():
             if reading.kind_of(condition) != dict(layout.kinds).get(name):

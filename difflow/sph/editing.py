@@ -145,5 +145,5 @@ def _is_within(layout: Any, markers: np.ndarray, points: np.ndarray) -> np.ndarr
 
 @jax.jit
 def _unpacked(model: "Fluid", initial: Any, clock: Compensated) -> Any:
-    stepper, state = model.begin(initial, clock, Backend("xla"))
+    stepper, state = model._begin(initial, clock, Backend("xla"))
     return stepper.restart(state), {name: join_components(stepper.field(state, name)) for name in model.field_units}

@@ -61,7 +61,7 @@ class Fluid(Model):
     water: Shape | None = eqx.field(static=True)
     _layout: Layout = eqx.field(static=True, repr=False)
     _tables: Tables = eqx.field(repr=False)
-    can_settle: ClassVar[bool] = False
+    _can_settle: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Fluid(Model):
         slots = None if capacity is None else read_count(capacity, "capacity", _MOST_PARTICLES)
         shapes = tuple(solids.items()), reading.outlines(self.bodies)
         self._layout, self._tables = lay_out(Plan(grid, water, *shapes, reading.open_sides(self.boundaries), slots))
-        for doubt in doubts.of_shapes(self._layout) + self.doubts():
+        for doubt in doubts.of_shapes(self._layout) + self._doubts():
             warn(doubt)
 
     def read(self, state: Any, field: str, at: Any = None) -> Array:
@@ -129,25 +129,25 @@ class Fluid(Model):
         return {"speed": "m/s", "position": "m", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³"}
 
     @property
-    def gauge_units(self) -> Mapping[str, str]:
+    def _gauge_units(self) -> Mapping[str, str]:
         return GAUGE_UNITS
 
-    def integral_unit(self, integral: Integral) -> str:
+    def _integral_unit(self, integral: Integral) -> str:
         return loads.integral_unit(self._layout, integral)
 
-    def read_initial(self, initial: Any) -> dict[str, Any]:
+    def _read_initial(self, initial: Any) -> dict[str, Any]:
         return starting.read_initial(self._layout, initial)
 
-    def initial_fields(self, initial: Any) -> dict[str, Any]:
+    def _initial_fields(self, initial: Any) -> dict[str, Any]:
         return {name: initial[name] for name in ("velocity", "pressure") if name in initial}
 
-    def begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = prepare(self, backend)
         return stepper, starting.first_state(stepper.forces, initial, time)
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         return [] if is_traced(self) else doubts.of_speeds(self)
 
-    def review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
+    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
         for doubt in doubts.of_results(self, fields, balance):
             warn(doubt)

@@ -130,4 +130,4 @@ def test_the_debye_length_of_a_millimolar_salt():
     model = ek.Electrokinetics(box((4, 4), 1e-9), ions=salt(), solvent=water())
     exact = np.sqrt(78.5 * constants.epsilon_0 * constants.R * 298.15 / (2 * FARADAY**2))
     assert_allclose(model.debye_length, [exact, 9.62e-9], rtol=1e-3)
-    assert jnp.shape(model.wall_points("top")) == (4, 2)
+    assert jnp.shape(model.boundary_points("top")) == (4, 2)

@@ -231,8 +231,8 @@ def test_samplers_find_regressions_errors(sampler, fitted):
 class Tricky(Tanks):
     """Its inflow passes through `trick`."""
 
-    def begin(self, initial, time, backend, key=None):
-        stepper, state = super().begin(initial, time, backend)
+    def _begin(self, initial, time, backend, key=None):
+        stepper, state = super()._begin(initial, time, backend)
         return TankStepper(Tanks(0.7, self.trick(self.inflow)), stepper.leak, stepper.domain, backend), state
 
 
@@ -283,9 +283,9 @@ def test_check_gradient_stays_within_the_bounds():
 class RippledTanks(Tanks):
     """Steep ripples on a smooth trend, as a chaotic flow has."""
 
-    def begin(self, *arguments):
+    def _begin(self, *arguments):
         leak = self.leak + 0.002 * jnp.sin(5e4 * self.leak)
-        return Tanks.begin(eqx.tree_at(lambda old: old.leak, self, leak), *arguments)
+        return Tanks._begin(eqx.tree_at(lambda old: old.leak, self, leak), *arguments)
 
 
 def test_secants_follow_a_trend_that_gradients_lose():

@@ -29,7 +29,7 @@ def test_each_way_to_give_an_inlet_lets_in_exactly_its_flow():
     def parabola(x, y):
         return 6 * y * (8 - y) / 64
 
-    by_link = parabola(*channel(lbm.Velocity(0.01)).link_points("left").T)
+    by_link = parabola(*channel(lbm.Velocity(0.01)).boundary_points("left").T)
     exact = [
         lbm.Velocity(0.01, profile=parabola),
         lbm.Velocity((0.01, 0), profile=by_link),
@@ -46,7 +46,7 @@ def test_each_way_to_give_an_inlet_lets_in_exactly_its_flow():
 def test_a_function_is_read_by_link_even_where_there_are_as_many_cells():
     grid = dfl.Grid(size=(4, 9), cells=(4, 9))
     model = channel(lbm.Velocity(0.01, profile=lambda x, y: y), grid, solid=lambda x, y: y > 3)
-    assert len(model.link_points("left")) == 9
+    assert len(model.boundary_points("left")) == 9
     assert_allclose(pushes(model)[1][1], 0.01 * 4.5, rtol=1e-6)
     by_cell = channel(lbm.Velocity(0.01, profile=np.arange(9) + 0.5), grid, solid=lambda x, y: y > 3)
     assert_allclose(pushes(by_cell)[1][1], 0.01 * 4.5, rtol=1e-6)

@@ -93,6 +93,6 @@ def test_what_cannot_be_traced_edited_or_left_out_says_so():
 
 def test_a_model_that_was_edited_too_fast_has_doubts_for_the_report_of_a_fit():
     model = build(boundaries={"top": lbm.Wall((1, 0))})
-    assert not model.doubts()
-    (doubt,) = eqx.tree_at(lambda m: m.boundaries["top"].velocity, model, np.array([3.0, 0])).doubts()
+    assert not model._doubts()
+    (doubt,) = eqx.tree_at(lambda m: m.boundaries["top"].velocity, model, np.array([3.0, 0]))._doubts()
     assert "Mach number at 3 m/s is 0.52" in doubt
