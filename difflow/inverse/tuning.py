@@ -53,7 +53,7 @@ def tune(
         factors = factors | {
             name: float(factors.get(name, 1) * np.exp(change)) for name, change in zip(names, changes, strict=True)
         }
-        found = fit(problem._with_factors(factors), optimiser, **options | {"start": found})
+        found = fit(problem._with_factors(factors), optimiser, **{**options, "start": found})
         rounds.append(found._summary)
     summary = found._summary._replace(
         first=rounds[0].first,
