@@ -5,7 +5,7 @@ BIN := .venv/bin
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
 CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda || echo cuda12))
 
-.PHONY: demo install test test-slow check
+.PHONY: demo install test test-slow check docs
 
 demo: install
 	$(BIN)/difflow demo
@@ -23,6 +23,9 @@ check: .venv/.installed-test
 	$(BIN)/ruff format --check difflow tests experiments
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-test
+	NO_MKDOCS_2_WARNING=1 DISABLE_MKDOCS_2_WARNING=true $(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "difflow needs Python 3.11 or later: try make PYTHON=python3.12")'

@@ -1,4 +1,4 @@
-"""Three electrokinetic fits. Run it from the project's root, as `python -m experiments.electrokinetic_fits`."""
+"""Three electrokinetic fits."""
 
 import numpy as np
 

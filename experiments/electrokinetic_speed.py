@@ -9,10 +9,10 @@ from pathlib import Path
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from timing import copy_bandwidth, show, timed
 
 import difflow as dfl
 from difflow import electrokinetics as ek
+from experiments.timing import copy_bandwidth, show, timed
 
 STEP = 5e-11
 # Two concentrations, the potential and the velocity are read; two concentrations and the force are written.

@@ -6,10 +6,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import compile_run, gradient_cost, scaled, take_card, timed
 
 import difflow as dfl
 from difflow import lbm
+from experiments.timing import compile_run, gradient_cost, scaled, take_card, timed
 
 KINDS = {
     "periodic": {"periodic": "xyz", "steps": 2000},

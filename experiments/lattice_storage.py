@@ -1,10 +1,10 @@
 """What storing populations in 16 bits costs in accuracy, against exact and published results. Minutes on a CPU."""
 
 import numpy as np
-from lattice_validation import GHIA_U, UPRIGHT, cavity, cylinder
 
 import difflow as dfl
 from difflow import lbm, observe
+from experiments.lattice_validation import GHIA_U, UPRIGHT, cavity, cylinder
 
 
 def vortices(storage):

@@ -1,7 +1,4 @@
-"""Fits Merewether's two Manning values to its five marks, which turn out to say too little.
-
-Run it as python -m experiments.merewether_fit.
-"""
+"""Fits Merewether's two Manning values to its five marks, which turn out to say too little."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Processor seconds to read and prepare a mesh: python experiments/mesh_speed.py [millions of cells]"""
+"""Processor seconds to read and prepare a mesh: python -m experiments.mesh_speed [millions of cells]"""
 
 import contextlib
 import resource
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from timing import show
 
 import difflow as dfl
 from difflow import shallow_water as sw
 from difflow.geometry.layout import Layout
+from experiments.timing import show
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Samples a river's posterior with BlackJAX and with NumPyro, beside the linearised errors. A twin experiment.
 
-Run it as python -m experiments.sampling, with those two installed.
+It needs those two installed.
 """
 
 import jax

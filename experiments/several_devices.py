@@ -5,15 +5,15 @@ import functools
 import json
 
 import jax
-import split_cases
-from collectives import held, in_loops
-from timing import compile_run, copy_bandwidth, in_turn, show, take_card, timed
 
 import difflow as dfl
 from difflow.electrokinetics.slab_box import SlabBox
 from difflow.electrokinetics.transforms import Box
 from difflow.kernels.slabs import Slabs
 from difflow.kernels.team import Team
+from experiments import split_cases
+from experiments.collectives import held, in_loops
+from experiments.timing import compile_run, copy_bandwidth, in_turn, show, take_card, timed
 
 LARGE = {
     "river": functools.partial(split_cases.river, 400),
@@ -88,6 +88,6 @@ if __name__ == "__main__":
         print(json.dumps(on_card(given.job)))
     elif given.gpu:
         for kind in given.gpu:
-            in_turn(__file__, [*(["copy", "potential"] if kind == "run" else []), *(f"{n} {kind}" for n in LARGE)])
+            in_turn(__spec__.name, [*(["copy", "potential"] if kind == "run" else []), *(f"{n} {kind}" for n in LARGE)])
     else:
         on_virtual_devices()

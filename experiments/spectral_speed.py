@@ -5,8 +5,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from spectral_validation import ethier_steinman
-from timing import copy_bandwidth, show, timed
 
 import difflow as dfl
 from difflow import spectral
@@ -14,6 +12,8 @@ from difflow.base.arrays import thawed
 from difflow.base.compensated import Compensated
 from difflow.kernels.backend import Backend
 from difflow.spectral.operators import FastLaplacian
+from experiments.spectral_validation import ethier_steinman
+from experiments.timing import copy_bandwidth, show, timed
 
 SIDES = ("left", "right", "bottom", "top", "back", "front")
 START = {"velocity": ethier_steinman}

@@ -1,7 +1,7 @@
 """Measures shallow water and lattice Boltzmann beside their peers, and writes the tables of docs/performance.md.
 
 On a GPU it takes five minutes with 16 cores, and needs geoswe, lbmpy and cupy. With --cpu it takes ten minutes on
-two cores, and needs anuga, xlb and lbmpy.
+two cores, and needs anuga, xlb, lbmpy and py-cpuinfo.
 """
 
 import argparse
@@ -12,11 +12,9 @@ from importlib import metadata
 from pathlib import Path
 
 import jax
-import lattice_on_gpu
-import speed_on_cpu
-import speed_tables
-import water_on_gpu
-from timing import copy_bandwidth, in_turn
+
+from experiments import lattice_on_gpu, speed_on_cpu, speed_tables, water_on_gpu
+from experiments.timing import copy_bandwidth, in_turn
 
 PACKAGES = ("jax", "geoswe", "lbmpy", "anuga", "xlb")
 
@@ -49,9 +47,9 @@ if __name__ == "__main__":
     os.environ["JAX_PLATFORMS"] = "cpu" if given.cpu else "cuda,cpu"
     batches = [[job] for job in speed_on_cpu.JOBS] if given.cpu else [water_on_gpu.JOBS, lattice_on_gpu.JOBS]
     batches = [[job for job in jobs if any(word in job for word in given.only or [""])] for jobs in batches]
-    machine_report, failed = in_turn(__file__, ["machine"])["machine"], []
+    machine_report, failed = in_turn(__spec__.name, ["machine"])["machine"], []
     for jobs in batches:
-        reports = in_turn(__file__, jobs)
+        reports = in_turn(__spec__.name, jobs)
         failed += [job for job, report in reports.items() if not report]
         figures = {name: figure for report in reports.values() for name, figure in report.items()}
         speed_tables.write("cpu" if given.cpu else "gpu", figures | machine_report)

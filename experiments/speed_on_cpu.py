@@ -7,12 +7,12 @@ import time
 import jax
 import numpy as np
 from scipy import optimize
-from shallow_water_validation import crossed
-from timing import timed
 
 import difflow as dfl
 from difflow import lbm
 from difflow import shallow_water as sw
+from experiments.shallow_water_validation import crossed
+from experiments.timing import timed
 
 SQUARES, SIDE, DEEP, SHALLOW, UNTIL, GRAVITY = 160, 100.0, 2.0, 1.0, 8.0, 9.81
 CELLS, STEPS, LID, RELAXATION = 64, 200, 0.05, 1.6
@@ -116,7 +116,8 @@ def lbmpy(threads):
     from lbmpy import LBMConfig, LBMOptimisation, LBStencil, Method, Stencil
     from lbmpy.scenarios import create_lid_driven_cavity
 
-    options = pystencils.CreateKernelConfig(default_dtype="float32")
+    options = pystencils.CreateKernelConfig(default_dtype="float32", target=pystencils.Target.auto_cpu())
+    options.cpu.vectorize.enable = options.cpu.vectorize.assume_inner_stride_one = True
     options.cpu.openmp.enable, options.cpu.openmp.num_threads = True, int(threads)
     method = LBMConfig(stencil=LBStencil(Stencil.D3Q19), method=Method.SRT, relaxation_rate=RELAXATION)
     layout = LBMOptimisation(field_layout="fzyx", cse_global=True)

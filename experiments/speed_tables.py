@@ -1,10 +1,11 @@
-"""Keeps speed.py's figures in results/, and makes the tables between the marks in docs/performance.md from them."""
+"""Keeps speed.py's figures in results/, and makes the tables between the marks in the manual from them."""
 
 import json
 import re
 from pathlib import Path
 
-RESULTS, PAGE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "performance.md"
+RESULTS = Path(__file__).with_name("results")
+PAGES = [Path(__file__).parents[1] / name for name in ("README.md", "docs/performance.md")]
 
 
 def read(kind):
@@ -18,7 +19,8 @@ def write(kind, figures):
     kept = read(kind) | {name: figure | {"machine": machine} for name, figure in figures.items()}
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(figure)}" for name, figure in kept.items())
     (RESULTS / f"speed_{kind}.json").write_text(f"{{\n{lines}\n}}\n")
-    PAGE.write_text(filled(PAGE.read_text()))
+    for page in PAGES:
+        page.write_text(filled(page.read_text()))
 
 
 def filled(page):
@@ -47,6 +49,27 @@ def machines(figures):
         versions = ", ".join(f"{n} {machine[n]}" for n in ("jax", "geoswe", "lbmpy", "anuga", "xlb") if n in machine)
         cores, copy = machine.get("cores"), machine.get("bytes a second")
         yield machine["device"] + f", {cores} cores" * bool(cores), f"{copy / 1e9:,.0f} GB/s" if copy else "", versions
+
+
+def headlines(figures):
+    def billions(name):
+        return f"{rate(figures[name]) / 1e9:.1f}e9"
+
+    def cost(name):
+        return f"{figures[name]['seconds'] / figures[name]['forward']:.1f}"
+
+    def seconds(name):
+        return f"{figures[name]['seconds']:.2f} s"
+
+    yield "On an H100, in float32", "difflow", "Beside it"
+    yield "Shallow water on 8 million triangles", f"{billions('wet')} updates a second", ""
+    yield "A raster of 8 million cells, to one time", seconds("quads"), f"GeoSWE: {seconds('geoswe compressed')}"
+    rates = f"{billions('lattice periodic')} updates a second; {billions('lattice float16')} in 16 bits"
+    yield "Lattice Boltzmann, D3Q19 on 256³", rates, f"lbmpy: {billions('lbmpy')}"
+    costs = f"{cost('water gradient 100 float32')} and {cost('lattice gradient 100')} forward runs"
+    yield "Their gradients, over 100 steps", costs, ""
+    yield "The Malpasset dam break, 4,000 s of flood", seconds("malpasset auto"), ""
+    yield "Its calibration, with compiling", f"{figures['calibration']['seconds']:.0f} s", ""
 
 
 def water(figures):
@@ -149,5 +172,6 @@ def cavity(figures):
 
 
 TABLES = {
-    table.__name__: table for table in (machines, water, geoswe, malpasset, lattice, gradients, dam_break, cavity)
+    table.__name__: table
+    for table in (headlines, machines, water, geoswe, malpasset, lattice, gradients, dam_break, cavity)
 }

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sph_validation import G, lobovsky
 
 import difflow as dfl
 from difflow import observe
+from experiments.sph_validation import G, lobovsky
 
 # In units of √(H/g). The surge strikes the far wall at 2.5, and falls back on itself from about 6.
 TIMES = np.arange(1, 11)

@@ -11,12 +11,12 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sph_box_impact import build
-from timing import copy_bandwidth, show, timed
 
 import difflow as dfl
 from difflow import datasets
 from difflow.sph.layout import host_layout
+from experiments.sph_box_impact import build
+from experiments.timing import copy_bandwidth, show, timed
 
 
 def rate(tank, start, backend, steps, label=None):

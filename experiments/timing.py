@@ -26,14 +26,14 @@ def timed(function, warm=False):
     return result, statistics.median(seconds[-3:])
 
 
-def in_turn(script, jobs):
-    """Runs `script --job NAME` for each job, and gives what each one reports.
+def in_turn(module, jobs):
+    """Runs the module with `--job NAME` for each job, and gives what each one reports.
 
     All set up at once, as far as `take_card`. Then each has the machine to itself, in order, so put the largest last.
     """
     names = os.environ | {"TAKES_TURNS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    started = {job: subprocess.Popen([sys.executable, script, "--job", job], env=names, **pipes) for job in jobs}
+    started = {job: subprocess.Popen([sys.executable, "-m", module, "--job", job], env=names, **pipes) for job in jobs}
     first = {job: list(itertools.takewhile(_READY.__ne__, process.stdout)) for job, process in started.items()}
     reports = {}
     for job, process in started.items():

@@ -6,13 +6,13 @@ import time
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import malpasset
 import numpy as np
-from timing import compile_run, gradient_cost, scaled, take_card, timed
 
 import difflow as dfl
 from difflow import datasets, inverse
 from difflow import shallow_water as sw
+from experiments import malpasset
+from experiments.timing import compile_run, gradient_cost, scaled, take_card, timed
 
 
 def square(cells, shape):

@@ -19,7 +19,7 @@ _KEPT_SECONDS = 30 * 86400
 @contextlib.contextmanager
 def kept_programs() -> Iterator[None]:
     """Unless JAX's own settings name a folder or turn the cache off. Trouble with it only costs time."""
-    settings, folder = jax.config.values, cache_folder() / "compiled"
+    settings, folder = jax.config.values, cache_folder().expanduser() / "compiled"
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"] or not _made(folder):
         yield
         return

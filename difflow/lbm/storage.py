@@ -22,7 +22,9 @@ _SCALE = 2.0**15
 
 
 def read_storage(storage: Any) -> str:
-    if not isinstance(storage, str) or storage not in STORAGES:
+    if not isinstance(storage, str):
+        raise InputError(f'storage is {storage!r:.60}. Give a name in quotes: "full" or "float16".')
+    if storage not in STORAGES:
         raise unknown_name("Storage", storage, "difflow", STORAGES)
     return storage
 

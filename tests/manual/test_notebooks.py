@@ -1,0 +1,25 @@
+"""The notebooks run, and are stored with their pictures."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+NOTEBOOKS = sorted(Path(__file__).parents[2].glob("notebooks/*.ipynb"))
+
+
+def pictures(notebook):
+    return sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_run_at_a_small_size(path, real_data, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    monkeypatch.setenv("DIFFLOW_QUICK", "1")
+    monkeypatch.setenv("DIFFLOW_DATA", str(real_data.resolve()))
+    monkeypatch.setenv("PYTHONPATH", str(path.parents[1]), prepend=os.pathsep)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.chdir(path.parent)
+    stored = pictures(notebook := nbformat.read(path, as_version=4))
+    assert pictures(nbclient.NotebookClient(notebook, timeout=600).execute()) == stored > 0

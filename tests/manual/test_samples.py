@@ -1,0 +1,58 @@
+"""Every sample of the manual runs, in the order of its page, and the tables of speeds are the measured ones."""
+
+import tomllib
+
+import jax
+import numpy as np
+import pytest
+from manual import scenery
+from manual.scenery import ROOT, samples
+
+import difflow as dfl
+from difflow.shallow_water import physics
+from experiments import spectral_validation, speed_tables
+
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if samples(page)}
+# The others take a minute or more each.
+QUICK = ("README", "extending", "files", "shallow_water", "simulating", "terrain")
+
+
+def check_readme(names):
+    """Manning's formula gives that depth for n = 0.03."""
+    assert names["fit"].values["n"] == pytest.approx(0.03, rel=0.01)
+
+
+def check_extending(names):
+    assert names["depth"] == pytest.approx(0.5 + (0.2 / 1.7) ** (2 / 3), rel=1e-3)
+    here, there = physics.Side(2.0, 0.5, 0.1), physics.Side(1.0, -0.2, 0.3)
+    flux = names["riemann_flux"]
+    assert flux(here, here, 9.81) == pytest.approx((1.0, 0.5, 0.1), rel=1e-5)
+    turned = (physics.Side(side.depth, -side.normal, -side.tangent) for side in (there, here))
+    assert np.add(flux(here, there, 9.81), flux(*turned, 9.81))[0] == 0
+
+
+@pytest.mark.many_steps
+@pytest.mark.parametrize("page", [pytest.param(page, marks=[pytest.mark.slow] * (page not in QUICK)) for page in PAGES])
+def test_a_pages_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
+    if page == "spectral":
+        cylinder = spectral_validation.cylinder_mesh()
+        monkeypatch.setattr(dfl, "read_mesh", lambda _: cylinder)
+    elif page not in ("README", "extending"):
+        pytest.importorskip("pyogrio")
+        scenery.write_files()
+    names = {} if page in ("README", "extending") else scenery.names(page)
+    with jax.default_device(jax.devices("cpu")[0]), jax.numpy_rank_promotion("allow"):
+        for number, sample in enumerate(samples(PAGES[page]), 1):
+            exec(compile(sample, f"{page}, sample {number}", "exec"), names)
+    {"README": check_readme, "extending": check_extending}.get(page, len)(names)
+
+
+def test_the_case_files_are_toml():
+    assert all(tomllib.loads(sample) for sample in samples(ROOT / "docs" / "cases.md", "toml"))
+
+
+def test_the_tables_of_speeds_are_those_of_the_results():
+    for page in (path.read_text() for path in speed_tables.PAGES):
+        assert "<!-- speed.py" in page and speed_tables.filled(page) == page
