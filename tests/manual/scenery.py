@@ -93,7 +93,6 @@ def write_files():
         "valley.2dm": "MESH2D\nE4Q 1 1 2 3 4 1\n" + "".join(f"ND {line}\n" for line in square.format(9).splitlines()),
         "fort.14": "A bay\n2 4\n" + square.format(0.01) + "1 3 1 2 3\n2 3 1 3 4\n0\n0\n0\n0\n",
         "rating.rdb": rating + "".join(f"{h}\t{10 * h**2}\t*\n" for h in range(1, 20)),
-        "INDEP\tDEP\tSTOR\n16N\t16N\t1S\n" + "".join(f"{h}\t{10 * h**2}\t*\n" for h in range(1, 20)),
         "levels.csv": "time,Bridge (m),Weir (m)\n2024-03-14 03:00,13.0,12.85\n2024-03-14 06:00,13.0,12.85\n",
         "inflow.csv": "time,flow (m3/s)\n2024-03-14 00:00,5\n2024-03-14 06:00,10\n",
         "piv.csv": "x [mm],y [mm],u [m/s],v [m/s]\n25,15,0.014,0\n25,25,0.012,0\n",
