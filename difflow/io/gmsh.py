@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.errors import InputError, quoted
+from difflow.base.errors import InputError, quoted, warn
 from difflow.io.gmsh_elements import KINDS, ElementParts, element_parts
 from difflow.io.mesh_parts import MeshParts
 from difflow.io.text import decode
 
 _FORMAT = re.compile(r"\$MeshFormat\s+(\d+(?:\.\d+)?)\s+([01])\s+([48])")
 _CORNERS = {"line": 2, "triangle": 3, "quad": 4}
+_PARAMETRIC = "its nodes have parametric coordinates. Set Mesh.SaveParametric = 0, and export it again."
 
 # A group is a dimension (1 for curves, 2 for surfaces) and a number.
 _Group = tuple[int, int]
@@ -39,6 +40,10 @@ def read_gmsh(content: bytes) -> MeshParts | ElementParts:
         raise InputError(f"the Gmsh format is version {version}. Export it as version 4.1 or 2.2.")
     is_binary = header[2] == "1"
     content = content.removeprefix(codecs.BOM_UTF8) if is_binary else _tidy(content)
+    if b"$PartitionedEntities" in content:
+        raise InputError("it is split into partitions, which hide its physical groups. Save it unpartitioned.")
+    if b"$ParametricNodes" in content:
+        raise InputError(_PARAMETRIC)
     for section in ("Nodes", "Elements"):
         if f"$End{section}".encode() not in content:
             raise InputError(f"the file is cut short, or was saved before meshing: it has no $End{section}.")
@@ -48,10 +53,17 @@ def read_gmsh(content: bytes) -> MeshParts | ElementParts:
         groups = _entity_groups(entities, is_binary, int(header[3])) if header[1] == "4.1" else None
         raw = _read_elements(content)
     except Exception as error:  # meshio lets through whatever NumPy raises on a damaged file.
+        if "parametric" in str(error):
+            raise InputError(_PARAMETRIC) from None
         raise InputError(f"the Gmsh file is damaged ({error!r:.120}). Export it again.") from None
     if any(block.data.min() < 0 for block in raw.cells):
         raise InputError("an element refers to a node that the file does not list. Export it again.")
     groups_of = functools.partial(_groups_of, raw, groups, _group_names(names))
+    if names and groups is None and not any(map(groups_of, range(len(raw.cells)))):
+        warn(
+            "The Gmsh file names physical groups, but no element is in one: version 2.2 drops them under "
+            "Mesh.SaveAll = 1. Set that to 0, or export it as version 4.1."
+        )
     return (element_parts if KINDS & {block.type for block in raw.cells} else _assemble)(raw, groups_of)
 
 

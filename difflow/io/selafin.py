@@ -1,7 +1,7 @@
 """Reads the mesh and the bed of a Selafin (Serafin) file, TELEMAC's format.
 
 The file is a run of Fortran records, each framed by its length: a title; two counts of variables; a
-name for each; ten settings; a date if the tenth is 1; the sizes; the cells; the boundary numbering; x; y;
+name for each variable; ten settings; a date if the tenth is 1; the sizes; the cells; the boundary numbering; x; y;
 then, for each time, the time and a record for each variable.
 """
 
@@ -11,7 +11,8 @@ from difflow.base.errors import InputError, unknown_name
 from difflow.io.mesh_parts import MeshParts
 
 _TITLE_BYTES = 80
-_BED_NAMES = ("BOTTOM", "FOND")
+# In the order that TELEMAC tries them.
+_BED_NAMES = ("BOTTOM", "FOND", "ALTIMETRIE", "COTE_DU_FOND", "BOTTOM_LEVEL")
 
 
 def is_selafin(content: bytes) -> bool:
@@ -21,7 +22,7 @@ def is_selafin(content: bytes) -> bool:
 def read_selafin(content: bytes | memoryview, bed: str | bool) -> MeshParts:
     records = _Records(content)
     records.take("the title")
-    variable_count = int(records.integers("the number of variables", 2)[0])
+    variable_count = int(records.integers("the number of variables", 2).sum())
     names = [bytes(records.take("a variable's name")[:16]).decode("latin-1").strip() for _ in range(variable_count)]
     settings = records.integers("the settings", 10)
     if settings[9] == 1:
@@ -38,7 +39,7 @@ def read_selafin(content: bytes | memoryview, bed: str | bool) -> MeshParts:
     parts = MeshParts(np.stack(columns, axis=-1), cells)
 
     wanted = (bed.upper(),) if isinstance(bed, str) else _BED_NAMES if bed else ()
-    beds = [number for number, name in enumerate(names) if name.upper() in wanted]
+    beds = [number for choice in wanted for number, name in enumerate(names) if name.upper() == choice]
     if isinstance(bed, str) and not beds:
         raise unknown_name("The bed", bed, "its variables", names)
     if beds:

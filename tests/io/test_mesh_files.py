@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import difflow as dfl
 from difflow import shallow_water as sw
+from difflow.geometry.triangulation import load_gmsh
 
 NAMES = '$PhysicalNames\n3\n1 1 "inlet"\n1 2 "all sides"\n2 1 "forêt"\n$EndPhysicalNames\n'
 # A unit square. The left edge is in two groups; group 7 has no name; the diagonal is a line.
@@ -50,7 +51,7 @@ def gmsh_4(binary):
     )
 
 
-def selafin(order=">", real="f4", bed_name=b"BOTTOM", origin=(0, 0)):
+def selafin(order=">", real="f4", bed_name=b"BOTTOM", origin=(0, 0), counts=(2, 0)):
     def record(data):
         frame = struct.pack(order + "i", len(data))
         return frame + data + frame
@@ -62,7 +63,7 @@ def selafin(order=">", real="f4", bed_name=b"BOTTOM", origin=(0, 0)):
     settings = numbers("i4", 1, 0, *origin, 0, 0, 0, 0, 0, 1) + numbers("i4", 1959, 12, 2, 21, 13, 0)
     mesh = numbers("i4", 2, 4, 3, 1) + numbers("i4", 1, 2, 3, 1, 3, 4) + numbers("i4", 1, 2, 3, 4)
     values = [numbers(real, *row) for row in ((0, 1, 1, 0), (0, 0, 1, 1), (0,), (30,) * 4, (0, 3, 3, 0))]
-    return b"".join([record(b" " * 80), numbers("i4", 2, 0), *names, settings, mesh, *values])
+    return b"".join([record(b" " * 80), numbers("i4", *counts), *names, settings, mesh, *values])
 
 
 @pytest.fixture
@@ -240,3 +241,49 @@ def test_another_selafin_variable_can_be_the_bed(tmp_path):
     assert_allclose(dfl.read_mesh(path, bed="terrain").bed, [2, 1])
     with pytest.raises(dfl.InputError, match='Did you mean "TERRAIN"'):
         dfl.read_mesh(path, bed="TERAIN")
+
+
+@pytest.mark.parametrize("options", [{"counts": (1, 1)}, {"bed_name": b"COTE_DU_FOND"}, {"bed_name": b"altimetrie"}])
+def test_selafin_has_a_bed_wherever_telemac_finds_one(options, read):
+    assert_allclose(read(selafin(**options)).bed, [2, 1])
+
+
+@pytest.fixture
+def saved_by_gmsh(tmp_path):
+    try:
+        gmsh = load_gmsh()
+    except ImportError as error:
+        pytest.skip(f"needs Gmsh: {error}")
+
+    def save(version, partitions=0, **options):
+        gmsh.initialize(interruptible=False)
+        try:
+            for name, value in {"MshFileVersion": version, "MeshSizeMax": 0.5, **options}.items():
+                gmsh.option.setNumber(f"Mesh.{name}", value)
+            gmsh.option.setNumber("General.Terminal", 0)
+            gmsh.model.occ.addRectangle(0, 0, 0, 2, 1)
+            gmsh.model.occ.synchronize()
+            gmsh.model.addPhysicalGroup(1, [4], name="inlet")
+            gmsh.model.addPhysicalGroup(2, [1], name="water")
+            gmsh.model.mesh.generate(2)
+            if partitions:
+                gmsh.model.mesh.partition(partitions)
+            gmsh.write(str(tmp_path / "basin.msh"))
+        finally:
+            gmsh.finalize()
+        return tmp_path / "basin.msh"
+
+    return save
+
+
+@pytest.mark.parametrize("binary", [0, 1])
+def test_no_option_of_gmsh_loses_the_groups_in_silence(binary, saved_by_gmsh):
+    for version, options in ((4.1, {"SaveAll": 1}), (2.2, {"partitions": 2})):
+        assert list(dfl.read_mesh(saved_by_gmsh(version, Binary=binary, **options)).boundaries) == ["inlet"]
+    with pytest.warns(dfl.InputWarning, match="SaveAll"):
+        dfl.read_mesh(saved_by_gmsh(2.2, Binary=binary, SaveAll=1))
+    with pytest.raises(dfl.InputError, match="unpartitioned"):
+        dfl.read_mesh(saved_by_gmsh(4.1, Binary=binary, partitions=2))
+    for version in (2.2, 4.1):
+        with pytest.raises(dfl.InputError, match="SaveParametric = 0"):
+            dfl.read_mesh(saved_by_gmsh(version, Binary=binary, SaveParametric=1))
