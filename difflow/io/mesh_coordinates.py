@@ -28,12 +28,22 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
     is_local = isinstance(stated, str) and stated == reference.LOCAL
     source = None if stated is None or is_local else reference.parse(stated)
     is_geographic = source is not None and source.is_geographic
+    nodes = parts.nodes
     if source is None:
         scale = unit or parts.unit or 1.0
     else:
         scale = 1.0 if is_geographic else source.axis_info[0].unit_conversion_factor
         if unit is not None and (is_geographic or not np.isclose(unit, scale, rtol=1e-5)):
             raise InputError(f"unit contradicts the crs, which is in {source.axis_info[0].unit_name}. Leave it out.")
+        if not is_geographic and parts.unit and not np.isclose(parts.unit, scale, rtol=1e-5):
+            # CF lets coordinates be in km on a projection in metres. Against feet, "m" may be just a writer's habit.
+            if scale == 1:
+                nodes = nodes * parts.unit
+            elif crs is None:
+                raise InputError(
+                    f"its coordinates are in units of {parts.unit:g} m, but its crs is in "
+                    f"{source.axis_info[0].unit_name}. Pass crs= with the system that they are really in."
+                )
     # Which way is up is a matter of the format.
     bed_scale = bed_unit or parts.bed_unit or abs((source and reference.height_unit(source)) or scale)
     check_bed(parts, bed_scale)
@@ -45,17 +55,17 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
     if source is None:
         if to_crs is not None:
             raise InputError("to_crs needs to know what the coordinates are in now, and the file does not. Pass crs=.")
-        return Placed(parts.nodes * scale, bed_scale, None)
+        return Placed(nodes * scale, bed_scale, None)
     if is_geographic and not _fits_degrees(parts.nodes):
         raise InputError(
             f'its coordinates, {_span(parts.nodes)}, are not longitudes and latitudes, as "{source.name}" needs. '
             "Pass the right crs=."
         )
     if to_crs is None and not is_geographic:
-        target, nodes = reference.in_metres(source)[0], parts.nodes * scale
+        target, nodes = reference.in_metres(source)[0], nodes * scale
     else:
         target = reference.read_target(_utm_zone(parts.nodes) if to_crs is None else to_crs)
-        nodes = reference.move(parts.nodes, source, target)
+        nodes = reference.move(nodes, source, target)
     # One UTM zone does not do for a whole sea, so look at the far side.
     reference.warn_of_stretch(target, nodes[np.argmax(np.abs(nodes - nodes.mean(axis=0)).max(axis=1))], "The mesh")
     return Placed(nodes, bed_scale, reference.as_text(target))

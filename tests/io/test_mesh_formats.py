@@ -359,3 +359,16 @@ def test_a_real_inlet_in_degrees(real_formats):
 def test_a_real_channel_with_its_bed_on_its_cells_slopes_at_one_percent(real_formats):
     mesh = dfl.read_mesh(real_formats / "mdal_SimpleChannel.2dm")
     assert_allclose(mesh.bed, 0.01 * (20 - mesh.centroids[:, 0]), atol=1e-3)
+
+
+def test_ugrid_coordinates_keep_their_own_unit_beside_a_crs(read, ugrid):
+    corner = np.array([400_000, 300_000, 0])
+    in_km = ugrid(nodes=(NODES + corner) / 1000, units="km", mapping={"epsg": 27700})
+    mesh = read(in_km)
+    assert_is_the_sample(mesh)
+    assert_allclose(mesh.nodes[0], corner[:2])
+    assert np.ptp(read(in_km, to_crs=32630).nodes[:, 0]) == pytest.approx(4, rel=0.02)
+    in_doubt = ugrid(nodes=NODES + np.array([1e6, 2e5, 0]), mapping={"epsg": 2263})
+    with pytest.raises(dfl.InputError, match="units of 1 m, but its crs is in US survey foot"):
+        read(in_doubt)
+    assert_allclose(read(in_doubt, crs=2263).areas, np.array([4, 2]) * US_FOOT**2)
