@@ -8,7 +8,7 @@ from typing import NamedTuple
 from difflow.base.errors import InputError, warn
 from difflow.io import dates, numbers
 from difflow.io.table import Row, find_header, trimmed
-from difflow.io.units import READINGS, plain
+from difflow.io.units import DURATIONS, READINGS, plain
 
 _USGS_PARAMETERS = {
     "00045": ("rainfall", "in"),
@@ -33,7 +33,8 @@ _USGS_CODE = re.compile(r"[A-Za-z*_ ]+")
 # Hours ahead of UTC.
 _USGS_ZONES = {
     **{"UTC": 0, "GMT": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6},
-    **{"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "SST": -11, "GST": 10, "CHST": 10},
+    **{"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "HAST": -10, "HADT": -9},
+    **{"SST": -11, "GST": 10, "CHST": 10},
 }
 _EA_MEASURE = re.compile(r"(.+?)-(level|flow|rainfall|gw|[a-z]+(?=-i-))-(.+)", re.IGNORECASE)
 _EA_TIMES = ("datetime", "date time", "date_time", "date")
@@ -41,12 +42,16 @@ _EA_UNITS = {"maod": "m", "masd": "m", "mbdat": "m", "m3s": "m3/s", "m3_s": "m3/
 
 
 class Gauge(NamedTuple):
-    """`detail` tells apart two gauges of one quantity at one site. `unit` is None if it is not known."""
+    """`detail` tells apart two gauges of one quantity at one site. `unit` is None if it is not known.
+
+    `delay` is the seconds to add to its dates. A day's rain is dated by the day's start, but has fallen by its end.
+    """
 
     site: str
     quantity: str
     detail: str
     unit: str | None
+    delay: float = 0.0
 
 
 class Published(NamedTuple):
@@ -121,17 +126,18 @@ def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
             if zone not in _USGS_ZONES:
                 raise InputError(f'line {row.line} has the unknown time zone "{zone}". Download it in UTC.')
             date += " 00:00" * (":" not in date) + f"{_USGS_ZONES[zone]:+03}:00"
-        for header, (quantity, detail, unit) in series.items():
+        for header, gauge in series.items():
             cell = entry[header]
             # Ice, Eqp, Ssn, *** and the like stand in for a reading. ZFl means that nothing flows.
             if _USGS_CODE.fullmatch(cell):
-                cell = "0" if cell.upper() == "ZFL" and "discharge" in quantity else ""
-            yield Gauge(entry["site_no"], quantity, detail, unit), Row(row.line, [date, cell])
+                cell = "0" if cell.upper() == "ZFL" and "discharge" in gauge.quantity else ""
+            yield gauge._replace(site=entry["site_no"]), Row(row.line, [date, cell])
     if undated:
         warn(f"{len(undated)} USGS readings whose day is not known are left out, the first on line {undated[0]}.")
 
 
-def _usgs_series(headers: list[str]) -> dict[str, tuple[str, str, str | None]]:
+def _usgs_series(headers: list[str]) -> dict[str, Gauge]:
+    """By header, with no site."""
     series = {}
     for header in headers:
         if header in _USGS_PEAKS:
@@ -141,12 +147,16 @@ def _usgs_series(headers: list[str]) -> dict[str, tuple[str, str, str | None]]:
         else:
             continue
         quantity, unit = _USGS_PARAMETERS.get(code, (code, None))
-        series[header] = (quantity + _USGS_STATISTICS.get(statistic, f" {statistic}"), header, unit)
+        # Only daily values have a statistic.
+        delay = DURATIONS["day"] if quantity == "rainfall" and statistic else 0.0
+        series[header] = Gauge("", quantity + _USGS_STATISTICS.get(statistic, f" {statistic}"), header, unit, delay)
     return series
 
 
 def _is_noaa(cells: list[str]) -> bool:
-    return "date time" in cells and ({"water level", "sigma"} <= set(cells) or "prediction" in cells)
+    # Highs and lows, and daily means, have the flags I and L but no Sigma.
+    kinds = ({"water level", "sigma"}, {"water level", "i", "l"}, {"prediction"})
+    return "date time" in cells and any(kind <= set(cells) for kind in kinds)
 
 
 def _noaa(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
@@ -187,4 +197,6 @@ def _ea_gauge(measure: str) -> Gauge:
     detail = match[3].removesuffix("-qualified")
     unit = plain(detail.rpartition("-")[2])
     unit = _EA_UNITS.get(unit, unit)
-    return Gauge(match[1], match[2].lower(), detail, unit if unit in READINGS else None)
+    quantity = match[2].lower()
+    delay = DURATIONS["day"] if quantity == "rainfall" and detail.startswith("t-86400-") else 0.0
+    return Gauge(match[1], quantity, detail, unit if unit in READINGS else None, delay)

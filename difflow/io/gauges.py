@@ -149,7 +149,7 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
     for (name, scale, rows), part in zip(columns, stamps, strict=True):
         seconds, origin = _seconds_since(part, start)
         readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
-        series.append(_in_order(seconds, readings * scale, rows))
+        series.append(_in_order(seconds + gauges[name].delay, readings * scale, rows))
     times = np.unique(np.concatenate([seconds for seconds, _ in series]))
     if len(times) * len(names) > _MOST_VALUES:
         raise InputError(f"it has {len(names):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
@@ -71,7 +71,9 @@ def _usgs_table(text: str) -> _Table | None:
     if "DEP" not in headers or (kind and kind[1] != "STGQ"):
         raise InputError("it is not a rating of discharge by stage. Download the base or the expanded (exsa) rating.")
     rows = [row for row in rows if not is_widths(row.cells) and row.cells != header.cells]
-    return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], [FOOT, FOOT**3]
+    labels = dict(re.findall(r'RATING_(INDEP|DEP) .*PARAMETER="+([^"]*)', text))
+    scales = [_unit(labels.get("INDEP", ""), LENGTHS) or FOOT, _unit(labels.get("DEP", ""), DISCHARGES) or FOOT**3]
+    return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], scales
 
 
 def _plain_table(text: str) -> _Table:
@@ -91,6 +93,8 @@ def _plain_table(text: str) -> _Table:
         columns = stages + flows
     else:
         raise InputError(f'it has {len(headers)} columns. Keep two, or name one "stage" and one "discharge".')
+    if "/" in (header := headers[columns[1]]) and not _unit(header, DISCHARGES):
+        raise InputError(f'the unit of column "{header}" is not known. Convert it to one of {quoted(DISCHARGES)}.')
     scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LENGTHS, DISCHARGES), strict=True)]
     rows = [row for row in table.rows if trimmed(row.cells) not in heading]
     return headers, padded(rows, headers), table.delimiter, columns, scales

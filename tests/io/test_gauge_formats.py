@@ -296,3 +296,37 @@ def test_version_1_still_reads():
     table = dfl.read_gauges(Path(__file__).with_name("gauges_version_1.csv"))
     assert (table.names, table.start) == (("Bridge", "=Weir"), datetime.datetime(2024, 3, 14))
     assert_allclose(np.column_stack([table.times, table.values]), [[600, 1.25, 2.5], [1200, 1.5, NAN]])
+
+
+@pytest.mark.parametrize(
+    ("text", "hour", "unit"),
+    [
+        ("site_no,datetime,7_00045_00006\n01,2024-07-01,2\n01,2024-07-02,3\n", 0, 0.0254),
+        (
+            "measure,dateTime,value\n"
+            + "".join(f"a-rainfall-t-86400-mm-qualified,2024-07-0{day}T09:00:00,{day + 1}\n" for day in (1, 2)),
+            9,
+            0.001,
+        ),
+    ],
+    ids=["USGS", "Environment Agency"],
+)
+def test_a_days_rain_has_fallen_by_the_end_of_that_day(text, hour, unit, save):
+    table = dfl.read_gauges(save(text))
+    assert (table.start.day, table.start.hour, table.times.tolist()) == (1, hour, [86400, 172800])
+    assert_allclose(table.values[:, 0], [2 * unit, 3 * unit])
+
+
+@pytest.mark.parametrize(("header", "flags"), [("TY, I, L", "HH,0,0"), (" I, L", "0,0")])
+def test_noaa_levels_without_a_sigma_need_a_unit_too(header, flags, save):
+    path = save(f"Date Time, Water Level,{header}\n2020-07-01 03:12,2,{flags}\n")
+    with pytest.raises(dfl.InputError, match="Pass unit="):
+        dfl.read_gauges(path)
+    assert_allclose(dfl.read_gauges(path, unit="ft").values, [[2 * FOOT]])
+
+
+def test_a_rating_is_in_the_units_that_it_states(save):
+    stated = '# //RATING_INDEP ROUNDING="1" PARAMETER="Gage height (m)"\n# //RATING_DEP PARAMETER="Discharge (m^3/s)"\n'
+    assert_allclose(dfl.read_rating(save(stated + RATING)), [[3, 6], [10, 160]])
+    with pytest.raises(dfl.InputError, match=r'"flow \(Ml/d\)" is not known'):
+        dfl.read_rating(save("stage (m),flow (Ml/d)\n1,10\n2,50\n"))
