@@ -26,6 +26,8 @@ from difflow.io.velocity_columns import (
 )
 
 _WANTED = "a position and a velocity. Save it as a text table with columns such as x, y, u and v."
+# PIVlab writes 3 for a valid vector from the second peak of the correlation.
+_VALID = (1, 3)
 _SAY_UNITS = (
     'Pass length_unit and velocity_unit, such as "m" and "m/s"; or, for pixels, pixel_size in metres and '
     "frame_interval in seconds."
@@ -84,7 +86,7 @@ def read_velocities(
                 if quantity in found:
                     array[:, axis] = data[quantity] * scales[quantity] * (-1 if y_down and axis == 1 else 1)
         for marker in found.keys() & MARKERS:
-            values[data[marker] != 1 if marker == "valid" else np.nan_to_num(data[marker]) != 0] = np.nan
+            values[~np.isin(np.nan_to_num(data[marker]), _VALID if marker == "valid" else 0)] = np.nan
         if np.isnan(values).all():
             raise InputError(
                 "every vector is a gap, flagged or masked. If a column of flags means something else here, "

@@ -26,7 +26,7 @@ _FAMILIES = {
     + _families("u* v* vel* *vel velocity* *velocity", "xyz")
     + _families("u* v* velocity* umean*", "012"),
     ("flags",): [["flags"], ["flag"]],
-    ("mask",): [["mask"], ["masked"]],
+    ("mask",): [["mask"], ["masked"], ["isnan"], ["isnan?"]],
     ("valid",): [["valid"], ["isvalid"], ["vectortype"], ["vtkvalidpointmask"]],
 }
 _KNOWN = {name for families in _FAMILIES.values() for family in families for name in family}
@@ -156,7 +156,7 @@ def _openpiv(rows: list[Row], width: int, columns: Columns) -> dict[str, int]:
         return found
     if width in (5, 6):
         fifth, last = ([numbers.to_number(row.cells[c].replace(",", "."), ".") or 0 for row in rows] for c in (4, -1))
-        is_flags = set(fifth) <= {0, 1, 2}
+        is_flags = set(fifth) <= {0, 1, 2, 3}
         # Mostly ones is PIVlab's mark for valid vectors; a level third column is the z of a plane.
         is_other = min(fifth) < 0 or (is_flags and 2 * fifth.count(0) < len(rows))
         if width == 6:

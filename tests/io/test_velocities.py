@@ -51,6 +51,13 @@ SAME = {
     "OpenPIV ratio and mask": (piv("1.7 0", "1.1 1"), PIXELS),
     "PIVlab": ("PIVlab\nFRAME: 1, filenames: a & b, factor: 1\n" + PIVLAB + piv(1, 2).replace(" ", ","), PIXELS),
     "PIVlab with spaces": (PIVLAB.replace(",", " ") + piv(1, 0), PIXELS),
+    "PIVlab second peak": (PIVLAB + piv(3, 2).replace(" ", ","), PIXELS),
+    "PIVlab for Tecplot": (
+        '# x [px] y [px] u [px/frame] v [px/frame] isNaN?\nVARIABLES = "x", "y", "u", "v", "isNaN"\n'
+        + "ZONE I=3, J=1, K=1, F=POINT\n"
+        + piv(0, 1, "0 0"),
+        PIXELS,
+    ),
     "PIVlab bare": (piv(1, 0), PIXELS | {"columns": {"valid": 5}}),
 }
 
@@ -147,3 +154,8 @@ def test_any_text_is_read_or_refused_with_an_input_error(read, start, text):
     except InputError:
         return
     assert field.points.shape == field.values.shape
+
+
+def test_pivlabs_types_are_never_taken_for_a_signal_to_noise_ratio(read):
+    with pytest.raises(InputError, match="PIVlab's vector type"):
+        read(piv(3, 2), **PIXELS)
