@@ -24,7 +24,7 @@ class BoxImpact:
         size, origin, water, box: the tank, and what is in it.
         times: of the records, a millisecond apart for 7.4 s.
         pressure_points, pressures: P1 to P4, up the face of the box that the water strikes.
-        stage_points, stages: the feet of the wire gauges H1 to H4, and the heights of water at them.
+        stage_points, stages: the feet of the four wire gauges, and the heights of water at them.
     """
 
     size: tuple[float, ...]
@@ -48,6 +48,6 @@ def box_impact() -> BoxImpact:
         table[:, 0],
         np.array([(_FACE, height, 0) for height in (0.021, 0.061, 0.101, 0.141)]),
         table[:, 1:5],
-        np.array([(x, 0, 0) for x in (-0.536, -1.032, -1.528, 0.614)]),
+        np.array([(x, 0, 0) for x in (-0.504, -1.0, -1.496, 0.646)]),
         table[:, 9:],
     )
