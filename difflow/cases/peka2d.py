@@ -14,9 +14,10 @@ from difflow.base.zoned import Zoned
 from difflow.cases.case import Case, Output
 from difflow.cases.outputs import MAPS, Clock, default_folder, map_observers, snapshot_observers
 from difflow.cases.peka2d_control import read_control
-from difflow.cases.peka2d_files import beside, in_seconds, naming, open_words, read_fed, read_table
+from difflow.cases.peka2d_files import beside, in_seconds, open_words, read_fed, read_table
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
+from difflow.io.paths import naming
 
 _GRAVITY = 9.80665
 _MOST_ZONES = 32

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from difflow.base.errors import InputError
-from difflow.io.number_rows import read_rows, text_lines
+from difflow.io.number_rows import filled_rows, read_rows, text_lines
+from difflow.io.paths import naming
 from difflow.io.unpacking import unpacked
 
 RELEASE = 202407
@@ -68,15 +69,6 @@ def beside(case: Path, name: str) -> Path:
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        is_named = str(error).startswith(str(path.parent / path.stem))
-        raise InputError(str(error) if is_named else f"{path}: {error}") from None
-
-
-@contextlib.contextmanager
 def open_words(path: Path) -> Iterator[Words]:
     """Any InputError raised within gains the file's name."""
     lines = text_lines(unpacked(path, limit=_LARGEST))
@@ -103,7 +95,7 @@ class Fed(NamedTuple):
 
 def read_fed(path: Path) -> Fed:
     lines = text_lines(unpacked(path, limit=_LARGEST_MESH))
-    filled = [number for number, line in enumerate(lines) if line.strip() and line.lstrip()[0] not in "#!"]
+    filled = filled_rows(lines)
     with naming(path):
         head = Words(lines[: filled[0] + 1] if filled else [])
         cells, nodes, corners = (head.count(f"the number of {name}") for name in ("cells", "nodes", "corners"))

@@ -1,1 +1,1 @@
-"""Readers of the files that users bring."""
+"""Readers of the files that users bring, and writers of results."""

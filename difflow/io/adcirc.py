@@ -11,7 +11,7 @@ import numpy as np
 
 from difflow.base.errors import InputError
 from difflow.io.mesh_parts import MeshParts, NodeIds, along
-from difflow.io.number_rows import bad_line, read_rows, text_lines, words
+from difflow.io.number_rows import bad_line, filled_rows, read_rows, text_lines, words
 
 _COUNTS = re.compile(r"\s*(\d{1,12})[\s,]+(\d{1,12})(?![\d.])(?![\s,]+[-+.\d])")
 _FIRST_NODE = re.compile(r"\s*\d+([\s,]+[-+.\d][-+.\deEdD]*){3}")
@@ -27,7 +27,7 @@ def is_adcirc(head: bytes) -> bool:
 def read_adcirc(content: bytes) -> MeshParts:
     lines = text_lines(content)
     start, cell_count, node_count = _find_counts(lines[:100]) or (0, 0, 0)
-    rows = [row for row in range(start + 1, len(lines)) if lines[row].lstrip()[:1] not in ("", "!", "#")]
+    rows = [row for row in filled_rows(lines) if row > start]
     if len(rows) < node_count + cell_count or not node_count or not cell_count:
         raise InputError(
             f"line {start + 1} promises {cell_count:,} cells and {node_count:,} nodes, but {len(rows):,} lines "
@@ -42,8 +42,7 @@ def read_adcirc(content: bytes) -> MeshParts:
 
 def _find_counts(lines: list[str]) -> tuple[int, int, int] | None:
     """The line of the counts, and the counts. The title may be blank or left out."""
-    rows = [row for row, line in enumerate(lines) if line.lstrip()[:1] not in ("", "!", "#")][:6]
-    for row, following in itertools.pairwise(rows):
+    for row, following in itertools.pairwise(filled_rows(lines)[:6]):
         if (counts := _COUNTS.match(lines[row])) and _FIRST_NODE.match(lines[following]):
             return row, int(counts[1]), int(counts[2])
     return None

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.files import PathLike, atomic_path
 from difflow.base.times import as_seconds
 from difflow.core.run import Run
+from difflow.io.labelled import check_finished
 from difflow.io.units import READINGS, plain
 
 FORMAT_VERSION = 1
@@ -62,8 +62,7 @@ def write_gauges(
 
 
 def _rows(run: Run, record: str) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(run, Run) or is_traced(run) or run.time.ndim:
-        raise InputError(f"One finished run is needed here, outside jit, grad and vmap, not {run!r:.60}.")
+    check_finished(run)
     known = [name for name in run.times if hasattr(run.records.get(name), "shape")]
     if record not in known:
         raise unknown_name("Record", record, "the run's gauges and series", known)

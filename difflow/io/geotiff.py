@@ -1,7 +1,6 @@
 """Writes a value for each cell of a mesh as a GeoTIFF."""
 
 import math
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,10 @@ from difflow.geometry import reference
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under, own_pixel
 from difflow.io.labelled import fields_of
+from difflow.io.paths import output_path
+from difflow.io.pixels import MOST_PIXELS
 
 FORMAT_VERSION = 1
-MOST_PIXELS = 2**28
 # By default small cells are resolved only so far: to this many pixels, or four for each cell.
 _USUAL_PIXELS = 2**24
 _OF_THE_GROUND = ("bed", "infiltrated")
@@ -38,9 +38,7 @@ def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size:
             otherwise a round number that resolves the smaller ones.
     """
     rasterio = optional("rasterio", "geo")
-    if not isinstance(path, str | os.PathLike) or not Path(path).name:
-        raise InputError(f'The path of a GeoTIFF comes first, such as "depth.tif", not {path!r:.60}.')
-    path = Path(path) if Path(path).suffix.lower() in (".tif", ".tiff") else Path(f"{os.fspath(path)}.tif")
+    path = output_path(path, "GeoTIFF", ".tif", ".tiff")
     mesh = source.geometry if isinstance(source, Run) else source
     if not isinstance(mesh, Mesh):
         raise InputError(f"write_geotiff needs a Mesh, or a run on one, not {mesh!r:.60}. For a grid, use write_vtk.")

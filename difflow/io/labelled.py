@@ -15,10 +15,14 @@ from difflow.geometry.particles import Tank
 FORMAT_VERSION = 1
 
 
-def fields_of(run: Run, record: str | None) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-    """The last fields, or those of a record of Snapshots with their times."""
+def check_finished(run: Run) -> None:
     if not isinstance(run, Run) or is_traced(run) or run.time.ndim:
         raise InputError(f"One finished run is needed here, outside jit, grad and vmap, not {run!r:.60}.")
+
+
+def fields_of(run: Run, record: str | None) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """The last fields, or those of a record of Snapshots with their times."""
+    check_finished(run)
     if record is None:
         return jax.device_get(run.fields), None
     if record in run.times and record not in run.records:

@@ -9,6 +9,7 @@ import numpy as np
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.extras import optional
+from difflow.io.paths import companion
 from difflow.io.projection_file import crs_beside
 
 SHAPEFILE, GEOPACKAGE = b"\0\0\x27\x0a", b"SQLite format 3\0"
@@ -48,17 +49,13 @@ def read_geojson(text: str) -> Layer:
 def read_shapefile(path: Path, head: bytes) -> Layer:
     if (size := path.stat().st_size) < max(100, 2 * int.from_bytes(head[24:28])):
         raise InputError(f"it is cut short, at {size:,} bytes. Copy it again.")
-    if path.suffix.lower() != ".shp" or not any(path.with_suffix(end).exists() for end in (".shx", ".SHX")):
+    if path.suffix.lower() != ".shp" or not companion(path, ".shx"):
         raise InputError("a shapefile is a .shp with its .shx, .dbf and .prj beside it. Copy them all; open the .shp.")
-    layer = _read_with_gdal(path, None, "")
+    layer = read_with_gdal(path, None, "")
     return layer._replace(crs=layer.crs or crs_beside(path))
 
 
-def read_geopackage(path: Path, layer: str | None, kind: str) -> Layer:
-    return _read_with_gdal(path, layer, kind)
-
-
-def _read_with_gdal(path: Path, layer: str | None, kind: str) -> Layer:
+def read_with_gdal(path: Path, layer: str | None, kind: str) -> Layer:
     pyogrio, shapely = optional("pyogrio", "geo"), optional("shapely", "geo")
     try:
         with warnings.catch_warnings():

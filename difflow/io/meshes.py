@@ -14,10 +14,11 @@ from difflow.io.gmsh import is_gmsh, read_gmsh
 from difflow.io.gmsh_elements import ElementParts
 from difflow.io.mesh_coordinates import length_scale, place
 from difflow.io.mesh_parts import MeshParts, assemble
+from difflow.io.paths import companion, naming
 from difflow.io.projection_file import crs_beside
 from difflow.io.selafin import is_selafin, read_selafin
 from difflow.io.sms_2dm import is_2dm, read_2dm
-from difflow.io.telemac_boundaries import find_cli, read_cli
+from difflow.io.telemac_boundaries import read_cli
 from difflow.io.ugrid_mesh import is_netcdf, read_ugrid
 from difflow.io.unpacking import unpacked
 
@@ -55,7 +56,7 @@ def read_mesh(
         raise InputError(f"bed is {bed!r:.40}, not True, False or a name. For values, use mesh.replace(bed=...).")
     scales = length_scale(unit, "unit"), length_scale(bed_unit, "bed_unit")
     head = unpacked(path, limit=_LARGEST, most=_HEAD_BYTES)
-    try:
+    with naming(path):
         if boundary_file is not None and not is_selafin(head):
             raise InputError("only a Selafin mesh has a boundary_file. Leave it out.")
         parts = _read_parts(path, head, bed)
@@ -68,11 +69,9 @@ def read_mesh(
         parts.bed = parts.bed if bed else None
         parts.crs = parts.crs or (crs_beside(path) if crs is None else None)
         mesh = assemble(parts, *place(parts, crs, to_crs, *scales))
-        if is_selafin(head) and (cli := boundary_file or find_cli(path)):
+        if is_selafin(head) and (cli := boundary_file or companion(path, ".cli")):
             mesh = mesh.replace(boundaries=read_cli(Path(cli), mesh, parts.nodes))
         return mesh
-    except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
 
 def _read_parts(path: Path, head: bytes, bed: str | bool) -> MeshParts | ElementParts:

@@ -18,6 +18,11 @@ def text_lines(content: bytes) -> list[str]:
     return text.replace("\x1a", "").replace("\ufeff", "").replace("−", "-").split("\n")
 
 
+def filled_rows(lines: list[str], comment_marks: str = "!#") -> list[int]:
+    """The places of the lines that are neither blank nor comments."""
+    return [row for row, line in enumerate(lines) if (text := line.lstrip()) and text[0] not in comment_marks]
+
+
 def words(line: str) -> list[str]:
     """Split as Fortran does. Commas separate only where the first word ends in one: others may be decimal."""
     line = _FORTRAN_EXPONENT.sub("e", re.split("[!#]", line, maxsplit=1)[0])

@@ -7,19 +7,18 @@ from difflow.base.errors import InputError
 from difflow.base.extras import optional
 from difflow.base.files import read_bytes
 from difflow.geometry import reference
+from difflow.io.paths import companion
 from difflow.io.text import decode
 
 
 def crs_beside(path: Path) -> str | None:
-    plain = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    for beside in (plain.with_suffix(".prj"), plain.with_suffix(".PRJ")):
-        if beside.is_file() and beside.stat().st_size:
-            text = decode(read_bytes(beside, limit=2**20)).strip()
-            try:
-                return _from_keywords(text) if text.lower().startswith("projection") else reference.parse(text).to_wkt()
-            except ValueError:
-                raise InputError(f"{beside.name} beside it names no known coordinate system. Pass crs=.") from None
-    return None
+    if (beside := companion(path, ".prj")) is None or not beside.stat().st_size:
+        return None
+    text = decode(read_bytes(beside, limit=2**20)).strip()
+    try:
+        return _from_keywords(text) if text.lower().startswith("projection") else reference.parse(text).to_wkt()
+    except ValueError:
+        raise InputError(f"{beside.name} beside it names no known coordinate system. Pass crs=.") from None
 
 
 def _from_keywords(text: str) -> str:

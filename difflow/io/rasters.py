@@ -14,6 +14,7 @@ from difflow.geometry import reference
 from difflow.geometry.nodata import is_nodata
 from difflow.geometry.raster import Raster
 from difflow.io import esri_ascii, units
+from difflow.io.paths import naming
 from difflow.io.pixels import Pixels, check_size
 from difflow.io.projection_file import crs_beside
 from difflow.io.text import decode
@@ -23,7 +24,6 @@ from difflow.io.unpacking import unpacked
 _HEAD_BYTES = 8192
 _LARGEST = 2**31
 _MOST_CLASSES = 64
-_HEIGHTS = units.MAP_LENGTHS | dict.fromkeys(("ftus", "us survey feet", "foot_us"), units.MAP_LENGTHS["us-ft"])
 
 
 def read_raster(
@@ -45,7 +45,7 @@ def read_raster(
         band: which to read, from 1, if there are several.
     """
     path = Path(path)
-    try:
+    with naming(path):
         pixels = _read_pixels(path, band)
         values = pixels.values
         values[is_nodata(values) | np.isclose(values, np.nan if nodata is None else nodata, 1e-7, 0)] = np.nan
@@ -58,8 +58,6 @@ def read_raster(
         is_classes = _is_classes(values) if to_crs is not None or _is_rotated(pixels) else False
         values *= _height_factor(unit, pixels.unit, system)
         return _placed(pixels._replace(crs=system), to_crs, is_classes, str(path))
-    except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
 
 def _read_pixels(path: Path, band: int | None) -> Pixels:
@@ -104,13 +102,13 @@ def _refuse_bare_degrees(pixels: Pixels) -> None:
 
 def _height_factor(unit: str | None, band_unit: str | None, system: Any) -> float:
     if unit is not None:
-        if units.plain(str(unit)) not in _HEIGHTS:
+        if units.plain(str(unit)) not in units.MAP_LENGTHS:
             raise InputError(f'unit is "{unit}", but must be one of {quoted(("m", "cm", "mm", "ft", "us-ft"))}.')
-        return _HEIGHTS[units.plain(unit)]
+        return units.MAP_LENGTHS[units.plain(unit)]
     if system is not None and (stated := reference.height_unit(system)):
         return stated
-    if (name := units.plain(band_unit or "")) in _HEIGHTS:
-        return _HEIGHTS[name]
+    if (name := units.plain(band_unit or "")) in units.MAP_LENGTHS:
+        return units.MAP_LENGTHS[name]
     flat = None if system is None else reference.horizontal(system)
     in_feet = flat is not None and not flat.is_geographic and flat.axis_info[0].unit_conversion_factor != 1
     if in_feet or re.search(r"f(oo|ee)t", name):

@@ -11,6 +11,7 @@ from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike, read_bytes
 from difflow.geometry.surface import Surface
+from difflow.io.paths import naming
 from difflow.io.text import decode
 
 _LARGEST = 2**29
@@ -28,10 +29,8 @@ def read_stl(path: PathLike, *, scale: float = 1.0, offset: Any = (0.0, 0.0, 0.0
         raise InputError(f"scale is {scale} and offset {offset}. Give one positive number, and three coordinates.")
     path = Path(path)
     content = read_bytes(path, limit=_LARGEST)
-    try:
+    with naming(path):
         return Surface(_triangles(_tidied(content)) * factor + shift)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _tidied(content: bytes) -> bytes:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
 from difflow.io import numbers
+from difflow.io.paths import naming
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
 
@@ -53,14 +54,11 @@ class Table(NamedTuple):
 def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
     """The text of a table. Any InputError raised within gains the file's name."""
     content = unpacked(Path(path), limit=_LARGEST)
-    try:
+    with naming(Path(path)):
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
-        if decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+        numbers.check_decimal(decimal)
         yield decode(content)
-    except InputError as error:
-        raise InputError(f"{Path(path)}: {error}") from None
 
 
 def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callable[[str], bool], wanted: str) -> Table:

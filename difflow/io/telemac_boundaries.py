@@ -10,15 +10,10 @@ from difflow.base.errors import InputError
 from difflow.base.files import read_bytes
 from difflow.geometry import polygons
 from difflow.geometry.mesh import Mesh
-from difflow.io.number_rows import read_rows, text_lines
+from difflow.io.number_rows import filled_rows, read_rows, text_lines
 
 _WALL = 2
 _LARGEST = 2**28
-
-
-def find_cli(mesh_path: Path) -> Path | None:
-    stem = mesh_path.with_suffix("") if mesh_path.suffix.lower() == ".gz" else mesh_path
-    return next((path for suffix in (".cli", ".CLI") if (path := stem.with_suffix(suffix)).is_file()), None)
 
 
 def read_cli(path: Path, mesh: Mesh, nodes: np.ndarray) -> dict[str, np.ndarray]:
@@ -48,9 +43,8 @@ def read_cli(path: Path, mesh: Mesh, nodes: np.ndarray) -> dict[str, np.ndarray]
 def _read_kinds(path: Path, outer: np.ndarray) -> dict[int, tuple[float, float]]:
     """Each node's codes for depth and for velocity."""
     lines = text_lines(read_bytes(path, limit=_LARGEST))
-    rows = [row for row, line in enumerate(lines) if line.lstrip()[:1] not in ("", "#", "!", "/")]
     try:
-        table = read_rows(lines, rows, range(13), "13 numbers")
+        table = read_rows(lines, filled_rows(lines, "!#/"), range(13), "13 numbers")
     except InputError as error:
         raise InputError(f"in {path}, {error}") from None
     if len(strays := np.setxor1d(table[:, 11], outer + 1)):

@@ -16,6 +16,7 @@ from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.core.writer import Heading, Writer
 from difflow.io.labelled import fields_of
+from difflow.io.paths import output_path
 from difflow.io.ugrid_frames import open_result
 from difflow.io.ugrid_layout import NETCDF_FORMAT, Layout, write_frame
 
@@ -119,9 +120,7 @@ class _Frames:
 
 
 def _netcdf_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or not Path(path).name:
-        raise InputError(f'The path of a UGRID file comes first, such as "maps.nc", not {path!r:.60}.')
-    return Path(path) if Path(path).suffix.lower() == ".nc" else Path(f"{os.fspath(path)}.nc")
+    return output_path(path, "UGRID file", ".nc")
 
 
 @contextlib.contextmanager

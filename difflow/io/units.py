@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-FOOT = 0.3048
+FOOT, US_FOOT = 0.3048, 1200 / 3937
 LENGTHS = {
     **dict.fromkeys(("m", "metres", "meters"), 1.0),
     **dict.fromkeys(("ft", "feet"), FOOT),
@@ -13,7 +13,8 @@ LENGTHS = {
 MAP_LENGTHS = {
     **LENGTHS,
     **dict.fromkeys(("metre", "meter"), 1.0),
-    **dict.fromkeys(("us-ft", "us_survey_foot", "us survey foot", "us_survey_feet"), 1200 / 3937),
+    **dict.fromkeys(("us-ft", "ftus", "foot_us", "us_survey_foot", "us_survey_feet"), US_FOOT),
+    **dict.fromkeys(("us survey foot", "us survey feet"), US_FOOT),
     **{"foot": FOOT, "km": 1000.0},
 }
 DURATIONS = {

@@ -16,9 +16,10 @@ from difflow.base.extras import optional
 from difflow.base.files import PathLike, read_bytes
 from difflow.geometry import reference
 from difflow.geometry.features import Lines, Polygons, label
-from difflow.io import layers
+from difflow.io import layers, numbers
 from difflow.io.corners import read_corners
 from difflow.io.layers import Layer
+from difflow.io.paths import naming
 from difflow.io.projection_file import crs_beside
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
@@ -93,20 +94,17 @@ def _column(values: list[Any]) -> np.ndarray:
 
 
 def _read_all(paths: Any, kind: str, crs: Any, to_crs: Any, layer: str | None, decimal: str | None) -> Layer:
-    if decimal not in (None, ".", ","):
-        raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+    numbers.check_decimal(decimal)
     target = None if to_crs is None else reference.as_text(reference.read_target(to_crs))
     shapes, records = [], []
     for path in _listed(paths):
-        try:
+        with naming(path):
             for name, found in _read_file(path, kind, layer, decimal):
                 found = _of_kind(found, kind, path)
                 found = _in_metres(found if crs is None else found._replace(crs=reference.as_text(crs)), target, path)
                 target = target or found.crs
                 shapes += found.shapes
                 records += [{"file": name} | record for record in found.records]
-        except InputError as error:
-            raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     return Layer(shapes, records, target)
 
 
@@ -135,7 +133,7 @@ def _read_file(path: Path, kind: str, layer: str | None, decimal: str | None) ->
     if head.startswith(layers.SHAPEFILE):
         return [(name, layers.read_shapefile(path, head))]
     if head.startswith(layers.GEOPACKAGE):
-        return [(name, layers.read_geopackage(path, layer, kind))]
+        return [(name, layers.read_with_gdal(path, layer, kind))]
     start = decode(unpacked(path, limit=_LARGEST, most=4096)).lstrip()
     if start.startswith("{") or '"type":' in start:
         return [(name, layers.read_geojson(decode(unpacked(path, limit=_LARGEST))))]

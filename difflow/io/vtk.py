@@ -63,45 +63,43 @@ def _write_grid(path: Path, grid: Any, fields: dict[str, np.ndarray]) -> None:
 
 
 def _write_mesh(path: Path, mesh: Any, fields: dict[str, np.ndarray]) -> None:
-    import meshio
-
     # In runs of one kind, so that cells keep the user's order.
     sides = np.sum(mesh.cells >= 0, axis=1)
     breaks = np.flatnonzero(np.diff(sides)) + 1
     runs = zip(np.split(mesh.cells, breaks), sides[np.append(0, breaks)], strict=True)
-    blocks: Any = [("triangle" if count == 3 else "quad", corners[:, :count]) for corners, count in runs]
-    data: Any = {name: np.split(_in_3d(values), breaks) for name, values in fields.items()}
-    with atomic_path(path) as scratch:
-        meshio.write(scratch, meshio.Mesh(_in_3d(mesh.nodes), blocks, cell_data=data), "vtu")
+    blocks = [("triangle" if count == 3 else "quad", corners[:, :count]) for corners, count in runs]
+    data = {name: np.split(_in_3d(values), breaks) for name, values in fields.items()}
+    _save_cells(path, mesh.nodes, blocks, cell_data=data)
 
 
 def _write_nodes(path: Path, nodes: Any, fields: dict[str, np.ndarray]) -> None:
-    import meshio
-
-    blocks: Any = [("quad" if nodes.points.shape[1] == 2 else "hexahedron", nodes.cells)]
-    data: Any = {name: _in_3d(values) for name, values in fields.items() if name != "wet"}
-    with atomic_path(path) as scratch:
-        meshio.write(scratch, meshio.Mesh(_in_3d(nodes.points), blocks, point_data=data), "vtu")
+    blocks = [("quad" if nodes.points.shape[1] == 2 else "hexahedron", nodes.cells)]
+    data = {name: _in_3d(values) for name, values in fields.items() if name != "wet"}
+    _save_cells(path, nodes.points, blocks, point_data=data)
 
 
 def _write_particles(path: Path, tank: Any, fields: dict[str, np.ndarray]) -> None:
     """Without the empty slots. "body" is 0 for water, and counts the bodies in the order of their names."""
-    import meshio
-
     position, body = positions_in(fields), np.zeros(tank.rows, np.int32)
     for number, rows in enumerate(tank.bodies.values(), 1):
         body[rows] = number
     kept = np.flatnonzero(tank.is_water(position) | (body > 0) & np.isfinite(position[:, 0]))
     fields = {name: values for name, values in fields.items() if name not in ("wet", "position")}
-    data: Any = {name: _in_3d(values[kept]) for name, values in (fields | {"body": body}).items()} | {"row": kept}
-    blocks: Any = [("vertex", np.arange(len(kept))[:, None])]
-    with atomic_path(path) as scratch:
-        meshio.write(scratch, meshio.Mesh(_in_3d(tank.wrapped(position[kept])), blocks, point_data=data), "vtu")
+    data = {name: _in_3d(values[kept]) for name, values in (fields | {"body": body}).items()} | {"row": kept}
+    blocks = [("vertex", np.arange(len(kept))[:, None])]
+    _save_cells(path, tank.wrapped(position[kept]), blocks, point_data=data)
 
 
 def _in_3d(values: np.ndarray) -> np.ndarray:
     """Vectors and tensors with three components along each axis, which viewers expect."""
     return np.pad(values, [(0, 0), *((0, 3 - count) for count in values.shape[1:])])
+
+
+def _save_cells(path: Path, points: np.ndarray, blocks: Any, **data: Any) -> None:
+    import meshio
+
+    with atomic_path(path) as scratch:
+        meshio.write(scratch, meshio.Mesh(_in_3d(points), blocks, **data), "vtu")
 
 
 def _save(path: Path, root: Element) -> None:
