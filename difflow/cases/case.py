@@ -31,11 +31,19 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """The arguments of a run, as `simulate(case.model, initial=case.initial, until=case.until, record=case.record)`.
+    """What `read_case` gives: the arguments of a run, and of a calibration.
+
+    Run it as `simulate(case.model, initial=case.initial, until=case.until, record=case.record)`.
 
     Attributes:
-        until, start: the end in seconds; and the date of t = 0, or None.
-        unknowns, data: as `inverse.Problem` takes them.
+        path: of the case's file.
+        model: the shallow-water model.
+        initial: its fields at t = 0.
+        until: the end, in seconds.
+        record: the observers, by name.
+        start: the date of t = 0, or None.
+        unknowns: what to fit, by its path in the model.
+        data: the measurements to fit to.
     """
 
     path: Path
@@ -51,7 +59,11 @@ class Case:
     _fitting: dict[str, Any] = field(default_factory=dict)
 
     def problem(self, **options: Any) -> Problem:
-        """The calibration that the case describes. `options` are those of `simulate`."""
+        """The calibration that the case describes.
+
+        Args:
+            **options: those of `simulate`, in place of the case's own.
+        """
         if not self.unknowns or not self.data:
             raise InputError(
                 f"{self.path} has nothing to calibrate. A case.toml needs [calibration.unknowns], with a line such as "

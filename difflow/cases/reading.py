@@ -29,9 +29,10 @@ _OF_THE_MODEL = (
 
 
 def read_case(path: PathLike, *, output: PathLike | None = None) -> Case:
-    """Read a case.toml of up to 4 MiB, or a PeKa2D .DAT, and the files that it names. Nothing is written.
+    """Read a case, and the files that it names. Nothing is written.
 
     Args:
+        path: a case.toml of up to 4 MiB, or a PeKa2D .DAT.
         output: the folder for results, in place of the case's own.
     """
     path, folder = Path(path), None if output is None else Path(output)

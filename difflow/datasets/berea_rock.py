@@ -17,7 +17,11 @@ SCAN = Remote(
 
 
 def berea() -> np.ndarray:
-    """400³ voxels, True in the solid. The axes are the scan's own (page, row, column), unlike `read_images`."""
+    """A micro-CT scan of Berea sandstone (Mosser, Dubrule and Blunt, 2017).
+
+    Returns:
+        400³ voxels, True in the solid. The axes are the scan's own (page, row, column), unlike `read_images`.
+    """
     with zipfile.ZipFile(fetch(SCAN)) as archive, Image.open(io.BytesIO(archive.read("berea.tif"))) as scan:
         # Pores are stored as 0, which this TIFF declares to be white, so Pillow gives 0 in the solid.
         return np.stack([np.asarray(page) == 0 for page in ImageSequence.Iterator(scan)])

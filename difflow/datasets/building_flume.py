@@ -74,10 +74,14 @@ class IsolatedBuilding:
         mesh: quads with their bed, less the building and the two halves of the dam.
         blocks: the (4, 2) corners of those three, by name.
         initial: the reservoir at 0.4 m and the flume at 0.02 m.
-        names, points: of the six gauges. The last is in the reservoir.
-        times, depths: their (times, 6) records, over 30 s. The first five read 0 until the wave comes.
-        velocity_times, velocities: (times, 5, 2) at the first five gauges, with NaN for gaps.
+        names: of the six gauges. The last is in the reservoir.
+        points: (6, 2) where they stand.
+        times: of the depths, over 30 s.
+        depths: (times, 6). The first five read 0 until the wave comes.
+        velocity_times: of the velocities.
+        velocities: (velocity_times, 5, 2) at the first five gauges, with NaN for gaps.
         surface_velocities: at 5 and 10 s, (n, 2) points and the (n, 2) velocities filmed there.
+        manning: the published value.
     """
 
     mesh: Mesh
@@ -94,7 +98,11 @@ class IsolatedBuilding:
 
 
 def isolated_building(*, cell_size: float = 0.05) -> IsolatedBuilding:
-    """The case on cells of about `cell_size`. Those of 0.05 m fit the dam exactly."""
+    """A dam break against a building in a flume (Soares-Frazão and Zech, 2007).
+
+    Args:
+        cell_size: roughly, in metres. Cells of 0.05 m fit the dam exactly.
+    """
     size = read_fixed(cell_size, "cell_size") or 0.05
     flume = Mesh.rectangle(size=(_LENGTH, _WIDTH), cells=(round(_LENGTH / size), round(_WIDTH / size)))
     flume = flume.replace(bed=lambda x, y: np.interp(np.minimum(y, _WIDTH - y), (0, _BANK_WIDTH), (_BANK_HEIGHT, 0)))

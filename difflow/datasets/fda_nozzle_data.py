@@ -27,6 +27,7 @@ class FdaNozzle:
         points: (n, 2) axial position z and signed radial position r, all within the wall.
         axial_velocity: (n,) measured at those points.
         laboratory: (n,) the code of each point's set: 243, 297, 468, 763 or 999.
+        density: of the fluid.
         viscosity: kinematic.
         flow_rate: as pumped. At the median the profiles carry 0.95 of it.
         wall: (6, 2) corners (z, radius) of the wall, from inlet to outlet.
@@ -42,7 +43,7 @@ class FdaNozzle:
 
 
 def fda_nozzle() -> FdaNozzle:
-    """Five sets of axial velocity profiles, at up to twelve stations each."""
+    """Five sets of PIV profiles in the FDA's nozzle at a throat Reynolds number of 500 (Hariharan and others, 2011)."""
     with zipfile.ZipFile(fetch(PROFILES)) as archive:
         names = sorted(name for name in archive.namelist() if name.endswith(".txt"))
         rows = [row for name in names for row in _profiles(name, archive.read(name).decode("latin-1"))]

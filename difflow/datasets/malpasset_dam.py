@@ -72,7 +72,9 @@ class Malpasset:
     Attributes:
         mesh: with its bed, and four regions along the valley, split at x = 6, 8.5 and 11 km.
         initial: the reservoir at 100 m and the sea at 0 m.
-        names, points, levels: the 26 measured highest levels; 17 police marks, then 9 model gauges.
+        names: of 17 police marks, then of 9 gauges in a scale model.
+        points: (26, 2) where they are.
+        levels: the highest level measured at each.
         arrivals: when the wave reached each, in seconds; NaN for the police marks.
     """
 
@@ -85,7 +87,11 @@ class Malpasset:
 
 
 def malpasset(*, fine: bool = False) -> Malpasset:
-    """The case on 26,000 triangles, or with `fine` on 104,000."""
+    """The Malpasset dam break of 1959 (Goutal, 1999; Hervouet, 2007).
+
+    Args:
+        fine: 104,000 triangles in place of 26,000.
+    """
     mesh = read_mesh(fetch(FINE if fine else COARSE))
     assert isinstance(mesh, Mesh)
     x, y = mesh.centroids.T

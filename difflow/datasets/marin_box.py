@@ -21,10 +21,15 @@ class BoxImpact:
     """An open tank of 3.22 × 1 × 1 m, with y upward. The gate is at x = 0, and the water runs towards -x.
 
     Attributes:
-        size, origin, water, box: the tank, and what is in it.
+        size: of the tank.
+        origin: its lowest corner.
+        water: the column behind the gate.
+        box: the obstacle.
         times: of the records, a millisecond apart for 7.4 s.
-        pressure_points, pressures: P1 to P4, up the face of the box that the water strikes.
-        stage_points, stages: the feet of the four wire gauges, and the heights of water at them.
+        pressure_points: P1 to P4, up the face of the box that the water strikes.
+        pressures: (times, 4) at those points, in Pa.
+        stage_points: the feet of SPHERIC's wire gauges H3, H2, H1 and H4. The last is in the reservoir.
+        stages: (times, 4) heights of the water at them.
     """
 
     size: tuple[float, ...]
@@ -39,6 +44,7 @@ class BoxImpact:
 
 
 def box_impact() -> BoxImpact:
+    """SPHERIC's test 2: a dam break against a box, measured at MARIN (Kleefsman and others, 2005)."""
     table = np.loadtxt(fetch(RECORDS), skiprows=1)
     return BoxImpact(
         (3.22, 1.0, 1.0),

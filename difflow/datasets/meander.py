@@ -29,7 +29,11 @@ class MeanderingRiver:
 
 
 def meandering_river(*, cell_size: float = 20.0) -> MeanderingRiver:
-    """A mesh of quads about `cell_size` metres across, whose lines follow the banks."""
+    """A made-up river and floodplain, on quads whose lines follow the banks. Nothing is downloaded.
+
+    Args:
+        cell_size: roughly, in metres.
+    """
     columns = max(8, round(_LENGTH / cell_size))
     plain_rows = max(2, round((_WIDTH / 2 - _CHANNEL_HALF_WIDTH) / cell_size))
     channel_rows = max(_CHANNEL_ROWS, round(2 * _CHANNEL_HALF_WIDTH / cell_size))

@@ -48,11 +48,17 @@ class Merewether:
 
     Attributes:
         mesh: quads with the houses raised by 3 m, and the regions "road" and "ground".
-        terrain, houses, road: what the mesh was made of, in EPSG:32756.
+        terrain: the ground on pixels of 1 m, in EPSG:32756.
+        houses: their outlines.
+        road: its outline.
         files: the paths of "terrain", "road" and the folder of "houses".
         manning: the published value for each region.
-        inflow, inflow_centre, inflow_radius: the discharge in m³/s, and the disc that it enters by.
-        names, points, levels: the five surveyed highest levels.
+        inflow: the discharge, in m³/s.
+        inflow_centre: of the disc that it enters by.
+        inflow_radius: of that disc.
+        names: of the five surveyed marks.
+        points: (5, 2) where they are.
+        levels: the highest level at each.
         tuflow_levels: what TUFLOW gave at those points on 1 m cells.
     """
 
@@ -72,7 +78,11 @@ class Merewether:
 
 
 def merewether(*, cell_size: float | None = None) -> Merewether:
-    """The case on the terrain's pixels of 1 m, or on cells of about `cell_size`. It needs the extra `geo`."""
+    """The flood of 2007 in the streets of Merewether (Smith and Wasko, 2012). It needs the extra `geo`.
+
+    Args:
+        cell_size: roughly, in metres; by default the cells are the terrain's pixels of 1 m.
+    """
     outlines = [fetch(house) for house in HOUSES]
     files = {"terrain": fetch(TERRAIN), "road": fetch(ROAD), "houses": outlines[0].parent}
     terrain = read_raster(files["terrain"])

@@ -45,9 +45,13 @@ class Monai:
         terrain: the surveyed bed.
         initial: still water at level 0.
         wave: the level on the left side, for 22.5 s.
-        names, points: of the three gauges.
-        times, levels: their (times, 3) records, over 200 s.
-        runup_point, runup: the head of the valley, and the range of the highest levels seen there.
+        names: of the three gauges.
+        points: (3, 2) where they stand.
+        times: of their records, over 200 s.
+        levels: (times, 3) in metres.
+        manning: a value for the whole tank.
+        runup_point: the head of the valley.
+        runup: the range of the highest levels seen there.
     """
 
     mesh: Mesh
@@ -64,7 +68,11 @@ class Monai:
 
 
 def monai(*, cell_size: float = _SPACING) -> Monai:
-    """The case on cells of about `cell_size`; by default, one between each four surveyed points."""
+    """The run-up of a tsunami in the Monai valley, in a tank at 1:400 (Matsuyama and Tanaka, 2001).
+
+    Args:
+        cell_size: roughly, in metres; by default a cell lies between each four surveyed points.
+    """
     heights = read_raster(fetch(TERRAIN)).values
     # The header puts a pixel's corner at the origin, but the first surveyed point lies there.
     terrain = Raster(heights, pixel_size=_SPACING, origin=(-_SPACING / 2, -_SPACING / 2))

@@ -34,9 +34,15 @@ def write_gauges(
     """Write a timed record as CSV, with a column for each gauge, or for each component of a vector at each gauge.
 
     Args:
+        path: of the file to write.
+        run: a finished run.
+        record: the name of one of its gauges or series.
         names: of the gauges; by default numbers from 1, or the record's name for a single series.
         unit: for the header. Values are converted to any that `read_gauges` knows, such as "cm".
         start: the date of t = 0, to write dates in place of seconds; by default the run's, if it has dates.
+
+    Returns:
+        The path written.
     """
     times, values = _rows(run, record)
     labels = _labels(record, names, values.shape[1:])

@@ -29,9 +29,13 @@ _ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
 
 @dataclass(frozen=True, eq=False)
 class GaugeRecords:
-    """Rising `times` in seconds, and (times, gauges) `values` in SI units with NaN for gaps.
+    """What `read_gauges` gives: several gauges on one clock.
 
-    `start` is the date of t = 0, or None if there are no dates.
+    Attributes:
+        names: of the gauges.
+        times: rising, in seconds.
+        values: (times, gauges) in SI units, with NaN for gaps.
+        start: the date of t = 0, or None if there are no dates.
     """
 
     names: tuple[str, ...]
@@ -40,7 +44,11 @@ class GaugeRecords:
     start: Date | None
 
     def series(self, name: str | None = None) -> TimeSeries:
-        """One gauge, or the only one, as a forcing. It runs straight across the gaps."""
+        """One gauge as a forcing, which runs straight across the gaps.
+
+        Args:
+            name: of the gauge; needed only if there are several.
+        """
         if name is None and len(self.names) > 1:
             raise InputError(f"Say which gauge to make a series of: {quoted(self.names)}.")
         if name is not None and str(name) not in self.names:
@@ -63,14 +71,19 @@ def read_gauges(
     decimal: str | None = None,
     day_first: bool | None = None,
 ) -> GaugeRecords:
-    """Read gauge records of up to 64 MiB: a text table, or a USGS, NOAA or Environment Agency file.
+    """Read gauge records: a text table, or a USGS, NOAA or Environment Agency file.
+
+    An agency's rainfall is a depth for each interval. A day's total is put at the end of that day.
 
     Args:
+        path: a file of up to 64 MiB, gzipped or not.
         columns: the gauges to read, in this order; by default all, leaving out columns of words.
         start: the date of t = 0; by default the earliest in the file.
-        unit, time_unit: for columns whose header gives none, such as "cm" and "h"; by default SI.
+        unit: of gauges whose header gives none, such as "cm"; by default SI.
+        time_unit: of times whose header gives none, such as "h"; by default seconds.
         time_zone: of dates that have none, such as "Europe/London".
-        decimal, day_first: needed only where 1,234 or 01/02/2024 could be read either way.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+        day_first: needed only where 01/02/2024 could be read either way.
     """
     options = _Options(columns, start, unit, time_unit, time_zone, decimal, day_first)
     with open_table(path, decimal) as text:

@@ -31,11 +31,15 @@ def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size:
     Each pixel has the value of the cell under its centre. Outside the mesh it is NaN, which is the nodata value.
 
     Args:
+        path: of the file to write.
         source: a mesh, or a run on one.
         values: a number or a vector for each cell. Or, with a run, the name of a field or of a Peak, Arrival or
             Mean of every cell; dry cells are then nodata.
         cell_size: of a pixel, in metres. By default that of the cells if they are a raster's pixels, and
             otherwise a round number that resolves the smaller ones.
+
+    Returns:
+        The path written.
     """
     rasterio = optional("rasterio", "geo")
     path = output_path(path, "GeoTIFF", ".tif", ".tiff")

@@ -21,11 +21,18 @@ _LARGEST_PICTURE, _LARGEST_STACK = 2**26, 2**30
 
 
 def read_images(path: PathLike | Iterable[PathLike]) -> np.ndarray:
-    """Grey values with axes (x, y) for one picture, and (x, y, z) for a file of several pages, a folder or a list.
+    """Read a picture, or a stack of them such as a CT scan, as grey values.
 
-    x is the column, y counts rows up from the bottom, and z is the page. Files are sorted by name, with slice2
-    before slice10. Black is 0 and white is 255, but 16- and 32-bit grey keeps its stored values. Transparent
-    pixels are white. A picture may have 8192² pixels, and a stack 1024³.
+    Black is 0 and white is 255, but 16- and 32-bit grey keeps its stored values. Transparent pixels are white.
+    A picture may have 8192² pixels, and a stack 1024³.
+
+    Args:
+        path: a TIFF, PNG, JPEG, BMP, GIF or PNM file; or a folder or a list of those, which is sorted by name, with
+            slice2 before slice10.
+
+    Returns:
+        An array with axes (x, y) for one picture, and (x, y, z) for several pages, a folder or a list. x is the
+        column, y counts rows up from the bottom, and z is the page.
     """
     files, is_stack = _files(path)
     # Sizes come from the headers, so too large a stack is refused before any of it is decoded.

@@ -44,6 +44,7 @@ def read_mesh(
     Gmsh's hexahedra and second-order quads give an `ElementMesh`, for spectral elements.
 
     Args:
+        path: of the file, whose format is known by its content.
         crs: what the file's coordinates are in, such as "EPSG:4326"; by default what it or its .prj says.
         to_crs: a projection in metres to move the mesh to. By default degrees go to their UTM zone.
         unit: of coordinates that have no crs, such as "ft" or "mm".

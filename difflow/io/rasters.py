@@ -38,11 +38,15 @@ def read_raster(
     """Read a GeoTIFF or an ESRI ASCII grid, which may be compressed with gzip.
 
     Args:
+        path: of the file, whose format is known by its content.
         crs: the file's coordinate system, if it states none or a wrong one. "local" means plain metres.
         to_crs: a system in metres to reproject to. A raster in degrees needs one.
         unit: of the values, if they are heights: "m", "cm", "mm", "ft" or "us-ft". By default, what the file states.
         nodata: a value that marks gaps, besides the file's own and the usual ones, such as -9999.
         band: which to read, from 1, if there are several.
+
+    Returns:
+        A raster in metres with north up, and NaN in its gaps.
     """
     path = Path(path)
     with naming(path):

@@ -20,7 +20,12 @@ _MOST_PIECES = 1000
 
 
 class Rating(NamedTuple):
-    """Rising `stages` in metres, and `discharges` in m³/s."""
+    """What `read_rating` gives: the discharge of a river at each stage.
+
+    Attributes:
+        stages: rising, in metres.
+        discharges: at those stages, in m³/s.
+    """
 
     stages: np.ndarray
     discharges: np.ndarray
@@ -30,9 +35,10 @@ def read_rating(path: PathLike, *, datum: float = 0.0, pieces: int = 1, decimal:
     """Read a USGS rating, or a table of stages and discharges, for `shallow_water.RatingCurve(*rating)`.
 
     Args:
+        path: a base or an expanded USGS rating, or a text table.
         datum: the elevation of the gauge's zero in metres, which is added to the stages.
         pieces: into how many to cut each step of a logarithmic USGS rating, so that straight lines follow it.
-        decimal: needed only where 1,234 could be read either way.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
     """
     if not isinstance(pieces, int) or not 1 <= pieces <= _MOST_PIECES:
         raise InputError(f"pieces is {pieces!r}, but must be a whole number from 1 to {_MOST_PIECES}.")

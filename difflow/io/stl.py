@@ -19,10 +19,12 @@ _HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
 
 
 def read_stl(path: PathLike, *, scale: float = 1.0, offset: Any = (0.0, 0.0, 0.0)) -> Surface:
-    """The solid inside a closed surface, from a binary or a text STL file.
+    """Read the solid inside a closed surface, as a shape.
 
-    The format has no unit. Coordinates are multiplied by `scale`, 0.001 for millimetres, and then moved by
-    `offset` metres.
+    Args:
+        path: a binary or a text STL file of up to 512 MiB.
+        scale: metres to one of the file's units, which the format does not state: 0.001 for millimetres.
+        offset: in metres, added after scaling.
     """
     factor, shift = concrete(scale, "scale"), concrete(offset, "offset")
     if factor.ndim or factor <= 0 or shift.shape != (3,):

@@ -22,9 +22,18 @@ from difflow.io.ugrid_layout import NETCDF_FORMAT, Layout, write_frame
 
 
 def write_ugrid(path: PathLike, run: Run, record: str | None = None) -> Path:
-    """Write the last fields; or, given its name, a record of Snapshots. A missing suffix, .nc, is added.
+    """Write a run on a mesh or a 2-D grid as UGRID netCDF, for QGIS. It needs the extra `geo`.
 
     The file also has the mesh, its bed and its crs, and each Peak, Arrival and Mean of every cell.
+
+    Args:
+        path: of the file to write. A missing suffix, .nc, is added.
+        run: a finished run.
+        record: the name of a record of Snapshots, to write in place of the last fields. The name of a Peak, Arrival
+            or Mean leaves the fields out.
+
+    Returns:
+        The path written.
     """
     is_map = isinstance(run, Run) and record in dict(run._map_units)
     path, (fields, times) = _netcdf_path(path), fields_of(run, None if is_map else record)
@@ -54,6 +63,9 @@ class UGRID(Writer):
     """A file to stream snapshots into, as `observe.Snapshots("depth", every=60, into=UGRID("maps.nc"))`.
 
     It can be opened while the run goes on, and a run that is killed leaves every frame so far.
+
+    Args:
+        path: of the file to write. A missing suffix, .nc, is added.
     """
 
     path: Path

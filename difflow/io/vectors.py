@@ -37,15 +37,18 @@ def read_polygons(
     layer: str | None = None,
     decimal: str | None = None,
 ) -> Polygons:
-    """Read GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
-
-    The result is a test `polygons(x, y)`. The attribute "file" holds the name of each one's file, with no ending.
+    """Read polygons with their attributes, in metres. It needs the extra `geo`.
 
     Args:
+        path: GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
         crs: the file's coordinate system, if it states none or a wrong one. "local" means plain metres.
         to_crs: a system in metres to reproject to. A file in degrees needs one.
         layer: which to read from a GeoPackage that has several.
-        decimal: "." or ",", for a table that reads both ways.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+
+    Returns:
+        Polygons, which are also a test `polygons(x, y)`. The attribute "file" holds the name of each one's file,
+        with no ending.
     """
     found = _read_all(path, "Polygon", crs, to_crs, layer, decimal)
     names = dict.fromkeys(name for record in found.records for name in record)
@@ -63,10 +66,19 @@ def read_lines(
     layer: str | None = None,
     decimal: str | None = None,
 ) -> Lines:
-    """Read lines as a dictionary of (points, 2) arrays, or (points, 3) where they have heights.
+    """Read named lines, in metres. It needs the extra `geo`.
 
-    `names` is the attribute that names them: by default "name", or else the file's name. Lines that share a name
-    are numbered, as "levee 1" and "levee 2". The rest is as for `read_polygons`.
+    Args:
+        path: GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
+        names: the attribute that names the lines; by default "name", or else the file's name. Lines that share a
+            name are numbered, as "levee 1" and "levee 2".
+        crs: the file's coordinate system, if it states none or a wrong one. "local" means plain metres.
+        to_crs: a system in metres to reproject to. A file in degrees needs one.
+        layer: which to read from a GeoPackage that has several.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+
+    Returns:
+        A dictionary of (points, 2) arrays, or (points, 3) where they have heights.
     """
     found, shapely = _read_all(path, "LineString", crs, to_crs, layer, decimal), optional("shapely", "geo")
     known = dict.fromkeys(name for record in found.records for name in record)

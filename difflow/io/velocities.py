@@ -36,7 +36,12 @@ _SAY_UNITS = (
 
 @dataclass(frozen=True, eq=False)
 class VelocityRecords:
-    """(n, d) `points` in metres, and (n, d) `values` in m/s with NaN for gaps and rejected vectors."""
+    """What `read_velocities` gives: vectors at scattered points, in the file's order.
+
+    Attributes:
+        points: (n, d) in metres.
+        values: (n, d) in m/s, with NaN for gaps and rejected vectors.
+    """
 
     points: np.ndarray
     values: np.ndarray
@@ -54,19 +59,21 @@ def read_velocities(
     y_down: bool = False,
     decimal: str | None = None,
 ) -> VelocityRecords:
-    """Read velocity vectors from an OpenPIV, PIVlab, ParaView or other text table of up to 64 MiB.
+    """Read velocity vectors from an OpenPIV, PIVlab, ParaView or other text table.
 
     The result is 3-D if the file has z or w. A missing coordinate is 0, and a missing component is NaN.
 
     Args:
+        path: a file of up to 64 MiB, gzipped or not.
         columns: for any of "x", "y", "z", "u", "v", "w", "flags", "mask" and "valid", the column's name, its
             number counting from 1, or None to leave it out. The others are recognised by their names.
-        length_unit, velocity_unit: for columns whose header gives none, such as "mm" and "px/s".
+        length_unit: of positions whose header gives none, such as "mm".
+        velocity_unit: of velocities whose header gives none, such as "px/s".
         pixel_size: metres to a pixel. Positions with no other unit are then in pixels.
         frame_interval: seconds between the two frames. Velocities with no other unit are then shifts per frame.
         origin: where the file's zero lies in your coordinates, in metres.
         y_down: the file's y and v point down the image; both change sign before `origin` is added.
-        decimal: needed only where 1,234 could be read either way.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
     """
     with open_table(path, decimal) as text:
         if not isinstance(columns, Mapping | None):

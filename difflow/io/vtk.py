@@ -19,9 +19,16 @@ _TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
 
 
 def write_vtk(path: PathLike, run: Run, record: str | None = None) -> Path:
-    """Write the last fields: a grid's as .vti, and a mesh's or particles' as .vtu. A missing suffix is added.
+    """Write a run's fields for ParaView: a grid's as .vti, and any other's as .vtu.
 
-    Given the name of a record of Snapshots, write a .pvd, with a file for each time in a folder beside it.
+    Args:
+        path: of the file to write. A missing suffix is added.
+        run: a finished run.
+        record: the name of a record of Snapshots, to write in place of the last fields. That gives a .pvd, with a
+            file for each time in a folder beside it.
+
+    Returns:
+        The path written.
     """
     (fields, times), place = fields_of(run, record), run.geometry
     write = {Grid: _write_grid, Nodes: _write_nodes, Tank: _write_particles}.get(type(place), _write_mesh)
