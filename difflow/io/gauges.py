@@ -15,7 +15,7 @@ from difflow.base.times import Date, as_seconds
 from difflow.io import dates, numbers
 from difflow.io.agencies import Published, read_published
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
-from difflow.io.table import Row, Table, open_table, padded, read_cell, split_table, trimmed
+from difflow.io.table import Row, Table, below_header, open_table, padded, read_cell, split_table, trimmed
 from difflow.io.units import DURATIONS, READINGS, plain, split_unit
 
 _MOST_VALUES = 2**27
@@ -105,7 +105,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
     columns, start, unit, time_unit, time_zone, decimal, day_first = options
     if (stamp := STAMP.search(text, 0, 1000)) and int(stamp[1]) > FORMAT_VERSION:
         raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
-    table = split_table(text, _is_data, _is_time, _WANTED)
+    table = below_header(split_table(text, _is_data, _is_time, _WANTED), _TIME_NAME.match)
     headers, rows = _line_up(table)
     if stamp:
         headers, start = [headers[0], *map(_with_known_unit, headers[1:])], stamp[2] if start is None else start
@@ -114,7 +114,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
     decimal = decimal or numbers.find_decimal(cells, table.delimiter)
     times = [(row.line, row.cells[0]) for row in rows]
     is_dated = "date" in headers[0].lower() or (stamp and stamp[2] and headers[0] == "time")
-    if dates.is_date(rows[0].cells[0]):
+    if any(dates.is_date(row.cells[0]) for row in rows[:2]):
         is_utc = any(_UTC_TIME.fullmatch(cell) for row in table.heading for cell in row.cells)
         stamps = dates.read_dates(times, day_first, "UTC" if is_utc else time_zone)
         seconds, origin = _seconds_since(stamps, stamps.min() if start is None else start)

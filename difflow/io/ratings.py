@@ -10,7 +10,7 @@ from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
-from difflow.io.table import Row, find_header, open_table, padded, read_cell, split_table, trimmed
+from difflow.io.table import Row, below_header, find_header, open_table, padded, read_cell, split_table, trimmed
 from difflow.io.units import DISCHARGES, FOOT, LENGTHS, split_unit
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
@@ -87,6 +87,7 @@ def _plain_table(text: str) -> _Table:
         return sum(map(numbers.is_number, cells)) > 1
 
     table = split_table(text, is_data, numbers.is_number, _WANTED)
+    table = below_header(table, lambda cell: _STAGE.match(cell) or _DISCHARGE.match(cell))
     heading = [trimmed(row.cells) for row in table.heading if len(trimmed(row.cells)) > 1]
     headers = heading[-1] if heading else ["stage", "discharge"]
     stages, flows = (

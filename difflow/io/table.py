@@ -91,6 +91,15 @@ def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callabl
     return Table(rows[:first], heading, [row for row in rows[first:] if not row.is_comment], delimiter)
 
 
+def below_header(table: Table, is_header: Callable[[str], object]) -> Table:
+    """Under a full row with a cell that passes `is_header`, a row with any number is data, however damaged."""
+    wide = [row for row in table.heading if len(trimmed(row.cells)) >= len(trimmed(table.rows[0].cells))]
+    line = max((row.line for row in wide if any(map(is_header, row.cells))), default=table.rows[0].line)
+    early = [row for row in table.heading if row.line > line and any(map(numbers.is_number, row.cells))]
+    early = [row for row in early if not row.is_comment]
+    return table._replace(heading=[row for row in table.heading if row not in early], rows=early + table.rows)
+
+
 def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row, list[Row], str] | None:
     """The first row whose cells, in lower case, pass `is_header`; the rows below it; and their delimiter."""
     lines = (line for line in _filled_lines(text) if not _COMMENT.match(line[1]))

@@ -330,3 +330,16 @@ def test_a_rating_is_in_the_units_that_it_states(save):
     assert_allclose(dfl.read_rating(save(stated + RATING)), [[3, 6], [10, 160]])
     with pytest.raises(dfl.InputError, match=r'"flow \(Ml/d\)" is not known'):
         dfl.read_rating(save("stage (m),flow (Ml/d)\n1,10\n2,50\n"))
+
+
+@pytest.mark.parametrize(
+    ("reader", "text"),
+    [
+        (dfl.read_rating, "stage (ft),flow (cfs)\n#DIV/0!,5\n2,50\n3,90\n"),
+        (dfl.read_gauges, "time (h),level (cm)\n#DIV/0!,5\n2,50\n3,90\n"),
+        (dfl.read_gauges, "date,level (cm)\n#DIV/0!,5\n2024-07-02,50\n2024-07-03,90\n"),
+    ],
+)
+def test_a_damaged_first_row_never_takes_the_place_of_the_header_and_its_units(reader, text, save):
+    with pytest.raises(dfl.InputError, match=r"line 2 .*#DIV/0!"):
+        reader(save(text))
