@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.files import PathLike, atomic_path
 from difflow.base.times import as_seconds
 from difflow.core.run import Run
+from difflow.io.labelled import check_finished
 from difflow.io.units import READINGS, plain
 
 FORMAT_VERSION = 1
@@ -34,9 +34,15 @@ def write_gauges(
     """Write a timed record as CSV, with a column for each gauge, or for each component of a vector at each gauge.
 
     Args:
+        path: of the file to write.
+        run: a finished run.
+        record: the name of one of its gauges or series.
         names: of the gauges; by default numbers from 1, or the record's name for a single series.
         unit: for the header. Values are converted to any that `read_gauges` knows, such as "cm".
         start: the date of t = 0, to write dates in place of seconds; by default the run's, if it has dates.
+
+    Returns:
+        The path written.
     """
     times, values = _rows(run, record)
     labels = _labels(record, names, values.shape[1:])
@@ -62,8 +68,7 @@ def write_gauges(
 
 
 def _rows(run: Run, record: str) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(run, Run) or is_traced(run) or run.time.ndim:
-        raise InputError(f"One finished run is needed here, outside jit, grad and vmap, not {run!r:.60}.")
+    check_finished(run)
     known = [name for name in run.times if hasattr(run.records.get(name), "shape")]
     if record not in known:
         raise unknown_name("Record", record, "the run's gauges and series", known)

@@ -15,7 +15,7 @@ from difflow.base.times import Date, as_seconds
 from difflow.io import dates, numbers
 from difflow.io.agencies import Published, read_published
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
-from difflow.io.table import Row, Table, open_table, padded, read_cell, split_table, trimmed
+from difflow.io.table import Row, Table, below_header, open_table, padded, read_cell, split_table, trimmed
 from difflow.io.units import DURATIONS, READINGS, plain, split_unit
 
 _MOST_VALUES = 2**27
@@ -29,9 +29,13 @@ _ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
 
 @dataclass(frozen=True, eq=False)
 class GaugeRecords:
-    """Rising `times` in seconds, and (times, gauges) `values` in SI units with NaN for gaps.
+    """What `read_gauges` gives: several gauges on one clock.
 
-    `start` is the date of t = 0, or None if there are no dates.
+    Attributes:
+        names: of the gauges.
+        times: rising, in seconds.
+        values: (times, gauges) in SI units, with NaN for gaps.
+        start: the date of t = 0, or None if there are no dates.
     """
 
     names: tuple[str, ...]
@@ -40,7 +44,11 @@ class GaugeRecords:
     start: Date | None
 
     def series(self, name: str | None = None) -> TimeSeries:
-        """One gauge, or the only one, as a forcing. It runs straight across the gaps."""
+        """One gauge as a forcing, which runs straight across the gaps.
+
+        Args:
+            name: of the gauge; needed only if there are several.
+        """
         if name is None and len(self.names) > 1:
             raise InputError(f"Say which gauge to make a series of: {quoted(self.names)}.")
         if name is not None and str(name) not in self.names:
@@ -63,14 +71,19 @@ def read_gauges(
     decimal: str | None = None,
     day_first: bool | None = None,
 ) -> GaugeRecords:
-    """Read gauge records of up to 64 MiB: a text table, or a USGS, NOAA or Environment Agency file.
+    """Read gauge records: a text table, or a USGS, NOAA or Environment Agency file.
+
+    An agency's rainfall is a depth for each interval. A day's total is put at the end of that day.
 
     Args:
+        path: a file of up to 64 MiB, gzipped or not.
         columns: the gauges to read, in this order; by default all, leaving out columns of words.
         start: the date of t = 0; by default the earliest in the file.
-        unit, time_unit: for columns whose header gives none, such as "cm" and "h"; by default SI.
+        unit: of gauges whose header gives none, such as "cm"; by default SI.
+        time_unit: of times whose header gives none, such as "h"; by default seconds.
         time_zone: of dates that have none, such as "Europe/London".
-        decimal, day_first: needed only where 1,234 or 01/02/2024 could be read either way.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+        day_first: needed only where 01/02/2024 could be read either way.
     """
     options = _Options(columns, start, unit, time_unit, time_zone, decimal, day_first)
     with open_table(path, decimal) as text:
@@ -92,7 +105,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
     columns, start, unit, time_unit, time_zone, decimal, day_first = options
     if (stamp := STAMP.search(text, 0, 1000)) and int(stamp[1]) > FORMAT_VERSION:
         raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
-    table = split_table(text, _is_data, _is_time, _WANTED)
+    table = below_header(split_table(text, _is_data, _is_time, _WANTED), _TIME_NAME.match)
     headers, rows = _line_up(table)
     if stamp:
         headers, start = [headers[0], *map(_with_known_unit, headers[1:])], stamp[2] if start is None else start
@@ -101,7 +114,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
     decimal = decimal or numbers.find_decimal(cells, table.delimiter)
     times = [(row.line, row.cells[0]) for row in rows]
     is_dated = "date" in headers[0].lower() or (stamp and stamp[2] and headers[0] == "time")
-    if dates.is_date(rows[0].cells[0]):
+    if any(dates.is_date(row.cells[0]) for row in rows[:2]):
         is_utc = any(_UTC_TIME.fullmatch(cell) for row in table.heading for cell in row.cells)
         stamps = dates.read_dates(times, day_first, "UTC" if is_utc else time_zone)
         seconds, origin = _seconds_since(stamps, stamps.min() if start is None else start)
@@ -149,7 +162,7 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
     for (name, scale, rows), part in zip(columns, stamps, strict=True):
         seconds, origin = _seconds_since(part, start)
         readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
-        series.append(_in_order(seconds, readings * scale, rows))
+        series.append(_in_order(seconds + gauges[name].delay, readings * scale, rows))
     times = np.unique(np.concatenate([seconds for seconds, _ in series]))
     if len(times) * len(names) > _MOST_VALUES:
         raise InputError(f"it has {len(names):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer.")

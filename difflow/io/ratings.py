@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
-from difflow.io.table import Row, find_header, open_table, padded, read_cell, split_table, trimmed
+from difflow.io.table import Row, below_header, find_header, open_table, padded, read_cell, split_table, trimmed
 from difflow.io.units import DISCHARGES, FOOT, LENGTHS, split_unit
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
@@ -20,7 +20,12 @@ _MOST_PIECES = 1000
 
 
 class Rating(NamedTuple):
-    """Rising `stages` in metres, and `discharges` in m³/s."""
+    """What `read_rating` gives: the discharge of a river at each stage.
+
+    Attributes:
+        stages: rising, in metres.
+        discharges: at those stages, in m³/s.
+    """
 
     stages: np.ndarray
     discharges: np.ndarray
@@ -30,9 +35,10 @@ def read_rating(path: PathLike, *, datum: float = 0.0, pieces: int = 1, decimal:
     """Read a USGS rating, or a table of stages and discharges, for `shallow_water.RatingCurve(*rating)`.
 
     Args:
+        path: a base or an expanded USGS rating, or a text table.
         datum: the elevation of the gauge's zero in metres, which is added to the stages.
         pieces: into how many to cut each step of a logarithmic USGS rating, so that straight lines follow it.
-        decimal: needed only where 1,234 could be read either way.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
     """
     if not isinstance(pieces, int) or not 1 <= pieces <= _MOST_PIECES:
         raise InputError(f"pieces is {pieces!r}, but must be a whole number from 1 to {_MOST_PIECES}.")
@@ -71,7 +77,9 @@ def _usgs_table(text: str) -> _Table | None:
     if "DEP" not in headers or (kind and kind[1] != "STGQ"):
         raise InputError("it is not a rating of discharge by stage. Download the base or the expanded (exsa) rating.")
     rows = [row for row in rows if not is_widths(row.cells) and row.cells != header.cells]
-    return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], [FOOT, FOOT**3]
+    labels = dict(re.findall(r'RATING_(INDEP|DEP) .*PARAMETER="+([^"]*)', text))
+    scales = [_unit(labels.get("INDEP", ""), LENGTHS) or FOOT, _unit(labels.get("DEP", ""), DISCHARGES) or FOOT**3]
+    return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], scales
 
 
 def _plain_table(text: str) -> _Table:
@@ -79,6 +87,7 @@ def _plain_table(text: str) -> _Table:
         return sum(map(numbers.is_number, cells)) > 1
 
     table = split_table(text, is_data, numbers.is_number, _WANTED)
+    table = below_header(table, lambda cell: _STAGE.match(cell) or _DISCHARGE.match(cell))
     heading = [trimmed(row.cells) for row in table.heading if len(trimmed(row.cells)) > 1]
     headers = heading[-1] if heading else ["stage", "discharge"]
     stages, flows = (
@@ -91,6 +100,8 @@ def _plain_table(text: str) -> _Table:
         columns = stages + flows
     else:
         raise InputError(f'it has {len(headers)} columns. Keep two, or name one "stage" and one "discharge".')
+    if "/" in (header := headers[columns[1]]) and not _unit(header, DISCHARGES):
+        raise InputError(f'the unit of column "{header}" is not known. Convert it to one of {quoted(DISCHARGES)}.')
     scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LENGTHS, DISCHARGES), strict=True)]
     rows = [row for row in table.rows if trimmed(row.cells) not in heading]
     return headers, padded(rows, headers), table.delimiter, columns, scales

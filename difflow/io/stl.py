@@ -11,6 +11,7 @@ from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike, read_bytes
 from difflow.geometry.surface import Surface
+from difflow.io.paths import naming
 from difflow.io.text import decode
 
 _LARGEST = 2**29
@@ -18,20 +19,20 @@ _HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
 
 
 def read_stl(path: PathLike, *, scale: float = 1.0, offset: Any = (0.0, 0.0, 0.0)) -> Surface:
-    """The solid inside a closed surface, from a binary or a text STL file.
+    """Read the solid inside a closed surface, as a shape.
 
-    The format has no unit. Coordinates are multiplied by `scale`, 0.001 for millimetres, and then moved by
-    `offset` metres.
+    Args:
+        path: a binary or a text STL file of up to 512 MiB.
+        scale: metres to one of the file's units, which the format does not state: 0.001 for millimetres.
+        offset: in metres, added after scaling.
     """
     factor, shift = concrete(scale, "scale"), concrete(offset, "offset")
     if factor.ndim or factor <= 0 or shift.shape != (3,):
         raise InputError(f"scale is {scale} and offset {offset}. Give one positive number, and three coordinates.")
     path = Path(path)
     content = read_bytes(path, limit=_LARGEST)
-    try:
+    with naming(path):
         return Surface(_triangles(_tidied(content)) * factor + shift)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _tidied(content: bytes) -> bytes:

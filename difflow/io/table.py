@@ -12,6 +12,7 @@ from typing import NamedTuple
 from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
 from difflow.io import numbers
+from difflow.io.paths import naming
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
 
@@ -53,14 +54,11 @@ class Table(NamedTuple):
 def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
     """The text of a table. Any InputError raised within gains the file's name."""
     content = unpacked(Path(path), limit=_LARGEST)
-    try:
+    with naming(Path(path)):
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
-        if decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+        numbers.check_decimal(decimal)
         yield decode(content)
-    except InputError as error:
-        raise InputError(f"{Path(path)}: {error}") from None
 
 
 def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callable[[str], bool], wanted: str) -> Table:
@@ -91,6 +89,15 @@ def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callabl
     if not heading or len(heading[-1].cells) < min(width, 2):
         heading = [row for row in rows[:first] if len(row.cells) == width]
     return Table(rows[:first], heading, [row for row in rows[first:] if not row.is_comment], delimiter)
+
+
+def below_header(table: Table, is_header: Callable[[str], object]) -> Table:
+    """Under a full row with a cell that passes `is_header`, a row with any number is data, however damaged."""
+    wide = [row for row in table.heading if len(trimmed(row.cells)) >= len(trimmed(table.rows[0].cells))]
+    line = max((row.line for row in wide if any(map(is_header, row.cells))), default=table.rows[0].line)
+    early = [row for row in table.heading if row.line > line and any(map(numbers.is_number, row.cells))]
+    early = [row for row in early if not row.is_comment]
+    return table._replace(heading=[row for row in table.heading if row not in early], rows=early + table.rows)
 
 
 def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row, list[Row], str] | None:

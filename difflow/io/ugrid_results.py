@@ -16,14 +16,24 @@ from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.core.writer import Heading, Writer
 from difflow.io.labelled import fields_of
+from difflow.io.paths import output_path
 from difflow.io.ugrid_frames import open_result
 from difflow.io.ugrid_layout import NETCDF_FORMAT, Layout, write_frame
 
 
 def write_ugrid(path: PathLike, run: Run, record: str | None = None) -> Path:
-    """Write the last fields; or, given its name, a record of Snapshots. A missing suffix, .nc, is added.
+    """Write a run on a mesh or a 2-D grid as UGRID netCDF, for QGIS. It needs the extra `geo`.
 
     The file also has the mesh, its bed and its crs, and each Peak, Arrival and Mean of every cell.
+
+    Args:
+        path: of the file to write. A missing suffix, .nc, is added.
+        run: a finished run.
+        record: the name of a record of Snapshots, to write in place of the last fields. The name of a Peak, Arrival
+            or Mean leaves the fields out.
+
+    Returns:
+        The path written.
     """
     is_map = isinstance(run, Run) and record in dict(run._map_units)
     path, (fields, times) = _netcdf_path(path), fields_of(run, None if is_map else record)
@@ -53,6 +63,9 @@ class UGRID(Writer):
     """A file to stream snapshots into, as `observe.Snapshots("depth", every=60, into=UGRID("maps.nc"))`.
 
     It can be opened while the run goes on, and a run that is killed leaves every frame so far.
+
+    Args:
+        path: of the file to write. A missing suffix, .nc, is added.
     """
 
     path: Path
@@ -119,9 +132,7 @@ class _Frames:
 
 
 def _netcdf_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or not Path(path).name:
-        raise InputError(f'The path of a UGRID file comes first, such as "maps.nc", not {path!r:.60}.')
-    return Path(path) if Path(path).suffix.lower() == ".nc" else Path(f"{os.fspath(path)}.nc")
+    return output_path(path, "UGRID file", ".nc")
 
 
 @contextlib.contextmanager

@@ -16,9 +16,10 @@ from difflow.base.extras import optional
 from difflow.base.files import PathLike, read_bytes
 from difflow.geometry import reference
 from difflow.geometry.features import Lines, Polygons, label
-from difflow.io import layers
+from difflow.io import layers, numbers
 from difflow.io.corners import read_corners
 from difflow.io.layers import Layer
+from difflow.io.paths import naming
 from difflow.io.projection_file import crs_beside
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
@@ -36,15 +37,18 @@ def read_polygons(
     layer: str | None = None,
     decimal: str | None = None,
 ) -> Polygons:
-    """Read GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
-
-    The result is a test `polygons(x, y)`. The attribute "file" holds the name of each one's file, with no ending.
+    """Read polygons with their attributes, in metres. It needs the extra `geo`.
 
     Args:
+        path: GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
         crs: the file's coordinate system, if it states none or a wrong one. "local" means plain metres.
         to_crs: a system in metres to reproject to. A file in degrees needs one.
         layer: which to read from a GeoPackage that has several.
-        decimal: "." or ",", for a table that reads both ways.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+
+    Returns:
+        Polygons, which are also a test `polygons(x, y)`. The attribute "file" holds the name of each one's file,
+        with no ending.
     """
     found = _read_all(path, "Polygon", crs, to_crs, layer, decimal)
     names = dict.fromkeys(name for record in found.records for name in record)
@@ -62,10 +66,19 @@ def read_lines(
     layer: str | None = None,
     decimal: str | None = None,
 ) -> Lines:
-    """Read lines as a dictionary of (points, 2) arrays, or (points, 3) where they have heights.
+    """Read named lines, in metres. It needs the extra `geo`.
 
-    `names` is the attribute that names them: by default "name", or else the file's name. Lines that share a name
-    are numbered, as "levee 1" and "levee 2". The rest is as for `read_polygons`.
+    Args:
+        path: GeoJSON, a GeoPackage, a shapefile or a table of x and y; or a zip, a folder or a list of those.
+        names: the attribute that names the lines; by default "name", or else the file's name. Lines that share a
+            name are numbered, as "levee 1" and "levee 2".
+        crs: the file's coordinate system, if it states none or a wrong one. "local" means plain metres.
+        to_crs: a system in metres to reproject to. A file in degrees needs one.
+        layer: which to read from a GeoPackage that has several.
+        decimal: "." or ","; needed only where 1,234 could be read either way.
+
+    Returns:
+        A dictionary of (points, 2) arrays, or (points, 3) where they have heights.
     """
     found, shapely = _read_all(path, "LineString", crs, to_crs, layer, decimal), optional("shapely", "geo")
     known = dict.fromkeys(name for record in found.records for name in record)
@@ -93,20 +106,17 @@ def _column(values: list[Any]) -> np.ndarray:
 
 
 def _read_all(paths: Any, kind: str, crs: Any, to_crs: Any, layer: str | None, decimal: str | None) -> Layer:
-    if decimal not in (None, ".", ","):
-        raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+    numbers.check_decimal(decimal)
     target = None if to_crs is None else reference.as_text(reference.read_target(to_crs))
     shapes, records = [], []
     for path in _listed(paths):
-        try:
+        with naming(path):
             for name, found in _read_file(path, kind, layer, decimal):
                 found = _of_kind(found, kind, path)
                 found = _in_metres(found if crs is None else found._replace(crs=reference.as_text(crs)), target, path)
                 target = target or found.crs
                 shapes += found.shapes
                 records += [{"file": name} | record for record in found.records]
-        except InputError as error:
-            raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     return Layer(shapes, records, target)
 
 
@@ -135,7 +145,7 @@ def _read_file(path: Path, kind: str, layer: str | None, decimal: str | None) ->
     if head.startswith(layers.SHAPEFILE):
         return [(name, layers.read_shapefile(path, head))]
     if head.startswith(layers.GEOPACKAGE):
-        return [(name, layers.read_geopackage(path, layer, kind))]
+        return [(name, layers.read_with_gdal(path, layer, kind))]
     start = decode(unpacked(path, limit=_LARGEST, most=4096)).lstrip()
     if start.startswith("{") or '"type":' in start:
         return [(name, layers.read_geojson(decode(unpacked(path, limit=_LARGEST))))]
