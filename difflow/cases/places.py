@@ -25,7 +25,9 @@ def read_crs(entry: Entry) -> str:
 
 # The options of the file readers that are not plain numbers.
 FILE_OPTIONS = {
-    **dict.fromkeys(("unit", "bed_unit", "time_unit", "time_zone", "decimal", "layer", "names"), Entry.text),
+    **dict.fromkeys(
+        ("unit", "length_unit", "bed_unit", "time_unit", "time_zone", "decimal", "layer", "names"), Entry.text
+    ),
     **dict.fromkeys(("crs", "to_crs"), read_crs),
     **dict.fromkeys(("band", "pieces"), Entry.count),
     **dict.fromkeys(("nodata", "datum"), Entry.number),

@@ -34,7 +34,7 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
     else:
         scale = 1.0 if is_geographic else source.axis_info[0].unit_conversion_factor
         if unit is not None and (is_geographic or not np.isclose(unit, scale, rtol=1e-5)):
-            raise InputError(f"unit contradicts the crs, which is in {source.axis_info[0].unit_name}. Leave it out.")
+            raise InputError(f"length_unit contradicts the crs, in {source.axis_info[0].unit_name}. Leave it out.")
         if not is_geographic and parts.unit and not np.isclose(parts.unit, scale, rtol=1e-5):
             # CF lets coordinates be in km on a projection in metres. Against feet, "m" may be just a writer's habit.
             if scale == 1:
@@ -50,7 +50,7 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
     if not (is_geographic or is_local or unit or parts.unit) and _seems_degrees(parts):
         raise InputError(
             f"its coordinates, {_span(parts.nodes)}, look like degrees. Say what they are in with crs=, such as "
-            '"EPSG:4326", and it is projected to its UTM zone or to to_crs=. If they are metres, pass unit="m".'
+            '"EPSG:4326", and it is projected to its UTM zone or to to_crs=. For metres, pass length_unit="m".'
         )
     if source is None:
         if to_crs is not None:

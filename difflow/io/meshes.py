@@ -33,7 +33,7 @@ def read_mesh(
     *,
     crs: Any = None,
     to_crs: Any = None,
-    unit: str | None = None,
+    length_unit: str | None = None,
     bed_unit: str | None = None,
     bed: str | bool = True,
     boundary_file: PathLike | None = None,
@@ -47,7 +47,7 @@ def read_mesh(
         path: of the file, whose format is known by its content.
         crs: what the file's coordinates are in, such as "EPSG:4326"; by default what it or its .prj says.
         to_crs: a projection in metres to move the mesh to. By default degrees go to their UTM zone.
-        unit: of coordinates that have no crs, such as "ft" or "mm".
+        length_unit: of coordinates that have no crs, such as "ft" or "mm".
         bed_unit: by default what the file or the crs says, or else that of the coordinates.
         bed: False to leave it out, or the name of the Selafin or UGRID variable that holds it.
         boundary_file: a Selafin mesh's .cli; by default the one of the same name.
@@ -55,7 +55,7 @@ def read_mesh(
     path = Path(path)
     if not isinstance(bed, str | bool):
         raise InputError(f"bed is {bed!r:.40}, not True, False or a name. For values, use mesh.replace(bed=...).")
-    scales = length_scale(unit, "unit"), length_scale(bed_unit, "bed_unit")
+    scales = length_scale(length_unit, "length_unit"), length_scale(bed_unit, "bed_unit")
     head = unpacked(path, limit=_LARGEST, most=_HEAD_BYTES)
     with naming(path):
         if boundary_file is not None and not is_selafin(head):

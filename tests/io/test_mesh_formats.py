@@ -303,9 +303,9 @@ def test_feet_become_metres(read):
     assert_is_the_sample(mesh)
     back = pyproj.Transformer.from_crs(mesh.crs, 2263, always_xy=True).transform(*mesh.nodes.T)
     assert_allclose(back, nodes[:, :2].T, atol=1e-4, rtol=0)
-    assert_is_the_sample(read(sms(nodes), unit="us-ft"))
+    assert_is_the_sample(read(sms(nodes), length_unit="us-ft"))
     assert_allclose(read(sms(nodes), crs="EPSG:2263+5703").bed, np.array([2.5, 4]) / US_FOOT)
-    assert_is_the_sample(read(sms(NODES * (1000, 1000, 1)), unit="mm", bed_unit="m"))
+    assert_is_the_sample(read(sms(NODES * (1000, 1000, 1)), length_unit="mm", bed_unit="m"))
 
 
 @pytest.mark.parametrize(
@@ -315,8 +315,8 @@ def test_feet_become_metres(read):
         ({"crs": "Sydney"}, "no coordinate system"),
         ({"crs": 4326}, "not longitudes and latitudes"),
         ({"crs": 32756, "to_crs": 4326}, "not a map in metres"),
-        ({"crs": 32756, "unit": "ft"}, "contradicts"),
-        ({"unit": "yards"}, 'Unit "yards"'),
+        ({"crs": 32756, "length_unit": "ft"}, "contradicts"),
+        ({"length_unit": "yards"}, 'Unit "yards"'),
         ({"bed": "z"}, "only Selafin and UGRID"),
     ],
 )

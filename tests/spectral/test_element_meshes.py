@@ -117,7 +117,7 @@ def mesh_a_pipe(path, dimensions, **options):
 )
 def test_second_order_gmsh_meshes_keep_their_curves(tmp_path, dimensions, version, binary, incomplete):
     options = {"MshFileVersion": version, "Binary": binary, "SecondOrderIncomplete": incomplete}
-    mesh = dfl.read_mesh(mesh_a_pipe(tmp_path / "pipe.msh", dimensions, **options), unit="mm")
+    mesh = dfl.read_mesh(mesh_a_pipe(tmp_path / "pipe.msh", dimensions, **options), length_unit="mm")
     volume = 0.75 * np.pi * 1e-6 * (3e-3 if dimensions == 3 else 1)
     # Straight sides would lose 2.6 %.
     assert Nodes(mesh, 4).weights.sum() == pytest.approx(volume, rel=1e-4)
