@@ -79,10 +79,23 @@ def read_number(value: Any, name: str, cure: str, least: float = 0.0, most: floa
     return leaf
 
 
+def read_positive(value: Any, name: str, unit: str) -> Array:
+    """One differentiable number above zero. `unit` is as "in kg/m³"."""
+    return read_number(value, name, f"positive, {unit}", 1e-30)
+
+
 def read_fixed(value: Any, name: str) -> float | None:
+    """One positive number that takes no gradient, or None."""
     if value is not None and ((number := concrete(value, name)).ndim or number <= 0):
         raise InputError(f"{name} is {value!s:.60}, but must be one positive number.")
     return None if value is None else float(value)
+
+
+def read_count(value: Any, name: str, most: int) -> int:
+    number = concrete(value, name)
+    if number.ndim or number % 1 or not 1 <= number <= most:
+        raise InputError(f"{name} is {value!s:.60}, but must be a whole number from 1 to {most:,}.")
+    return int(number)
 
 
 def holds(condition: Callable[[], Array]) -> bool:
@@ -115,6 +128,10 @@ class Frozen(eqx.Module):
                 "Set jax_enable_x64 before building it."
             )
         return lax.bitcast_convert_type(self.bits, float_type())
+
+    def on_host(self) -> np.ndarray:
+        """The floats, in the precision that they were frozen in. They must be concrete."""
+        return np.asarray(self.bits).view(f"f{self.bits.dtype.itemsize}")
 
 
 def thawed(tree: Any) -> Any:

@@ -1,16 +1,17 @@
 """Fields as users give them: a number, an array per cell, a function of position or a Zoned."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, is_traced, remainder_of
+from difflow.base.arrays import Frozen, as_leaf, holds, is_traced, remainder_of, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.time_series import TimeSeries, forcing_values
 from difflow.base.zoned import Zoned, spread
 
 Field = Array | Zoned
@@ -42,6 +43,12 @@ def evaluate(value: Any, coordinates: Sequence[np.ndarray], name: str = "A value
     return value
 
 
+def as_given(value: Any, name: str, *, optional: bool = False) -> Any:
+    """Numbers as a leaf. A function is kept for the model, which knows the positions; and so is a TimeSeries."""
+    is_kept = callable(value) or isinstance(value, TimeSeries) or (optional and value is None)
+    return value if is_kept else as_leaf(value, name)
+
+
 def as_field(
     value: Any, name: str, centres: np.ndarray | Sequence[np.ndarray], components: int = 0
 ) -> tuple[Field, Frozen]:
@@ -70,3 +77,29 @@ def per_cell(field: Field, shape: tuple[int, ...], remainder: Frozen | None = No
         raise InputError(f"A field was edited to {field!r:.60}. It needs one number, or an array of shape {shape}.")
     low = jnp.zeros_like(field) if remainder is None else remainder.thaw()
     return Compensated(jnp.broadcast_to(field, shape), jnp.broadcast_to(low, shape))
+
+
+def unzoned(field: Any) -> Any:
+    """A Zoned as an array by cell. Anything else passes through."""
+    return spread(field).high if isinstance(field, Zoned) else field
+
+
+def check_values(value: Any, is_good: Callable[[np.ndarray], Any], name: str, cure: str) -> None:
+    """Refuse the first number of a field or a forcing that is concrete and not good."""
+    for label, leaf in _concrete_leaves(value, name).items():
+        require(is_good(numbers := np.asarray(leaf)), numbers, label, cure)
+
+
+def check_amount(value: Any, name: str, cure: str = "It cannot be negative.", least: float = 0) -> None:
+    """As `check_values`, but a good array is not copied to the host: it may be a state that lies on several."""
+    for label, leaf in _concrete_leaves(value, name).items():
+        if not holds(lambda leaf=leaf: leaf >= least):
+            check_values(leaf, lambda numbers: numbers >= least, label, cure)
+
+
+def _concrete_leaves(value: Any, name: str) -> dict[str, Array]:
+    if isinstance(value, Zoned):
+        leaves = {f'{name} in zone "{zone}"': number for zone, number in value.values.items()}
+    else:
+        leaves = {name: forcing_values(value)}
+    return {label: leaf for label, leaf in leaves.items() if not is_traced(leaf)}

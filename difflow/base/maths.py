@@ -104,3 +104,8 @@ def minimum(a: Array, b: Array) -> Array:
 def positive_part(x: Array) -> Array:
     """max(x, 0), with half the derivative at zero."""
     return maximum(x, jnp.zeros_like(x))
+
+
+def choose(condition: Array, first: Any, second: Any) -> Any:
+    """`jnp.where` on each leaf of two trees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

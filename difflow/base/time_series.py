@@ -48,8 +48,7 @@ Forcing = Array | TimeSeries
 
 def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
     forcing = value if isinstance(value, TimeSeries) else as_leaf(value, name)
-    found = forcing.values.shape[1:] if isinstance(forcing, TimeSeries) else forcing.shape
-    if found != shape:
+    if (found := forcing_shape(forcing)) != shape:
         wanted = f"{shape[0]} numbers" if shape else "one number"
         raise InputError(
             f"{name} must be {wanted} at each time, but has shape {found}. "
@@ -66,6 +65,11 @@ def find_time_series(tree: Any) -> dict[str, TimeSeries]:
 
 def forcing_values(forcing: Forcing) -> Array:
     return forcing.values if isinstance(forcing, TimeSeries) else forcing
+
+
+def forcing_shape(forcing: Forcing) -> tuple[int, ...]:
+    """At one time."""
+    return np.shape(forcing.values)[1:] if isinstance(forcing, TimeSeries) else np.shape(forcing)
 
 
 def map_forcing(function: Callable[[Array], Array], forcing: Forcing) -> Forcing:

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from difflow.base.arrays import concrete
+from difflow.base.arrays import read_count
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.time_series import TimeSeries
@@ -24,13 +24,6 @@ def read_until(until: Any, origin: Date | None, start: float) -> float:
     if seconds.ndim or seconds < start:
         raise InputError(f"until is {until}, but must be one time, at or after the start (t = {start:g} s).")
     return float(seconds)
-
-
-def read_count(value: Any, name: str, most: int) -> int:
-    number = concrete(value, name)
-    if number.ndim or number % 1 or not 1 <= number <= most:
-        raise InputError(f"{name} is {value!s:.60}, but must be a whole number from 1 to {most:,}.")
-    return int(number)
 
 
 def read_interval(value: Any, name: str) -> float:

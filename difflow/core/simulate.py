@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from difflow.base.arrays import concrete
+from difflow.base.arrays import concrete, read_count
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.base.time_series import find_time_series
@@ -22,7 +22,7 @@ from difflow.core.recording import Rows
 from difflow.core.request import Inputs, Options, read_request, read_writers
 from difflow.core.restart import Restart, with_earlier
 from difflow.core.run import Run
-from difflow.core.schedule import make_schedule, observer_times, read_count, read_interval, read_max_steps, read_until
+from difflow.core.schedule import make_schedule, observer_times, read_interval, read_max_steps, read_until
 from difflow.core.stepping import Carry, Course, Schedule
 from difflow.core.streaming import open_streams, refuse_streams
 

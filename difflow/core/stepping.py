@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
+from difflow.base.maths import choose
 from difflow.core.batching import for_any_member
 from difflow.core.model import Stepper
 from difflow.core.observer import Observer, RunningObserver, TimedObserver
@@ -144,7 +145,7 @@ class Course(eqx.Module):
             carry.state, {n: item._probe(self.stepper, carry.state) for n, item in watchers.items()}
         )
         state = self.stepper.advance(state, carry.time, dt)
-        time = jax.tree.map(lambda exact, summed: jnp.where(landing, exact, summed), stop, carry.time.plus(dt))
+        time = choose(landing, stop, carry.time.plus(dt))
         memories = {
             name: observer._update(
                 carry.memories[name], before[name], observer._probe(self.stepper, state), carry.time.value, dt

@@ -56,8 +56,9 @@ class Wall(Solid):
     ) -> None:
         if zeta is not None and charge is not None:
             raise InputError("A Wall is given both zeta and charge, but each follows from the other. Keep one.")
-        self.zeta, self.charge = _optional(zeta, "A Wall's zeta"), _optional(charge, "A Wall's charge")
-        self.velocity = _optional(velocity, "A Wall's velocity")
+        self.zeta = read_value(zeta, "A Wall's zeta", optional=True)
+        self.charge = read_value(charge, "A Wall's charge", optional=True)
+        self.velocity = read_value(velocity, "A Wall's velocity", optional=True)
         self._read_exchange(concentration, flux, reactions)
 
 
@@ -103,8 +104,9 @@ class Reservoir(Boundary):
         if pressure is not None and velocity is not None:
             raise InputError("A Reservoir is given both a pressure and a velocity. Keep one.")
         self.potential = read_value(potential, "A Reservoir's potential")
-        self.pressure = _optional(0.0 if pressure is None and velocity is None else pressure, "A Reservoir's pressure")
-        self.velocity = _optional(velocity, "A Reservoir's velocity")
+        pressure = 0.0 if pressure is None and velocity is None else pressure
+        self.pressure = read_value(pressure, "A Reservoir's pressure", optional=True)
+        self.velocity = read_value(velocity, "A Reservoir's velocity", optional=True)
         self.concentration = _by_ion(concentration, "concentration")
 
 
@@ -116,10 +118,6 @@ def read_reactions(reactions: Any) -> tuple[Reaction, ...]:
     if not isinstance(reactions, list | tuple) or not all(isinstance(item, Reaction) for item in reactions):
         raise InputError(f"reactions must be a list of electrokinetics.Reaction, not {reactions!r:.80}.")
     return tuple(reactions)
-
-
-def _optional(value: Any, name: str) -> Any:
-    return None if value is None else read_value(value, name)
 
 
 def _by_ion(values: Any, kind: str) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from scipy import constants
 
 from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, quoted, warn
-from difflow.base.time_series import TimeSeries
-from difflow.base.zoned import Zoned, spread
+from difflow.base.fields import unzoned
+from difflow.base.time_series import TimeSeries, forcing_values
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
@@ -121,12 +121,12 @@ def check_neutrality(model: "Electrokinetics", start: Start) -> None:
     bulk, valences = _bulk(model), {name: _number(ion.valence) for name, ion in model.ions.items()}
     with jax.ensure_compile_time_eval():
         is_fluid = jnp.asarray(~layout.solid) if layout.bodies else None
-        terms = [valences[name] * (_field(c) - bulk.get(name, 0)) for name, c in given.items()] or [jnp.zeros(())]
+        terms = [valences[name] * (unzoned(c) - bulk.get(name, 0)) for name, c in given.items()] or [jnp.zeros(())]
         excess = sum(terms[1:], terms[0])
         where = is_fluid if excess.ndim else None
         net, worst = float(jnp.mean(excess, where=where)), float(jnp.max(jnp.abs(excess), where=where, initial=0))
         ionic = sum(
-            abs(z) * (float(jnp.mean(_field(given[n]))) if n in given else bulk.get(n, 0)) for n, z in valences.items()
+            abs(z) * (float(jnp.mean(unzoned(given[n]))) if n in given else bulk.get(n, 0)) for n, z in valences.items()
         )
     if plan.is_thin:
         if worst > _IMBALANCE * ionic:
@@ -186,13 +186,9 @@ def _bulk(model: "Electrokinetics") -> dict[str, float]:
     return {name: _number(ion.bulk) for name, ion in model.ions.items() if ion.bulk is not None}
 
 
-def _field(value: Any) -> Array:
-    return spread(value).high if isinstance(value, Zoned) else value
-
-
 def _values(value: Any) -> np.ndarray:
     with jax.ensure_compile_time_eval():
-        return np.asarray(value.values if isinstance(value, TimeSeries) else _field(value), float)
+        return np.asarray(forcing_values(unzoned(value)), float)
 
 
 def _number(value: Any) -> float:

@@ -12,6 +12,7 @@ from jax import Array, lax
 from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
+from difflow.base.fields import check_amount
 from difflow.base.maths import total
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, join_components
@@ -20,7 +21,6 @@ from difflow.core.run import State
 from difflow.electrokinetics import outputs, pacing
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.reading import check_concentration
 from difflow.electrokinetics.state import Start
 from difflow.electrokinetics.update import Pin
 from difflow.geometry.blocks import checked_index, fitted
@@ -61,7 +61,7 @@ def edit(model: "Electrokinetics", state: Any, name: str, value: Any, at: Any, a
         old = start.concentrations[name]
         value = fitted(value, name, old[at].shape)
         new = old.at[at].add(value) if adding else old.at[at].set(value)
-        check_concentration(new, f'The new concentration of "{name}"')
+        check_amount(new, f'The new concentration of "{name}"')
         return State(dataclasses.replace(start, concentrations=start.concentrations | {name: new}), clock, time)
 
     assert start.velocity is not None

@@ -6,13 +6,11 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import as_leaf, concrete, is_traced, read_number
+from difflow.base.arrays import concrete, is_traced, read_number, read_positive
 from difflow.base.errors import InputError
+from difflow.base.fields import as_given
 from difflow.base.names import by_name
-from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
-
-_POSITIVE = 1e-30
 
 Amounts = tuple[tuple[str, float], ...]
 
@@ -34,7 +32,7 @@ class Ion(eqx.Module):
 
     def __init__(self, valence: Any, diffusivity: Any, bulk: Any = None) -> None:
         self.valence = read_number(valence, "An Ion's valence", "its charge in units of e, as -1", -1e6, 1e6)
-        self.diffusivity = read_number(diffusivity, "An Ion's diffusivity", "positive, in m²/s, as 2e-9", _POSITIVE)
+        self.diffusivity = read_positive(diffusivity, "An Ion's diffusivity", "in m²/s, as 2e-9")
         self.bulk = None if bulk is None else read_number(bulk, "An Ion's bulk", "at least 0, in mol/m³")
         self._whole_valence = None if is_traced(valence) or float(valence) % 1 else int(valence)
         self._screens = self._whole_valence != 0 and bulk is not None and (is_traced(bulk) or float(bulk) > 0)
@@ -63,9 +61,9 @@ class Solvent(eqx.Module):
         temperature: Any = 298.15,
     ) -> None:
         self.relative_permittivity = read_value(relative_permittivity, "relative_permittivity")
-        self.dynamic_viscosity = read_number(dynamic_viscosity, "dynamic_viscosity", "positive, in Pa s", _POSITIVE)
-        self.density = read_number(density, "density", "positive, in kg/m³", _POSITIVE)
-        self.temperature = read_number(temperature, "temperature", "positive, in kelvin", _POSITIVE)
+        self.dynamic_viscosity = read_positive(dynamic_viscosity, "dynamic_viscosity", "in Pa s")
+        self.density = read_positive(density, "density", "in kg/m³")
+        self.temperature = read_positive(temperature, "temperature", "in kelvin")
 
 
 class Reaction(eqx.Module):
@@ -97,12 +95,11 @@ class Reaction(eqx.Module):
         self.reactants, self.products = _read_amounts(reactants, "coefficient"), _read_amounts(products, "coefficient")
         self.orders = tuple(sorted((dict(self.reactants) | dict(_read_amounts(orders, "order"))).items()))
         self.rate = read_value(rate, "A Reaction's rate")
-        self.reverse_rate = None if reverse_rate is None else read_value(reverse_rate, "A Reaction's reverse_rate")
+        self.reverse_rate = read_value(reverse_rate, "A Reaction's reverse_rate", optional=True)
 
 
-def read_value(value: Any, name: str) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    return value if callable(value) or isinstance(value, TimeSeries | Zoned) else as_leaf(value, name)
+def read_value(value: Any, name: str, *, optional: bool = False) -> Any:
+    return value if isinstance(value, Zoned) else as_given(value, name, optional=optional)
 
 
 def _read_amounts(given: Any, kind: str) -> Amounts:

@@ -12,9 +12,9 @@ from scipy import constants
 from difflow.base.arrays import thawed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.fields import unzoned
 from difflow.base.maths import total
-from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, map_forcing
-from difflow.base.zoned import Zoned, spread
+from difflow.base.time_series import find_time_series, forcing_at, map_forcing
 from difflow.electrokinetics import carrying, pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
 from difflow.electrokinetics.coupling import begin_fluid
@@ -50,7 +50,7 @@ def begin(
         raise InputError("The kinds of boundary, and which walls exchange ions, cannot be edited. Build a new model.")
     ions, scales = dict(sorted(model.ions.items())), Scales.of(spacing, model.solvent.temperature)
     is_fluid = holds_fluid(domain, tables.closed)
-    permittivity = _on_cells(domain, model.solvent.relative_permittivity)
+    permittivity = domain.adopt(unzoned(model.solvent.relative_permittivity))
     field = scaled(model.electric_field, spacing / scales.voltage)
     given = {
         name: Contact.of(model.boundaries[name], tables.surfaces[name], ions, scales, name not in model._layout.sides)
@@ -152,7 +152,7 @@ def _at_rest(
 
 def _first_concentration(domain: GridDomain, given: Any, ion: Any, rest: Array | None) -> Array:
     if given is not None:
-        return _on_cells(domain, given)
+        return domain.adopt(unzoned(given))
     return bulk_of(ion) if rest is None or ion.bulk is None else ion.bulk * jnp.exp(-ion.valence * rest)
 
 
@@ -217,13 +217,9 @@ def _climax(statics: Electrostatics) -> Compensated | None:
     return times.at(jnp.argmax(lax.map(spread_at, times, batch_size=256)))
 
 
-def _on_cells(domain: GridDomain, field: Any) -> Array:
-    return domain.adopt(spread(field).high if isinstance(field, Zoned) else field)
-
-
 def _rate_on_cells(domain: GridDomain, rate: Any, is_fluid: Array, needs_nothing: bool) -> Any:
     """A reaction that needs nothing would run in a solid too."""
-    rate = map_forcing(domain.adopt, rate) if isinstance(rate, TimeSeries) else _on_cells(domain, rate)
+    rate = map_forcing(domain.adopt, unzoned(rate))
     return map_forcing(lambda values: jnp.where(is_fluid, values, 0), rate) if needs_nothing else rate
 
 

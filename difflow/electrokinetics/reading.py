@@ -6,21 +6,18 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from difflow.base.arrays import as_leaf, holds, is_traced, require
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.fields import evaluate
+from difflow.base.fields import check_amount, evaluate
 from difflow.base.names import by_name
-from difflow.base.time_series import TimeSeries, forcing_values
+from difflow.base.time_series import TimeSeries, forcing_shape
 from difflow.base.zoned import Zoned
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Solid, Wall
 from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.fluxes import Salt
-from difflow.electrokinetics.materials import Ion, Reaction, Solvent
+from difflow.electrokinetics.materials import Ion, Reaction, Solvent, read_value
 from difflow.electrokinetics.plan import Kind, Plan
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape
@@ -133,32 +130,15 @@ def on_grid(grid: Grid) -> Reader:
 def read_values(
     shape: tuple[int, ...], points: Any, where: str, value: Any, name: str, least: float | None = None
 ) -> Any:
-    if isinstance(value, Zoned):
-        found, numbers = value._zone_of_cell.shape, list(value.values.values())
-    else:
-        value = (
-            value
-            if isinstance(value, TimeSeries)
-            else as_leaf(evaluate(value, list(points()) if callable(value) else ()), name)
-        )
-        numbers = [forcing_values(value)]
-        found = numbers[0].shape[isinstance(value, TimeSeries) :]
+    value = read_value(evaluate(value, list(points()), name) if callable(value) else value, name)
+    found = value._zone_of_cell.shape if isinstance(value, Zoned) else forcing_shape(value)
     if found not in ((), shape):
         raise InputError(
             f"{name} has shape {found}. Give one number, shape {shape} for {where}, or a function of position."
         )
-    for values in numbers if least is not None else ():
-        check_least(values, name, least)
+    if least is not None:
+        check_amount(value, name, f"It must be at least {least:g}.", least)
     return value
-
-
-def check_least(values: Array, name: str, least: Any) -> None:
-    if not is_traced(values) and not holds(lambda: values >= jnp.asarray(least, values.dtype)):
-        require(np.asarray(values) >= least, np.asarray(values), name, f"It must be at least {least:g}.")
-
-
-def check_concentration(values: Array, name: str) -> None:
-    check_least(values, name, 0)
 
 
 def check_names(given: Any, ions: dict[str, Ion], place: str) -> None:

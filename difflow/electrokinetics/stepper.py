@@ -9,7 +9,7 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import safe_sqrt, total
+from difflow.base.maths import choose, safe_sqrt, total
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.electrokinetics import carrying, conduction, outputs
 from difflow.electrokinetics.boundaries import Electrode
@@ -82,18 +82,15 @@ class MixtureStepper(Stepper):
     def advance(self, state: Mixture, time: Compensated, dt: Array) -> Mixture:
         moving, later, is_thin = dt > 0, time.plus(dt), self.transport.plan.is_thin
 
-        def if_moving(new: Any, old: Any) -> Any:
-            return jax.tree.map(lambda after, before: jnp.where(moving, after, before), new, old)
-
         potential = state.potential
         if is_thin:
-            potential = if_moving(conduction.next_potential(self, state, later, moving), potential)
+            potential = choose(moving, conduction.next_potential(self, state, later, moving), potential)
         moved = self.transport(
             state._replace(potential=potential), self.statics, self.bulk, later if is_thin else time, moving
         )
         if not is_thin:
-            potential = if_moving(
-                self.statics.potential(self.charge(moved.concentrations), later, potential), potential
+            potential = choose(
+                moving, self.statics.potential(self.charge(moved.concentrations), later, potential), potential
             )
 
         fluid, velocity, is_wild = state.fluid, state.velocity, state.is_wild | moved.is_wild
@@ -103,8 +100,8 @@ class MixtureStepper(Stepper):
             is_wild |= fluid.is_wild
         charges = self.charges(potential, later)
         charging = tuple(map(jnp.subtract, charges, state.charges))
-        ledger, charges, charging = if_moving(
-            (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
+        ledger, charges, charging = choose(
+            moving, (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
         )
         steps = state.steps + moving.astype(jnp.int32)
         flow = (tuple(velocity), carrying.head_for(self, velocity), fluid)

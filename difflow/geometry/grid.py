@@ -91,6 +91,14 @@ class Grid:
     def _sides(self) -> dict[str, tuple[int, int]]:
         return {name: side for name, side in SIDES.items() if side[0] < len(self.cells)}
 
+    def _refuse_periodic(self, boundary: str) -> None:
+        """For a boundary that has been given a condition."""
+        if boundary in self._sides and self._wraps[SIDES[boundary][0]]:
+            raise InputError(
+                f'Side "{boundary}" is given a condition, but it is periodic: periodic="{self.periodic}" wraps it '
+                "round. Drop one."
+            )
+
     def _in_metres(self, index: np.ndarray) -> np.ndarray:
         return np.array(self.origin) + (index + 0.5) * np.array(self.spacing)
 

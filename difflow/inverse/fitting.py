@@ -9,12 +9,11 @@ import numpy as np
 import optax
 from tqdm import tqdm
 
-from difflow.base.arrays import read_number
+from difflow.base.arrays import read_count, read_number
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
 from difflow.core.processes import greatest, leads
 from difflow.core.progress import deferred_interrupt, wants_bar
-from difflow.core.schedule import read_count
 from difflow.inverse import descent
 from difflow.inverse.descent import Point
 from difflow.inverse.problem import Problem

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from difflow.base.arrays import read_count
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.files import PathLike
 from difflow.core.model import Model
 from difflow.core.observer import Observer
 from difflow.core.run import Run
-from difflow.core.schedule import read_count
 from difflow.inverse import prediction
 from difflow.inverse.data import root_mean_square
 from difflow.inverse.notes import notes

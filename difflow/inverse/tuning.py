@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import minimize
 
+from difflow.base.arrays import read_count
 from difflow.base.errors import InputError, SimulationError, unknown_name, warn
-from difflow.core.schedule import read_count
 from difflow.inverse.fitting import check_options, fit
 from difflow.inverse.priors import FieldPrior
 from difflow.inverse.problem import Problem

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, remainder_of
+from difflow.base.arrays import Frozen, remainder_of
+from difflow.base.fields import as_given
 from difflow.base.time_series import Forcing, TimeSeries, forcing_values
 
 
@@ -29,7 +30,10 @@ class Wall(Moving):
     _rank: ClassVar[int] = 0
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
-        self.velocity, self.profile = _read(velocity, "A Wall's velocity"), _read(profile, "A Wall's profile")
+        self.velocity, self.profile = (
+            as_given(velocity, "A Wall's velocity", optional=True),
+            as_given(profile, "A Wall's profile", optional=True),
+        )
 
 
 class Velocity(Moving):
@@ -41,8 +45,8 @@ class Velocity(Moving):
     _rank: ClassVar[int] = 1
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
-        self.velocity = _read(velocity, "A Velocity", optional=False)
-        self.profile = _read(profile, "A Velocity's profile")
+        self.velocity = as_given(velocity, "A Velocity")
+        self.profile = as_given(profile, "A Velocity's profile", optional=True)
 
 
 class Pressure(Boundary):
@@ -54,7 +58,7 @@ class Pressure(Boundary):
     _rank: ClassVar[int] = 2
 
     def __init__(self, pressure: Any = 0.0) -> None:
-        self.pressure = _read(pressure, "A Pressure", optional=False)
+        self.pressure = as_given(pressure, "A Pressure")
         self._remainder = remainder_of(0.0 if callable(pressure) or isinstance(pressure, TimeSeries) else pressure)
 
     def _above(self, datum: Array) -> Forcing:
@@ -75,9 +79,3 @@ class Symmetry(Boundary):
     """A side that the flow slips along freely: a mirror."""
 
     _rank: ClassVar[int] = 4
-
-
-def _read(value: Any, name: str, optional: bool = True) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    is_kept = callable(value) or isinstance(value, TimeSeries) or (optional and value is None)
-    return value if is_kept else as_leaf(value, name)

@@ -12,7 +12,7 @@ from difflow.base.arrays import as_leaf
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
 from difflow.base.fields import evaluate
-from difflow.base.time_series import Forcing, TimeSeries, forcing_at, forcing_values
+from difflow.base.time_series import Forcing, TimeSeries, forcing_at, forcing_shape, forcing_values
 from difflow.lbm.boundaries import Boundary, Moving, Pressure, Velocity
 from difflow.lbm.links import Layout
 from difflow.lbm.rim import Feed, cell_shape
@@ -52,17 +52,13 @@ def top_speed(condition: Boundary) -> float:
     if not isinstance(condition, Moving) or condition.velocity is None:
         return 0.0
     values = np.asarray(forcing_values(condition.velocity))
-    speeds = np.linalg.norm(values, axis=-1) if _shape(condition.velocity) else np.abs(values)
+    speeds = np.linalg.norm(values, axis=-1) if forcing_shape(condition.velocity) else np.abs(values)
     return float(speeds.max() * (1 if condition.profile is None else np.abs(np.asarray(condition.profile)).max()))
-
-
-def _shape(value: Forcing) -> tuple[int, ...]:
-    return np.shape(value.values)[1:] if isinstance(value, TimeSeries) else np.shape(value)
 
 
 def _form(layout: Layout, name: str, part: str, value: Forcing) -> list[str]:
     """The ways in which a value's shape can be read."""
-    shape = _shape(value)
+    shape = forcing_shape(value)
     if not shape and layout.kind(name).type is Velocity and name in layout.sides:
         return ["uniform"]
     tail = (layout.lattice.dimensions,) if part == "velocity" else ()
@@ -105,7 +101,7 @@ class Drive(eqx.Module):
         if isinstance(condition, Moving):
             if condition.profile is not None:
                 weights = weights * _on_links(condition.profile, samples("profile"), ()).reshape(-1, 1)
-            if not _shape(condition.velocity) and name in layout.sides:
+            if not forcing_shape(condition.velocity) and name in layout.sides:
                 axis, outward = layout.sides[name]
                 weights = -outward * weights[:, axis]
             return cls(

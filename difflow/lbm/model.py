@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, float_type, is_traced, read_fixed, read_number
+from difflow.base.arrays import Frozen, float_type, is_traced, read_fixed, read_number, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import as_field
@@ -92,7 +92,7 @@ class LatticeBoltzmann(Model):
         self.boundaries = {name: bind(layout, name, condition) for name, condition in given.items()}
         self._by_link = given_by_link(given)
         self.viscosity = read_number(viscosity, "viscosity", "in m²/s, 1e-6 for water", -np.inf)
-        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
+        self.density = read_positive(density, "density", "in kg/m³")
         self.acceleration = reading.read_acceleration(grid, acceleration)
         self.smagorinsky, self.temperature = None, None
         if smagorinsky is not None:

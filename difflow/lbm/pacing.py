@@ -43,7 +43,7 @@ def time_step(model: "LatticeBoltzmann", longest: Any, maths: Any) -> Any:
 def regime(model: "LatticeBoltzmann") -> Regime:
     if is_traced(model):
         raise InputError("The step and its checks need concrete values. Read them outside jit, grad and vmap.")
-    longest, speed = np.asarray(model._pace.bits).view(f"f{model._pace.bits.dtype.itemsize}")
+    longest, speed = model._pace.on_host()
     speed = max([speed, *map(top_speed, model.boundaries.values())])
     numbers = (time_step(model, longest, np), model.viscosity, speed, _head(model, np))
     return Regime(model.grid.spacing[0], *map(float, numbers))

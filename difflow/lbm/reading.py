@@ -102,10 +102,7 @@ def _check_condition(grid: Grid, bodies: dict[str, Any], name: str, condition: A
         )
     if name in bodies and not isinstance(condition, Moving):
         raise InputError(f'The body "{name}" is given a {type(condition).__name__}. A body takes a Wall or a Velocity.')
-    if name in grid._sides and grid._wraps[SIDES[name][0]]:
-        raise InputError(
-            f'Side "{name}" is given a condition, but periodic="{grid.periodic}" wraps it round. Drop one.'
-        )
+    grid._refuse_periodic(name)
 
 
 def _check_links(layout: Layout) -> None:

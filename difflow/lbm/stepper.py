@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import safe_sqrt
+from difflow.base.maths import choose, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.kernels.backend import Backend
@@ -111,7 +111,7 @@ class FluidStepper(Stepper):
             lag,
             gains,
             jnp.where(moving, state.usual + drift, state.usual),
-            jax.tree.map(lambda new, old: jnp.where(moving, new, old), state.ledger.plus(booked), state.ledger),
+            choose(moving, state.ledger.plus(booked), state.ledger),
             state.is_wild | is_wild,
             state.steps + moving.astype(jnp.int32),
             time.plus(dt),

@@ -3,7 +3,6 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,8 +10,9 @@ from jax import Array
 from difflow.base.arrays import Frozen, as_leaf, concrete, is_traced, read_number, remainder_of, require
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
-from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at, forcing_values
+from difflow.base.fields import check_values
+from difflow.base.maths import at_least, choose, maximum, minimum, positive_part, reciprocal
+from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at
 from difflow.shallow_water.open_faces import Faces, impose_depth, impose_discharge, impose_wave, open_face
 from difflow.shallow_water.physics import DAMP, FILM, Flux, Side, Water, celerity, conveyance, critical_depth, rotate
 from difflow.shallow_water.solutes import read_concentrations
@@ -108,7 +108,7 @@ class Discharge(OpenBoundary):
         jet = flux.mass * speed + 0.5 * gravity * (depth - inside.depth) * (depth + inside.depth)
         is_torrent = (flux.mass < 0) & ((jet > flux.normal) | (inside.depth < critical_depth(flux.mass, gravity)))
         shooting = (flux._replace(normal=jet), outside._replace(depth=depth, normal=speed))
-        return jax.tree.map(lambda new, old: jnp.where(is_torrent, new, old), shooting, (flux, outside))
+        return choose(is_torrent, shooting, (flux, outside))
 
 
 class Velocity(OpenBoundary):
@@ -184,9 +184,8 @@ class NormalDepth(OpenBoundary):
 
     def __init__(self, slope: Any) -> None:
         self.slope, self.concentration = as_forcing(slope, "NormalDepth's slope"), {}
-        if not is_traced(self.slope):
-            slopes = np.asarray(forcing_values(self.slope))
-            require(slopes > 0, slopes, "NormalDepth's slope", "It is a fall per metre, and must be positive.")
+        cure = "It is a fall per metre, and must be positive."
+        check_values(self.slope, lambda slopes: slopes > 0, "NormalDepth's slope", cure)
 
     def _setting(self, time: Compensated, datum: Compensated) -> Array:
         return jnp.sqrt(forcing_at(self.slope, time))
@@ -218,10 +217,8 @@ class RatingCurve(OpenBoundary):
             levels = concrete(stages, "RatingCurve stages")
             rising = np.diff(levels, prepend=-np.inf) > 0
             require(rising, levels, "A RatingCurve stage", "Each must be above the one before.")
-        if not is_traced(self.discharges):
-            flows = np.asarray(forcing_values(self.discharges))
-            rising = np.diff(flows, prepend=0) >= 0
-            require(rising, flows, "A RatingCurve discharge", "They are outward: start at 0 or more, and rise.")
+        cure = "They are outward: start at 0 or more, and rise."
+        check_values(self.discharges, lambda flows: np.diff(flows, prepend=0) >= 0, "A RatingCurve discharge", cure)
 
     def _elevations(self) -> Any:
         return self.stages

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from difflow.base.fields import per_cell
-from difflow.base.time_series import TimeSeries
+from difflow.base.time_series import forcing_values
 from difflow.shallow_water.boundaries import Radiation
 from difflow.shallow_water.domain import host_tables
 from difflow.shallow_water.preparation import of_kind
@@ -56,4 +56,4 @@ def _of_culvert(name: str, culvert: Culvert, floors: list[Any], areas: list[Any]
 
 
 def _highest(forcing: Any) -> float:
-    return float(np.max(np.asarray(forcing.values if isinstance(forcing, TimeSeries) else forcing)))
+    return float(np.max(np.asarray(forcing_values(forcing))))

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import concrete, is_traced, require
+from difflow.base.arrays import concrete, require
 from difflow.base.errors import InputError
-from difflow.base.fields import Field
+from difflow.base.fields import Field, check_values
 from difflow.base.maths import reciprocal, safe_sqrt
-from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
 from difflow.shallow_water.network import NetworkManning
 from difflow.shallow_water.places import field_on
@@ -119,8 +118,5 @@ def read_soil(soil: Any, mesh: Mesh) -> GreenAmpt | None:
 
 def read_field(value: Any, name: str, mesh: Mesh, is_good: Callable[[np.ndarray], Any], cure: str) -> Field:
     field, _ = field_on(mesh, value, name)
-    zones = field.values if isinstance(field, Zoned) else {}
-    for label, leaf in ({f'{name} in zone "{zone}"': item for zone, item in zones.items()} or {name: field}).items():
-        if not is_traced(leaf):
-            require(is_good(np.asarray(leaf)), np.asarray(leaf), label, cure)
+    check_values(field, is_good, name, cure)
     return field

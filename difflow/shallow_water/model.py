@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, is_traced, read_fixed
+from difflow.base.arrays import Frozen, is_traced, read_fixed, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, quoted, unknown_name, warn
 from difflow.base.fields import Field
@@ -113,7 +113,7 @@ class ShallowWater(Model):
         if wind is not None and not isinstance(wind, Wind):
             raise InputError(f"wind must be a shallow_water.Wind, as Wind((10.0, 0.0)), not {wind!r:.80}.")
         self.mesh, self.order, self._courant = mesh, int(order), Frozen.of(np.array(factor * _COURANT[order]))
-        self.gravity = reading.read_gravity(gravity)
+        self.gravity = read_positive(gravity, "gravity", "in m/s², as 9.81")
         self.bed, self._bed_remainder = reading.read_bed(bed, mesh)
         self.manning, self.infiltration = read_manning(manning, mesh), read_soil(infiltration, mesh)
         self.rain, self.wind, self.coriolis = read_rain(rain, mesh), wind, reading.read_coriolis(coriolis, mesh)

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import as_leaf, holds, is_traced, require
+from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
+from difflow.base.fields import check_amount
 from difflow.base.names import by_name
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
@@ -27,13 +27,6 @@ if TYPE_CHECKING:
 
 FIELD_UNITS = {"depth": "m", "stage": "m", "velocity": "m/s", "speed": "m/s", "hazard": "m²/s", "bed": "m"}
 _TAKEN = (*FIELD_UNITS, "infiltrated", "volume")
-
-
-def read_gravity(value: Any) -> Array:
-    gravity = as_leaf(value, "gravity")
-    if gravity.ndim or (not is_traced(value) and float(value) <= 0):
-        raise InputError(f"gravity is {value}, but must be one positive number, such as 9.81.")
-    return gravity
 
 
 def read_bed(value: Any, mesh: Mesh) -> Any:
@@ -124,15 +117,10 @@ def read_initial(model: "ShallowWater", initial: Any) -> Initial:
     name = "stage" if "stage" in given else "depth"
     level, remainder = field_on(mesh, given.get(name, 0.0), f"The initial {name}")
     if name == "depth":
-        _check_amount(level, "depth", 'It cannot be negative: for a level, use "stage".')
+        check_amount(level, "The initial depth", 'It cannot be negative: for a level, use "stage".')
     velocity, _ = field_on(mesh, given.get("velocity", (0.0, 0.0)), "The initial velocity", 2)
     assert not isinstance(velocity, Zoned)
     fields = {other: field_on(mesh, given[other], f'The initial "{other}"')[0] for other in others if other in given}
     for other, values in fields.items():
-        _check_amount(values, f'"{other}"', "It cannot be negative.")
+        check_amount(values, f'The initial "{other}"')
     return Initial(level, remainder, velocity, fields, is_stage=name == "stage")
-
-
-def _check_amount(values: Any, name: str, cure: str) -> None:
-    if isinstance(values, jax.Array) and not is_traced(values) and not holds(lambda: values >= 0):
-        require(np.asarray(values) >= 0, np.asarray(values), f"The initial {name}", cure)

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from difflow.base.arrays import as_leaf, is_traced, read_number, require
+from difflow.base.arrays import as_leaf, read_number
 from difflow.base.errors import InputError
+from difflow.base.fields import check_amount
 from difflow.base.maths import at_least, dot, maximum, minimum, reciprocal, safe_sqrt
 from difflow.base.names import by_name
-from difflow.base.time_series import Forcing, as_forcing, forcing_values
+from difflow.base.time_series import Forcing, as_forcing
 from difflow.shallow_water.cells import Pair, Tracer
 from difflow.shallow_water.physics import Water
 
@@ -105,9 +105,7 @@ def dispersion(
 def read_concentrations(given: Any, whose: str) -> dict[str, Forcing]:
     found = {name: as_forcing(c, f'{whose} concentration of "{name}"') for name, c in by_name(given, "solute").items()}
     for name, forcing in found.items():
-        if not is_traced(forcing):
-            values = np.asarray(forcing_values(forcing))
-            require(values >= 0, values, f'{whose} concentration of "{name}"', "It cannot be negative.")
+        check_amount(forcing, f'{whose} concentration of "{name}"')
     return found
 
 
@@ -117,6 +115,5 @@ def _read_pair(value: Any, name: str) -> Array | None:
     pair = as_leaf(value, name)
     if pair.shape not in ((), (2,)):
         raise InputError(f"{name} has shape {pair.shape}. Give (along the flow, across it), or one number for both.")
-    if not is_traced(pair):
-        require(np.asarray(pair) >= 0, np.asarray(pair), name, "It cannot be negative.")
+    check_amount(pair, name)
     return pair

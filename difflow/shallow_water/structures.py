@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Hashed, as_leaf, is_traced, read_fixed, read_number, require
+from difflow.base.arrays import Hashed, as_leaf, read_fixed, read_number
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.fields import check_values
 from difflow.base.maths import maximum, minimum, positive_part, reciprocal, safe_power, safe_sqrt
-from difflow.base.time_series import Forcing, TimeSeries, forcing_at
+from difflow.base.time_series import Forcing, TimeSeries, forcing_at, forcing_shape
 from difflow.geometry.nodata import is_nodata
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.open_faces import Faces, overfall
@@ -194,12 +195,9 @@ def with_crest(weir: Weir, points: np.ndarray, name: str) -> Weir:
     if weir.crest is None and points.shape[1] < 3:
         raise InputError(f'The Weir "{name}" has no crest, and its line has no third column. Give it a crest.')
     weir = Weir(Hashed(points), points[:, 2] if weir.crest is None else weir.crest, coefficient=weir.coefficient)
-    levels = weir.crest.values if isinstance(weir.crest, TimeSeries) else weir.crest
-    if not is_traced(levels):
-        flat = np.ravel(levels)
-        require(~is_nodata(flat), flat, f'The crest of "{name}"', "That is a code for no data. Fill it in.")
-    shape = levels.shape[1:] if isinstance(weir.crest, TimeSeries) else levels.shape
-    if shape not in ((), (len(points),)):
+    cure = "That is a code for no data. Fill it in."
+    check_values(weir.crest, lambda levels: ~is_nodata(np.atleast_1d(levels)), f'The crest of "{name}"', cure)
+    if (shape := forcing_shape(weir.crest)) not in ((), (len(points),)):
         raise InputError(
             f'The crest of "{name}" has shape {shape}. Give one level, or {len(points)}: one for each point.'
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import at_least, reciprocal, safe_sqrt, total
+from difflow.base.maths import at_least, choose, reciprocal, safe_sqrt, total
 from difflow.kernels.inputs import Surroundings
 from difflow.kernels.tiles import known_zero
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Supply, faces_of
@@ -106,7 +106,7 @@ def _gaining(
         within.append(-(taken * c + depth * decayed))
 
     new = Held(water._replace(depth=depth), remainder, soaked, tuple(concentrations))
-    new = jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), new, held)
+    new = choose(dt > 0, new, held)
     totals = None if shape.area is None else [jnp.where(dt > 0, shape.area * amount, 0) for amount in within]
     return new, totals, _unless_still(new.water, _rate(water._replace(depth=depth), speed, shape.crowding, setting))
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import equinox as eqx
 
-from difflow.base.arrays import as_leaf
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing
+from difflow.base.fields import as_given
+from difflow.base.time_series import Forcing, as_forcing
 
 
 class Boundary(eqx.Module):
@@ -24,16 +24,16 @@ class Wall(Moving):
     """No slip. It may slide or spin at `velocity`, times a `profile` if it has one."""
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
-        self.velocity = None if velocity is None else _waiting(velocity, "A Wall's velocity")
-        self.profile = None if profile is None else _waiting(profile, "A Wall's profile")
+        self.velocity = as_given(velocity, "A Wall's velocity", optional=True)
+        self.profile = as_given(profile, "A Wall's profile", optional=True)
 
 
 class Velocity(Moving):
     """Fluid crosses at `velocity`, times a `profile` if it has one. If neither is a vector, it goes straight in."""
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
-        self.velocity = _waiting(velocity, "A Velocity")
-        self.profile = None if profile is None else _waiting(profile, "A Velocity's profile")
+        self.velocity = as_given(velocity, "A Velocity")
+        self.profile = as_given(profile, "A Velocity's profile", optional=True)
 
 
 class Outflow(Boundary):
@@ -51,8 +51,3 @@ class Symmetry(Boundary):
 
 class Periodic(Boundary):
     """Joins a boundary to another Periodic one that is its copy, shifted."""
-
-
-def _waiting(value: Any, name: str) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    return value if callable(value) or isinstance(value, TimeSeries) else as_leaf(value, name)

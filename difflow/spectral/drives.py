@@ -11,7 +11,7 @@ from difflow.base.arrays import as_leaf, is_traced
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, point_text
 from difflow.base.fields import evaluate
-from difflow.base.time_series import TimeSeries, forcing_at, forcing_values
+from difflow.base.time_series import TimeSeries, forcing_at, forcing_shape, forcing_values
 from difflow.spectral.boundaries import Boundary, Moving, Outflow, Velocity, Wall
 from difflow.spectral.layout import Layout
 from difflow.spectral.tables import Patch, Tables
@@ -80,7 +80,7 @@ def check_shapes(layout: Layout, name: str, condition: Boundary) -> None:
         raise InputError(f'The profile of "{name}" multiplies a velocity. Give one, and put any change in time there.')
     count, axes, vectors = len(layout.nodes._on_facets(layout.nodes.mesh._facets[name])), layout.dimensions, 0
     for part, value in (("velocity", condition.velocity), ("profile", condition.profile)):
-        shape = np.shape(value.values)[1:] if isinstance(value, TimeSeries) else np.shape(value)
+        shape = forcing_shape(value)
         if shape not in ((), (axes,), (count,), (count, 1), (count, axes)):
             raise InputError(
                 f'The {part} of "{name}" has shape {shape}. Give a number, a vector of {axes}, a function of position, '

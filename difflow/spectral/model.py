@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, float_type, read_fixed, read_number, thawed
+from difflow.base.arrays import Frozen, float_type, read_count, read_fixed, read_positive, thawed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.names import by_name
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, Model
-from difflow.core.schedule import read_count
 from difflow.geometry.nodes import Nodes
 from difflow.kernels.backend import Backend
 from difflow.spectral import drives, loads, reading
@@ -60,7 +59,7 @@ class NavierStokes(Model):
     acceleration: Any
     order: int = eqx.field(static=True)
     # The time step and the tolerance.
-    _settings: Frozen = eqx.field(repr=False)
+    _pace: Frozen = eqx.field(repr=False)
     _max_iterations: Array = eqx.field(repr=False)
     _layout: Layout = eqx.field(static=True, repr=False)
     _tables: Tables = eqx.field(repr=False)
@@ -79,13 +78,13 @@ class NavierStokes(Model):
         tolerance: float | None = None,
         max_iterations: int = 1000,
     ) -> None:
-        self.viscosity = read_number(viscosity, "viscosity", "positive, in m²/s: 1e-6 for water", 1e-30)
-        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
+        self.viscosity = read_positive(viscosity, "viscosity", "in m²/s: 1e-6 for water")
+        self.density = read_positive(density, "density", "in kg/m³")
         self.order = read_count(order, "order", 3)
         step, share = read_fixed(time_step, "time_step"), read_fixed(tolerance, "tolerance")
         if step is None or (share or 0) >= 1:
             raise InputError(f"time_step is {step} and tolerance {share}. Give a step in seconds, and a share under 1.")
-        self._settings = Frozen.of(np.array([step, share or _TOLERANCES[float_type().itemsize]]))
+        self._pace = Frozen.of(np.array([step, share or _TOLERANCES[float_type().itemsize]]))
         self._max_iterations = jnp.asarray([read_count(max_iterations, "max_iterations", 10**6)], jnp.int32)
         given = reading.read_conditions(mesh, boundaries)
         self._layout = layout = reading.read_layout(mesh, degree, given)
@@ -102,7 +101,7 @@ class NavierStokes(Model):
 
     @property
     def time_step(self) -> float:
-        return float(np.asarray(self._settings.bits).view(f"f{self._settings.bits.dtype.itemsize}")[0])
+        return float(self._pace.on_host()[0])
 
     def boundary_points(self, boundary: str) -> np.ndarray:
         """A boundary's nodes, sorted by x, then y, then z: the order in which values for each are given."""
@@ -144,7 +143,7 @@ class NavierStokes(Model):
         return {"velocity": initial["velocity"]}
 
     def _begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
-        layout, tables, (step, tolerance) = self._layout, thawed(self._tables), self._settings.thaw()
+        layout, tables, (step, tolerance) = self._layout, thawed(self._tables), self._pace.thaw()
         for name, condition in self.boundaries.items():
             if reading.kind_of(condition) != dict(layout.kinds).get(name):
                 raise InputError(f'"{name}" was edited to a {reading.kind_of(condition)}. Build a new model for that.')

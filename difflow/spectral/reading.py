@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from difflow.base.arrays import as_leaf
+from difflow.base.arrays import as_leaf, read_count
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import evaluate
 from difflow.base.names import by_name
 from difflow.base.time_series import TimeSeries, as_forcing
-from difflow.core.schedule import read_count
 from difflow.geometry.elements import as_elements
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
@@ -28,7 +27,7 @@ def read_conditions(mesh: Any, boundaries: Any) -> dict[str, Any]:
     given = by_name(boundaries, "boundary")
     for name, (axis, _) in mesh._sides.items() if isinstance(mesh, Grid) else ():
         if mesh._wraps[axis] and not isinstance(given.setdefault(name, Periodic()), Periodic):
-            raise InputError(f'Side "{name}" has a condition, but periodic="{mesh.periodic}" wraps it round. Drop one.')
+            mesh._refuse_periodic(name)
     return given
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import dot, safe_sqrt
+from difflow.base.maths import choose, dot, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.core.status import has_fault
@@ -98,7 +98,7 @@ class FlowStepper(Stepper):
         )
         is_opening = (state.known == 1) & (self.opening is not None)
         result = self._solve(past, time.plus(step), moving & ~is_opening)
-        solved, imbalance = result if self.opening is None else _chosen(is_opening, self.opening, result)
+        solved, imbalance = result if self.opening is None else choose(is_opening, self.opening, result)
         inflows = self.inflows(solved.velocity, time.plus(step))
         after = Flow(
             jnp.concatenate([solved.velocity[None], state.velocities[:-1]]),
@@ -110,8 +110,8 @@ class FlowStepper(Stepper):
             state.ledger.plus(0.5 * step * (state.inflows + inflows)),
         )
         is_sound = jnp.isfinite(solved.velocity).all() & (imbalance == 0)
-        after = _chosen(is_sound, after, state._replace(efforts=solved.efforts, imbalance=imbalance))
-        return _chosen(moving, after, state)
+        after = choose(is_sound, after, state._replace(efforts=solved.efforts, imbalance=imbalance))
+        return choose(moving, after, state)
 
     def first_step(self, state: Flow, time: Compensated) -> tuple[Solved, Array]:
         """Two half steps of first order, extrapolated against a whole one. Alone, that would cost the third order."""
@@ -119,7 +119,7 @@ class FlowStepper(Stepper):
 
         def take(last: Any, plan: Any) -> Any:
             length, end, goes_on = plan
-            velocity, pressure = _chosen(goes_on, last, start)
+            velocity, pressure = choose(goes_on, last, start)
             past = Past(1 / length, velocity / length, velocity, velocity, pressure)
             result = self._solve(past, time.plus(end), state.known == 1)
             return result[0][:2], result
@@ -231,7 +231,3 @@ class FlowStepper(Stepper):
         net = -given.outflow.sum()
         imbalance = jnp.where((jnp.abs(net) > _MOST_IMBALANCE * given.crossing) & self.splitting.is_closed, net, 0)
         return solved._replace(efforts=lax.stop_gradient(solved.efforts)), lax.stop_gradient(imbalance)
-
-
-def _chosen(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -4,8 +4,9 @@ from typing import Any
 
 import equinox as eqx
 
-from difflow.base.arrays import as_leaf, concrete, read_number
+from difflow.base.arrays import concrete, read_positive
 from difflow.base.errors import InputError
+from difflow.base.fields import as_given
 from difflow.base.time_series import TimeSeries
 from difflow.geometry.solids import Shape
 
@@ -66,7 +67,7 @@ class FreeBody(Body):
         if any(isinstance(value, TimeSeries) for value in (velocity, spin, inertia)):
             raise InputError("A FreeBody takes no TimeSeries: the water moves it. To prescribe that, use a DrivenBody.")
         self._place(shape, centre, velocity, spin)
-        self.mass = read_number(mass, "A FreeBody's mass", "positive, in kg (kg/m in 2-D)", 1e-30)
+        self.mass = read_positive(mass, "A FreeBody's mass", "in kg (kg/m in 2-D)")
         self.inertia = _read(inertia, "A FreeBody's inertia")
 
 
@@ -83,4 +84,4 @@ class DrivenBody(Body):
 def _read(value: Any, name: str) -> Any:
     if callable(value):
         raise InputError(f"{name} is a function. Give numbers, or for a change in time a TimeSeries.")
-    return value if value is None or isinstance(value, TimeSeries) else as_leaf(value, name)
+    return as_given(value, name, optional=True)

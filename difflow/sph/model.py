@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import is_traced, read_number
+from difflow.base.arrays import is_traced, read_count, read_number, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import warn
 from difflow.core.model import Balance, Integral, Model
 from difflow.core.run import State
-from difflow.core.schedule import read_count
 from difflow.geometry.particles import Tank
 from difflow.geometry.solids import Shape
 from difflow.kernels.backend import Backend
@@ -83,8 +82,8 @@ class Fluid(Model):
         density_diffusion: Any = 0.1,
     ) -> None:
         self.viscosity = read_number(viscosity, "viscosity", "not negative, in m²/s: 1e-6 for water")
-        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
-        self.max_speed = read_number(max_speed, "max_speed", "positive, in m/s", 1e-30)
+        self.density = read_positive(density, "density", "in kg/m³")
+        self.max_speed = read_positive(max_speed, "max_speed", "in m/s")
         self.density_diffusion = read_number(density_diffusion, "density_diffusion", "from 0 to 0.5", 0, 0.5)
         alpha = artificial_viscosity
         self.artificial_viscosity = (

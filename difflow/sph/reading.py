@@ -63,8 +63,7 @@ def read_boundaries(grid: Grid, solids: Mapping[str, Shape], bodies: Mapping[str
             raise InputError(f'"{name}" is a body, which takes no boundary. Give the body itself its velocity.')
         if name not in (known := [*grid._sides, *solids]):
             raise unknown_name("Boundary", name, "this tank's sides and solids", known)
-        if name in grid._sides and grid._wraps[grid._sides[name][0]]:
-            raise InputError(f'"{name}" is periodic, and takes no boundary. Leave out one or the other.')
+        grid._refuse_periodic(name)
         if not isinstance(condition, Wall if name in solids else Wall | Outflow):
             wanted = "sph.Wall()" if name in solids else "sph.Wall() or sph.Outflow()"
             raise InputError(f'The boundary "{name}" is {condition!r:.60}. Give {wanted}.')

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import dot, safe_sqrt
+from difflow.base.maths import choose, dot, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Domain, Fault, Integral, Stepper, Values
 from difflow.core.status import has_fault
@@ -77,7 +77,7 @@ class ParticleStepper(Stepper):
             time=end,
         )
         after = self._drained(_drifted(kicked, dt / 2))
-        return jax.tree.map(lambda new, old: jnp.where(dt > 0, new, old), after, state)
+        return choose(dt > 0, after, state)
 
     def _inflows(self, found: Exchange, is_live: Array, gravity: Array) -> Array:
         """Of momentum."""

@@ -26,7 +26,7 @@ OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda 
         ),
         ({"boundaries": {"left": 1.0}}, "such as Discharge"),
         ({"sources": [sw.Source((50, 5), 1)]}, r"\(50, 5\) is outside the mesh"),
-        ({"gravity": -9.81}, "one positive number"),
+        ({"gravity": -9.81}, "gravity is -9.81, but must be one number: positive"),
         ({"boundaries": {"right": sw.NormalDepth(0.001)}}, "needs friction"),
         ({"order": 3}, "must be 1 or 2"),
         ({"rain": 100.0}, "divide mm/h by 3.6e6"),
