@@ -28,14 +28,15 @@ class SimulationError(RuntimeError):
         self.run = run
 
 
-def warn(message: str) -> None:
+def warn(*messages: str) -> None:
     """Warn at the user's own line, however deep in the package the doubt arose."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and (
         frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__", "").startswith(_WRAPPERS)
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, InputWarning, stacklevel=level)
+    for message in messages:
+        warnings.warn(message, InputWarning, stacklevel=level)
 
 
 def quoted(names: Iterable[object], most: int = 20) -> str:

@@ -1,9 +1,9 @@
 """Dictionaries as the package stores them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, unknown_name
 
 T = TypeVar("T")
 
@@ -19,3 +19,12 @@ def by_name(entries: Mapping[Any, T] | None, kind: str) -> dict[str, T]:
                 raise InputError(f'The {kind} "{name}" is given twice. Keep one of them.')
             result[name] = value
     return dict(sorted(result.items()))
+
+
+def initial_by_name(initial: Any, known: Sequence[str], private: Sequence[str] = ()) -> dict[str, Any]:
+    """The fields of an `initial`. `private` are those that only a run's own state has."""
+    given = by_name(initial, "initial field")
+    for name in given:
+        if name not in known and name not in private:
+            raise unknown_name("Field", name, "what initial takes", known)
+    return given

@@ -1,7 +1,7 @@
 """What a solver provides. The loop, observers, fitting and plots are written against these alone."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -12,7 +12,7 @@ from jax import Array
 
 from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError
+from difflow.base.errors import InputError, quoted
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 
@@ -68,6 +68,17 @@ class Fault(NamedTuple):
     where: Array
     value: Array
 
+    @classmethod
+    def unless_positive(cls, name: str, value: Array, unit: str = "") -> "Fault":
+        """Of one number, which an edit or a fit may have changed since the constructor checked it."""
+        text = f"the {escaped(name)} is {{value:g}} {unit}".rstrip()
+        return cls(text + ". It must be positive.", ~(value > 0)[None], value[None])
+
+
+def escaped(name: str) -> str:
+    """A user's name, as it may stand in a Fault's message."""
+    return name.replace("{", "{{").replace("}", "}}")
+
 
 class Integral(NamedTuple):
     """A "force", a "torque" `about` a point, a "flow rate" or a "current", over a boundary or along a line's points.
@@ -78,6 +89,16 @@ class Integral(NamedTuple):
     kind: str
     boundary: Any
     about: tuple[float, ...] | None = None
+
+    def unit(self, model: str, units: Mapping[str, tuple[str, str]], dimensions: int) -> str:
+        """Raises an InputError unless the kind is among the `units` of the `model`, which are for 2-D and for 3-D."""
+        if self.kind not in units:
+            raise InputError(f"{model} gives no {self.kind}. It gives {quoted(units)}. For totals, see run.balance.")
+        if self.about is not None and len(self.about) != dimensions:
+            raise InputError(
+                f"A torque is asked for about {self.about}, but points here have {dimensions} coordinates."
+            )
+        return units[self.kind][dimensions - 2]
 
 
 # Of a fluid's integrals, in 2-D and in 3-D.
@@ -100,6 +121,10 @@ class Domain(eqx.Module):
     @abc.abstractmethod
     def publish(self, values: Array) -> Array:
         """Values whose last axis is in private order, rearranged as the user numbers them."""
+
+    def as_array(self, values: Values) -> Array:
+        """A field as the user gets it: published, with any components on last axes."""
+        return join_components(jax.tree.map(self.publish, values))
 
     def restore(self, blank: Array, values: Array) -> Array:
         """The inverse of `publish`. `blank` has the private shape, and may fill the places that are no cells."""
@@ -203,9 +228,9 @@ class Stepper(eqx.Module):
     def faults(self, state: Any) -> list[Fault]:
         """Bad parameters and bad values, most telling first."""
 
-    @abc.abstractmethod
     def limiting_cell(self, state: Any) -> Array:
-        """The private number of the cell that sets the step."""
+        """The private number of the cell that sets the step, if one does."""
+        return jnp.zeros((), jnp.int32)
 
 
 class Model(eqx.Module):
@@ -239,10 +264,10 @@ class Model(eqx.Module):
     def _begin(
         self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None
     ) -> tuple[Stepper, Any]:
-        """A stepper, and its state for what `read_initial` returned. `key` is given if the model `is_random`."""
+        """A stepper, and its state for what `_read_initial` returned. `key` is given if the model `_is_random`."""
 
     def _split(self, team: Team) -> Split | None:
-        """None if a run cannot be shared between devices. With these tables in place, `begin` shares it."""
+        """None if a run cannot be shared between devices. With these tables in place, `_begin` shares it."""
         return None
 
     @property
@@ -264,16 +289,17 @@ class Model(eqx.Module):
         raise InputError(f"{type(self).__name__} gives no {integral.kind}. For volumes, see run.balance.")
 
     def _initial_fields(self, initial: Any) -> dict[str, Any]:
-        """The leaves of what `read_initial` returned that a fit may change, by the names that users give them."""
+        """The leaves of what `_read_initial` returned that a fit may change, by the names that users give them."""
         return dict(initial) if isinstance(initial, Mapping) else {}
 
     def _elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""
         return ()
 
-    def _doubts(self) -> list[str]:
+    def _doubts(self) -> Iterable[str]:
         """What the constructor would warn of in these concrete values, which an edit or a fit may have changed."""
-        return []
+        return ()
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        """Warn of anything doubtful in the results of a finished, untraced run."""
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        """What to warn of in the results of a finished, untraced run."""
+        return ()

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import Hashed, float_type, is_float
-from difflow.base.errors import SimulationError
-from difflow.core.model import Model, join_components
+from difflow.base.errors import SimulationError, warn
+from difflow.core.model import Model
 from difflow.core.processes import to_host
 from difflow.core.recording import Rows, complete_rows, empty_rows
 from difflow.core.request import Inputs, Options
@@ -53,10 +53,7 @@ def report(
         name: observer._finish(stepper, gathered[name]) for name, observer in options.observers if name in gathered
     }
     return {
-        "fields": {
-            name: join_components(jax.tree.map(stepper.domain.publish, stepper.field(last.state, name)))
-            for name, _ in options.field_units
-        },
+        "fields": {name: stepper.domain.as_array(stepper.field(last.state, name)) for name, _ in options.field_units},
         "wet": stepper.domain.publish(stepper.is_wet(last.state)),
         "records": {name: record.values for name, record in records.items()},
         "dry": {name: record.dry for name, record in records.items() if record.dry is not None},
@@ -115,5 +112,5 @@ def conclude(model: Model, run: Run, interrupted: bool) -> Run:
         raise interruption
     if not run.ok:
         raise SimulationError(str(run.status), run)
-    model._review(run.fields, run.balance)
+    warn(*model._result_doubts(run.fields, run.balance))
     return run

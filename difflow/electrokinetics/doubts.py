@@ -1,6 +1,7 @@
 """What is allowed in an electrokinetic model but is probably not meant. Concrete values only, on the host."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,13 +11,14 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.arrays import is_traced
-from difflow.base.errors import InputError, quoted, warn
+from difflow.base.errors import InputError, quoted
 from difflow.base.fields import unzoned
+from difflow.base.maths import total
 from difflow.base.time_series import TimeSeries, forcing_values
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.state import Start
+from difflow.electrokinetics.state import Initial
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
@@ -113,16 +115,16 @@ def check_step(model: "Electrokinetics", step: float) -> None:
         )
 
 
-def check_neutrality(model: "Electrokinetics", start: Start) -> None:
-    """Warn if the ions that were given leave a charge that nothing balances."""
-    plan, layout, given = model._plan, model._layout, start.concentrations
-    if is_traced((model, start)) or (not plan.is_thin and (plan.anchored or plan.with_zeta)):
+def of_initial(model: "Electrokinetics", initial: Initial) -> Iterator[str]:
+    """Whether the ions that were given leave a charge that nothing balances."""
+    plan, layout, given = model._plan, model._layout, initial.concentrations
+    if is_traced((model, initial)) or (not plan.is_thin and (plan.anchored or plan.with_zeta)):
         return
     bulk, valences = _bulk(model), {name: _number(ion.valence) for name, ion in model.ions.items()}
     with jax.ensure_compile_time_eval():
         is_fluid = jnp.asarray(~layout.solid) if layout.bodies else None
         terms = [valences[name] * (unzoned(c) - bulk.get(name, 0)) for name, c in given.items()] or [jnp.zeros(())]
-        excess = sum(terms[1:], terms[0])
+        excess = total(terms)
         where = is_fluid if excess.ndim else None
         net, worst = float(jnp.mean(excess, where=where)), float(jnp.max(jnp.abs(excess), where=where, initial=0))
         ionic = sum(
@@ -130,7 +132,7 @@ def check_neutrality(model: "Electrokinetics", start: Start) -> None:
         )
     if plan.is_thin:
         if worst > _IMBALANCE * ionic:
-            warn(
+            yield (
                 f"With thin double layers the solution must start neutral, but Σ valence × concentration is off by "
                 f"{worst:.3g} mol/m³. Give each ion its counter-ions."
             )
@@ -146,14 +148,13 @@ def check_neutrality(model: "Electrokinetics", start: Start) -> None:
         walls += float(np.sum(values * surface.area)) / (FARADAY * layout.grid.spacing[0] * layout.fluid_cells)
     if abs(net + walls) > max(0.01 * abs(walls), 1e-5 * ionic, 1e-6 * _wall_sizes(model, charged)):
         whose = f"The charge on {quoted(charged)} lacks its counter-ions" if walls else "The ions are not neutral"
-        warn(
+        yield (
             f"{whose}: the mean of Σ valence × concentration would have to change by {-net - walls:.4g} mol/m³. "
             "An even background charge makes it up. Give the counter-ions in initial, or give the ions a bulk."
         )
 
 
-def review(model: "Electrokinetics", fields: dict[str, Array]) -> None:
-    """Warn of what only the finished run shows."""
+def of_results(model: "Electrokinetics", fields: dict[str, Array]) -> Iterator[str]:
     spacing = model.grid.spacing[0]
     if model._plan.is_thin or debye_length(model) < _FEWEST_CELLS * spacing:
         return
@@ -161,7 +162,7 @@ def review(model: "Electrokinetics", fields: dict[str, Array]) -> None:
     crowded = np.asarray(_most_crowded(valences, [fields[name] for name in model.ions]), float)
     length = debye_length(model, dict(zip(model.ions, crowded, strict=True)))
     if length < _FEWEST_AT_PEAK * spacing:
-        warn(_unresolved(length, spacing, "Where the ions are most crowded, the Debye length"))
+        yield _unresolved(length, spacing, "Where the ions are most crowded, the Debye length")
 
 
 @jax.jit

@@ -1,31 +1,28 @@
 """Reads and changes a state between runs, as pure functions."""
 
 import dataclasses
-import functools
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from difflow.base.arrays import is_traced
-from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import check_amount
 from difflow.base.maths import total
 from difflow.base.time_series import forcing_at
-from difflow.core.model import Integral, join_components
-from difflow.core.request import as_arrays, read_start
+from difflow.core.editing import Paused
+from difflow.core.model import Integral
 from difflow.core.run import State
 from difflow.electrokinetics import outputs, pacing
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.state import Start
+from difflow.electrokinetics.state import Initial, Mixture
+from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.update import Pin
 from difflow.geometry.blocks import checked_index, fitted
 from difflow.geometry.grid import SIDES
-from difflow.kernels.backend import Backend
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
@@ -37,13 +34,15 @@ def read(model: "Electrokinetics", state: Any, name: str, at: Any) -> Array:
     known = [*model.field_units, *(ion + FLUX for ion in model.ions), "current", *["force"] * model.flow]
     if name not in known:
         raise unknown_name("Field", name, "this model", known)
-    return _field(as_arrays(model), *read_start(model, state)[:2], name)[checked_index(model.grid, at)]
+    paused = Paused(model, state)
+    values = paused.field(name) if name in model.field_units else paused.apply(_vector, name)
+    return values[checked_index(model.grid, at)]
 
 
 def link_fluxes(model: "Electrokinetics", state: Any, ion: str) -> Array:
     if ion not in model.ions:
         raise unknown_name("Ion", ion, "this model", model.ions)
-    return _link_fluxes(as_arrays(model), *read_start(model, state)[:2], sorted(model.ions).index(ion))
+    return Paused(model, state).apply(_link_fluxes, sorted(model.ions).index(ion))
 
 
 def link_points(model: "Electrokinetics") -> np.ndarray:
@@ -55,35 +54,36 @@ def link_points(model: "Electrokinetics") -> np.ndarray:
 def edit(model: "Electrokinetics", state: Any, name: str, value: Any, at: Any, adding: bool) -> State:
     if name not in (known := [*model.ions, "velocity", *(ion + FLUX for ion in model.ions)]):
         raise unknown_name("Field", name, "what can be changed", known)
-    (start, clock, time), at, grid = read_start(model, state), checked_index(model.grid, at), model.grid
-    start = _completed(as_arrays(model), start, clock)
+    paused, at, grid = Paused(model, state), checked_index(model.grid, at), model.grid
+    initial = paused.apply(_completed)
     if name in model.ions:
-        old = start.concentrations[name]
+        old = initial.concentrations[name]
         value = fitted(value, name, old[at].shape)
         new = old.at[at].add(value) if adding else old.at[at].set(value)
         check_amount(new, f'The new concentration of "{name}"')
-        return State(dataclasses.replace(start, concentrations=start.concentrations | {name: new}), clock, time)
+        return paused.with_fields(dataclasses.replace(initial, concentrations=initial.concentrations | {name: new}))
 
-    assert start.velocity is not None
-    zeros, is_released = jnp.zeros_like(start.velocity), value is None and name != "velocity" and not adding
+    assert initial.velocity is not None
+    zeros, is_released = jnp.zeros_like(initial.velocity), value is None and name != "velocity" and not adding
     value = fitted(0.0 if is_released else value, name, zeros[at].shape)
     if name == "velocity":
-        change = zeros.at[at].add(value) if adding else start.velocity.at[at].set(value) - start.velocity
-        return State(_stirred(as_arrays(model), start, clock, change), clock, time)
+        change = zeros.at[at].add(value) if adding else initial.velocity.at[at].set(value) - initial.velocity
+        fluid = Paused(model, paused.with_fields(initial)).apply(_stirred, change=change)
+        return paused.with_fields(dataclasses.replace(initial, velocity=initial.velocity + change, fluid=fluid))
 
     def on_faces(values: Array) -> Array:
         """Each cell's upper faces, from the cells on both sides of them."""
         return jnp.stack([values[..., a] + jnp.roll(values[..., a], -1, a) for a in range(len(grid.cells))], axis=-1)
 
     ion = name.removesuffix(FLUX)
-    (keep, extra), chosen = start.pins.get(ion, Pin(zeros + 1, zeros)), on_faces(zeros.at[at].set(1))
+    (keep, extra), chosen = initial.pins.get(ion, Pin(zeros + 1, zeros)), on_faces(zeros.at[at].set(1))
     flux = on_faces(zeros.at[at].set(value)) / jnp.maximum(chosen, 1)
     pin = (
         Pin(keep, extra + flux)
         if adding
         else Pin(jnp.where(chosen > 0, float(is_released), keep), jnp.where(chosen > 0, flux, extra))
     )
-    return State(dataclasses.replace(start, pins=start.pins | {ion: pin}), clock, time)
+    return paused.with_fields(dataclasses.replace(initial, pins=initial.pins | {ion: pin}))
 
 
 def conductance(model: "Electrokinetics", state: Any) -> Array:
@@ -96,7 +96,7 @@ def conductance(model: "Electrokinetics", state: Any) -> Array:
             "A conductance needs two reservoirs or electrodes, or an electric_field along a periodic axis. "
             "Record observe.Current instead."
         )
-    found = _conductance(as_arrays(model), *read_start(model, state)[:2], terminals if len(terminals) == 2 else ())
+    found = Paused(model, state).apply(_conductance, terminals if len(terminals) == 2 else ())
     if not is_traced(found) and not np.isfinite(found):
         raise InputError("No voltage is applied at that time, so there is no conductance. Record observe.Current.")
     return found
@@ -105,33 +105,29 @@ def conductance(model: "Electrokinetics", state: Any) -> Array:
 def flow_delay(model: "Electrokinetics", state: Any) -> Array:
     if not model.flow:
         raise InputError("The model has flow=False, so there is no fluid to be late.")
-    return _flow_delay(as_arrays(model), *read_start(model, state)[:2])
+    return Paused(model, state).apply(_flow_delay)
 
 
-@jax.jit
-def _flow_delay(model: Any, start: Start, clock: Compensated) -> Array:
-    return pacing.flow_delay(model, model._begin(start, clock, Backend("xla"))[0].pace)
+def _flow_delay(model: Any, stepper: MixtureStepper, state: Mixture) -> Array:
+    return pacing.flow_delay(model, stepper.pace)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _conductance(model: Any, start: Start, clock: Compensated, terminals: tuple[str, ...]) -> Array:
-    stepper, state = model._begin(start, clock, Backend("xla"))
+def _conductance(model: Any, stepper: MixtureStepper, state: Mixture, terminals: tuple[str, ...]) -> Array:
     if terminals:
-        first, second = (jnp.mean(forcing_at(stepper.statics.contacts[name].potential, clock)) for name in terminals)
+        first, second = (
+            jnp.mean(forcing_at(stepper.statics.contacts[name].potential, state.time)) for name in terminals
+        )
         return stepper.integrate(state, Integral("current", terminals[0])) / (stepper.scales.voltage * (first - second))
-    field, grid = forcing_at(model.electric_field, clock), model.grid
+    field, grid = forcing_at(model.electric_field, state.time), model.grid
     inlets = {name: axis for name, (axis, sign) in SIDES.items() if sign < 0 and "xyz"[axis] in grid.periodic}
     voltages = {name: field[axis] * grid.size[axis] for name, axis in inlets.items()}
     power = total(stepper.integrate(state, Integral("current", name)) * voltages[name] for name in inlets)
     return power / total(voltage**2 for voltage in voltages.values())
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _field(model: Any, start: Start, clock: Compensated, name: str) -> Array:
-    stepper, state = model._begin(start, clock, Backend("xla"))
-    if name in model.field_units or name == "force":
-        values = outputs.force_density(stepper, state) if name == "force" else stepper.field(state, name)
-        return join_components(jax.tree.map(stepper.domain.publish, values))
+def _vector(model: Any, stepper: MixtureStepper, state: Mixture, name: str) -> Array:
+    if name == "force":
+        return stepper.domain.as_array(outputs.force_density(stepper, state))
     components = []
     for axis, count in enumerate(model.grid.cells):
         fluxes = outputs.face_fluxes(stepper, state, axis)
@@ -144,21 +140,14 @@ def _field(model: Any, start: Start, clock: Compensated, name: str) -> Array:
     return jnp.stack(components, axis=-1)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _link_fluxes(model: Any, start: Start, clock: Compensated, number: int) -> Array:
-    stepper, state = model._begin(start, clock, Backend("xla"))
+def _link_fluxes(model: Any, stepper: MixtureStepper, state: Mixture, number: int) -> Array:
     return jnp.concatenate([outputs.face_fluxes(stepper, state, a)[number].ravel() for a in range(len(state.velocity))])
 
 
-@jax.jit
-def _completed(model: Any, start: Start, clock: Compensated) -> Start:
-    stepper, state = model._begin(start, clock, Backend("xla"))
+def _completed(model: Any, stepper: MixtureStepper, state: Mixture) -> Initial:
     return stepper.restart(state)
 
 
-@jax.jit
-def _stirred(model: Any, start: Start, clock: Compensated, change: Array) -> Start:
-    stepper, state = model._begin(start, clock, Backend("xla"))
-    assert start.velocity is not None
-    fluid = None if state.fluid is None else stepper.flow.restart(stepper.flow.changed(state.fluid, "velocity", change))
-    return dataclasses.replace(start, velocity=start.velocity + change, fluid=fluid)
+def _stirred(model: Any, stepper: MixtureStepper, state: Mixture, change: Array) -> Any:
+    flow = stepper.flow
+    return None if flow is None or state.fluid is None else flow.restart(flow.changed(state.fluid, "velocity", change))

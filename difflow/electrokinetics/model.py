@@ -1,26 +1,24 @@
 """The electrokinetic model: what the user describes, checked, and prepared for a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from difflow.base.arrays import Frozen, is_traced, read_fixed
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, quoted, unknown_name, warn
-from difflow.base.fields import as_field
+from difflow.base.errors import warn
 from difflow.base.names import by_name
-from difflow.base.time_series import TimeSeries, as_forcing
+from difflow.base.time_series import as_forcing
 from difflow.core.model import Balance, Integral, Model, Split
 from difflow.core.run import Run, State
-from difflow.electrokinetics import doubts, editing, outputs, plan, preparation, reading, surfaces
+from difflow.electrokinetics import doubts, editing, integrals, plan, preparation, reading, surfaces
 from difflow.electrokinetics.boundaries import read_reactions
 from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.materials import Ion, Reaction, Solvent
-from difflow.electrokinetics.state import Start
+from difflow.electrokinetics.state import Initial
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
@@ -101,8 +99,7 @@ class Electrokinetics(Model):
         self._tables, self._tables_of_fluid = plan.device_tables(self._plan), rim.device_tables(layout)
         if not is_traced(self):
             doubts.check_step(self, step or 0)
-            for doubt in self._doubts():
-                warn(doubt)
+            warn(*self._doubts())
 
     @property
     def debye_length(self) -> float:
@@ -120,8 +117,7 @@ class Electrokinetics(Model):
 
     def boundary_points(self, boundary: str) -> np.ndarray:
         """Where a side's or a body's values lie, with the coordinates on a last axis."""
-        if boundary not in (known := [*self._layout.sides, *dict(self._layout.bodies)]):
-            raise unknown_name("Boundary", boundary, "this model", known)
+        self._layout.check_boundary(boundary)
         return surfaces.value_points(self._layout, boundary)
 
     def read(self, state: Any, field: str, at: Any = ...) -> Array:
@@ -172,33 +168,18 @@ class Electrokinetics(Model):
         return self.fluctuations
 
     def _integral_unit(self, integral: Integral) -> str:
-        return outputs.integral_unit(self._plan, integral)
+        return integrals.integral_unit(self._plan, integral)
 
-    def _read_initial(self, initial: Any) -> Start:
-        if isinstance(initial, Start):
-            if initial.grid != self.grid or (initial.concentrations.keys() | initial.pins.keys()) - self.ions.keys():
-                raise InputError(
-                    f"The state has {quoted(initial.concentrations)} on {initial.grid}, but this model has "
-                    f"{quoted(self.ions)} on {self.grid}. Pass the fields that you want as initial instead."
-                )
-            return initial
-        given, read = by_name(initial, "initial field"), reading.on_grid(self.grid)
-        for name in given.keys() - {*self.ions, "velocity"}:
-            raise unknown_name("Field", name, "what initial takes", (*self.ions, "velocity"))
-        for name in (name for name, value in given.items() if isinstance(value, TimeSeries)):
-            raise InputError(f'The initial "{name}" is a TimeSeries. Give its value at the start.')
-        velocity = given.pop("velocity", None)
-        if velocity is not None:
-            velocity = as_field(velocity, "The initial velocity", self.grid.coordinates, len(self.grid.cells))[0]
-        concentrations = {name: read(value, f'The initial "{name}"', 0) for name, value in given.items()}
-        start = Start(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), self.grid)  # pyright: ignore[reportArgumentType]
-        doubts.check_neutrality(self, start)
-        return start
+    def _read_initial(self, initial: Any) -> Initial:
+        found = reading.read_initial(self.grid, self.ions, initial)
+        if found is not initial:
+            warn(*doubts.of_initial(self, found))
+        return found
 
-    def _initial_fields(self, initial: Start) -> dict[str, Any]:
+    def _initial_fields(self, initial: Initial) -> dict[str, Any]:
         return initial.concentrations | ({} if initial.velocity is None else {"velocity": initial.velocity})
 
-    def _begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         return preparation.begin(self, initial, time, backend, key)
 
     def _split(self, team: Team) -> Split:
@@ -206,8 +187,8 @@ class Electrokinetics(Model):
         tables = plan.split_tables(self._plan, self._tables, team)
         return Split({"_tables": tables, "_tables_of_fluid": fluid["_tables"]}, lengths)
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        doubts.review(self, fields)
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        return doubts.of_results(self, fields)
 
     def _doubts(self) -> list[str]:
         return doubts.of_model(self)

@@ -1,4 +1,4 @@
-"""What follows from a state: fluxes, the force on the fluid, currents and flow rates. All in SI."""
+"""What follows from a state: fluxes, and the force on the fluid. All in SI."""
 
 import dataclasses
 from typing import TYPE_CHECKING
@@ -8,60 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.maths import total
-from difflow.core.model import Integral
-from difflow.electrokinetics.boundaries import Electrode, Reservoir
-from difflow.electrokinetics.contacts import FARADAY, add_at
+from difflow.electrokinetics.contacts import add_at
 from difflow.electrokinetics.electrostatics import open_faces
 from difflow.electrokinetics.fluxes import cross_link, face_speed
-from difflow.electrokinetics.plan import Plan
 from difflow.electrokinetics.state import Mixture
 from difflow.kernels.backend import Backend
-from difflow.lbm import loads
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.stepper import MixtureStepper
-
-_UNITS = {"current": ("A/m", "A"), "flow rate": ("m²/s", "m³/s")}
-
-
-def integral_unit(plan: Plan, integral: Integral) -> str:
-    (kind, name, _), layout = integral, plan.layout
-    if kind not in _UNITS:
-        raise InputError(f"Electrokinetics gives no {kind}. It gives {quoted(_UNITS)}.")
-    if name not in (known := [*layout.grid._sides, *dict(layout.bodies)]):
-        raise unknown_name("Boundary", name, "this model", known)
-    crossed = plan.names(Reservoir) if kind == "flow rate" else (*plan.exchanging, *plan.names(Electrode))
-    crossed = dict.fromkeys((*crossed, *(side for side in layout.grid._sides if side not in layout.sides)))
-    if name not in crossed:
-        raise InputError(f'"{name}" is closed, and has no {kind}. These have one: {quoted(crossed)}.')
-    return _UNITS[kind][len(layout.grid.cells) - 2]
-
-
-def integrate(stepper: "MixtureStepper", state: Mixture, integral: Integral) -> Array:
-    layout, plan, name = stepper.domain.layout, stepper.transport.plan, integral.boundary
-    area, is_periodic = (
-        stepper.spacing ** (len(layout.grid.cells) - 1),
-        name in layout.grid._sides and name not in layout.sides,
-    )
-    if integral.kind == "flow rate":
-        if not is_periodic and stepper.flow is not None and state.fluid is not None:
-            return loads.integrate(stepper.flow, state.fluid, integral)
-        axis, sign = layout.grid._sides[name]
-        return -sign * area * stepper.speed * jnp.sum(state.velocity[axis][layout.grid._along_side(name)])
-
-    if is_periodic:
-        axis, sign = layout.grid._sides[name]
-        inflows = [-sign * stepper.domain.last_plane(flux, axis) for flux in upper_fluxes(stepper, state, axis)]
-    else:
-        inflows = wall_inflows(stepper, state, name) if name in plan.exchanging else []
-    current = total(
-        solute.valence * flux.sum() for solute, flux in zip(stepper.transport.solutes, inflows, strict=False)
-    )
-    if name in (electrodes := plan.names(Electrode)):
-        current += state.charging[electrodes.index(name)] / stepper.scales.volume * _per_second(stepper)
-    return FARADAY * area * current
 
 
 def upper_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[Array]:
@@ -75,7 +29,7 @@ def upper_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[A
     for solute, flux, pin in zip(transport.solutes, fluxes, transport.pins[axis], strict=True):
         moved = solute.diffusivity * flux
         moved = moved if pin is None else pin._make(map(shaped, pin)).on(moved)
-        found.append(jnp.where(is_open, moved * _per_second(stepper), 0))
+        found.append(jnp.where(is_open, moved * per_second(stepper), 0))
     return found
 
 
@@ -84,7 +38,7 @@ def wall_inflows(stepper: "MixtureStepper", state: Mixture, name: str) -> list[A
     transport = dataclasses.replace(stepper.transport, backend=Backend("xla", stepper.transport.backend.derivative))
     zeros = jnp.zeros_like(transport.walls[name].surface.area)
     amounts = transport.exchange(name, state, stepper.statics, state.time).amounts
-    return [zeros if amount is None else amount * _per_second(stepper) for amount in amounts]
+    return [zeros if amount is None else amount * per_second(stepper) for amount in amounts]
 
 
 def face_fluxes(stepper: "MixtureStepper", state: Mixture, axis: int) -> list[Array]:
@@ -117,6 +71,6 @@ def force_density(stepper: "MixtureStepper", state: Mixture) -> tuple[Array, ...
     return tuple(jnp.where(stepper.is_fluid, stepper.flow.units.stress / stepper.spacing * part, 0) for part in force)
 
 
-def _per_second(stepper: "MixtureStepper") -> Array:
+def per_second(stepper: "MixtureStepper") -> Array:
     """Turns concentration moved in a step into a flux."""
     return stepper.spacing / stepper.pace.step

@@ -23,7 +23,7 @@ from difflow.electrokinetics.fluxes import TRACE, Solute
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.plan import Kind, Tables
 from difflow.electrokinetics.slip import Slip
-from difflow.electrokinetics.state import Mixture, Start
+from difflow.electrokinetics.state import Initial, Mixture
 from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import IonUpdate, Noise, Pin
@@ -41,7 +41,7 @@ _PURE_WATER = 1e-6
 
 
 def begin(
-    model: "Electrokinetics", start: Start, time: Compensated, backend: Backend, key: Array | None
+    model: "Electrokinetics", initial: Initial, time: Compensated, backend: Backend, key: Array | None
 ) -> tuple[MixtureStepper, Mixture]:
     plan, tables, spacing = model._plan, thawed(model._tables), model.grid.spacing[0]
     domain = GridDomain(model._layout, tables.team)
@@ -57,14 +57,14 @@ def begin(
         for name, _ in plan.kinds
     }
 
-    contacts, rest = _at_rest(model, tables, scales, permittivity, given, start, time)
+    contacts, rest = _at_rest(model, tables, scales, permittivity, given, initial, time)
     concentrations = tuple(
-        jnp.where(is_fluid, _first_concentration(domain, start.concentrations.get(name), ion, rest), 0)
+        jnp.where(is_fluid, _first_concentration(domain, initial.concentrations.get(name), ion, rest), 0)
         for name, ion in ions.items()
     )
     background = -scales.volume * total(ion.valence * bulk_of(ion) for ion in ions.values())
     statics = Electrostatics.of(plan, tables, permittivity, contacts, field, background)
-    saved = None if start.potential is None else domain.adopt(start.potential / scales.voltage)
+    saved = None if initial.potential is None else domain.adopt(initial.potential / scales.voltage)
     statics, potential, drop = _first_potential(model, tables, scales, statics, concentrations, saved, rest, time)
 
     laws = tuple(Law.of(reaction, list(ions)) for reaction in model.reactions)
@@ -77,9 +77,9 @@ def begin(
         )
         for item, law in zip(model.reactions, laws, strict=True)
     )
-    outlook = pacing.Outlook(concentrations, start.velocity, permittivity, contacts, field, drop, rates)
+    outlook = pacing.Outlook(concentrations, initial.velocity, permittivity, contacts, field, drop, rates)
     pace = pacing.choose_pace(model, scales, outlook, laws)
-    flow, fluid = begin_fluid(model, pace, start, time, backend) if model.flow else (None, None)
+    flow, fluid = begin_fluid(model, pace, initial, time, backend) if model.flow else (None, None)
     speed = spacing / pace.fluid_step
 
     diffusivities = [ion.diffusivity * (pace.step / spacing**2) for ion in ions.values()]
@@ -93,7 +93,7 @@ def begin(
     noise = None
     if model.fluctuations:
         noise = Noise(jnp.full_like(pace.step, 1 / (constants.N_A * spacing**3)), seeds_of(key))
-    pins = [_pins(domain, start.pins.get(name), pace.step / spacing) for name in ions]
+    pins = [_pins(domain, initial.pins.get(name), pace.step / spacing) for name in ions]
     transport = Transport(
         solutes,
         push,
@@ -111,15 +111,15 @@ def begin(
     checks = jax.tree.map(jnp.min, lax.stop_gradient(_must_be_positive(model, domain, permittivity)))
     bulk = tuple(map(bulk_of, ions.values()))
     stepper = MixtureStepper(
-        domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, start.pins, tuple(ions)
+        domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, initial.pins, tuple(ions)
     )
 
-    velocity = jnp.zeros(len(model.grid.cells), speed.dtype) if start.velocity is None else start.velocity
+    velocity = jnp.zeros(len(model.grid.cells), speed.dtype) if initial.velocity is None else initial.velocity
     velocity = tuple(jnp.where(is_fluid, domain.adopt(part / speed), 0) for part in jnp.unstack(velocity, axis=-1))
     zeros, charges = jnp.zeros((len(plan.exchanging) + 1, len(ions)), speed.dtype), stepper.charges(potential, time)
     history = (Compensated(zeros, zeros), charges, tuple(map(jnp.zeros_like, charges)), jnp.zeros((), bool))
     head = carrying.head_for(stepper, velocity)
-    return stepper, Mixture(concentrations, potential, velocity, head, fluid, *history, start.steps, time)
+    return stepper, Mixture(concentrations, potential, velocity, head, fluid, *history, initial.steps, time)
 
 
 def _at_rest(
@@ -128,7 +128,7 @@ def _at_rest(
     scales: Scales,
     permittivity: Array,
     contacts: dict[str, Contact],
-    start: Start,
+    initial: Initial,
     time: Compensated,
 ) -> tuple[dict[str, Contact], Array | None]:
     """The walls as they act in the run; and the potential in equilibrium with the bulk before any is applied."""
@@ -136,7 +136,7 @@ def _at_rest(
     if plan.is_thin:
         return contacts | {name: dataclasses.replace(contacts[name], potential=None) for name in plan.with_zeta}, None
     is_charged = plan.with_zeta or any(contact.charge is not None for contact in contacts.values())
-    if not is_charged or not (plan.zeta_sets_charge or set(plan.screening) - start.concentrations.keys()):
+    if not is_charged or not (plan.zeta_sets_charge or set(plan.screening) - initial.concentrations.keys()):
         return contacts, None
     grounded = {
         name: item if item.potential is None or name in plan.with_zeta else dataclasses.replace(item, potential=zero)

@@ -6,11 +6,12 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.fields import check_amount, evaluate
-from difflow.base.names import by_name
+from difflow.base.fields import as_field, check_amount, evaluate
+from difflow.base.names import by_name, initial_by_name
 from difflow.base.time_series import TimeSeries, forcing_shape
 from difflow.base.zoned import Zoned
 from difflow.electrokinetics import surfaces
@@ -19,6 +20,7 @@ from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.fluxes import Salt
 from difflow.electrokinetics.materials import Ion, Reaction, Solvent, read_value
 from difflow.electrokinetics.plan import Kind, Plan
+from difflow.electrokinetics.state import Initial
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape
 from difflow.lbm import reading as lattice_reading
@@ -83,6 +85,24 @@ def read_plan(
                 "it has in equilibrium with the bulk. Give the ions a bulk and keep zeta constant, or give a charge."
             )
     return plan
+
+
+def read_initial(grid: Grid, ions: dict[str, Ion], initial: Any) -> Initial:
+    if isinstance(initial, Initial):
+        if initial.grid != grid or (initial.concentrations.keys() | initial.pins.keys()) - ions.keys():
+            raise InputError(
+                f"The state has {quoted(initial.concentrations)} on {initial.grid}, but this model has "
+                f"{quoted(ions)} on {grid}. Pass the fields that you want as initial instead."
+            )
+        return initial
+    given = initial_by_name(initial, (*ions, "velocity"))
+    for name in (name for name, value in given.items() if isinstance(value, TimeSeries)):
+        raise InputError(f'The initial "{name}" is a TimeSeries. Give its value at the start.')
+    velocity = given.pop("velocity", None)
+    if velocity is not None:
+        velocity = as_field(velocity, "The initial velocity", grid.coordinates, len(grid.cells))[0]
+    concentrations = {name: on_grid(grid)(value, f'The initial "{name}"', 0) for name, value in given.items()}
+    return Initial(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), grid)  # pyright: ignore[reportArgumentType]
 
 
 def bind_condition(layout: Layout, ions: dict[str, Ion], name: str, condition: Boundary, fluid: Any) -> Boundary:

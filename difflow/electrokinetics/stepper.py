@@ -10,14 +10,14 @@ from scipy import constants
 
 from difflow.base.compensated import Compensated
 from difflow.base.maths import choose, safe_sqrt, total
-from difflow.core.model import Balance, Fault, Integral, Stepper, Values
-from difflow.electrokinetics import carrying, conduction, outputs
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values, escaped
+from difflow.electrokinetics import carrying, conduction, integrals
 from difflow.electrokinetics.boundaries import Electrode
 from difflow.electrokinetics.contacts import FARADAY, Scales
 from difflow.electrokinetics.electrostatics import Electrostatics
 from difflow.electrokinetics.pacing import Pace
 from difflow.electrokinetics.slip import Slip
-from difflow.electrokinetics.state import Mixture, Start
+from difflow.electrokinetics.state import Initial, Mixture
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import Pin
 from difflow.lbm.domain import GridDomain
@@ -152,7 +152,7 @@ class MixtureStepper(Stepper):
         return everywhere or name in ("pressure", "charge")
 
     def integrate(self, state: Mixture, integral: Integral) -> Array:
-        return outputs.integrate(self, state, integral)
+        return integrals.integrate(self, state, integral)
 
     def motion(self, state: Mixture) -> tuple[Values, Values]:
         rest = tuple(map(jnp.divide, state.concentrations, self.pace.peaks))
@@ -164,9 +164,9 @@ class MixtureStepper(Stepper):
     def is_wet(self, state: Mixture) -> Array:
         return self.is_fluid
 
-    def restart(self, state: Mixture) -> Start:
+    def restart(self, state: Mixture) -> Initial:
         publish = self.domain.publish
-        return Start(
+        return Initial(
             dict(zip(self.ions, map(publish, state.concentrations), strict=True)),
             jnp.stack([publish(self.speed * u) for u in state.velocity], axis=-1),
             publish(self.scales.voltage * state.potential),
@@ -197,24 +197,14 @@ class MixtureStepper(Stepper):
         return found
 
     def faults(self, state: Mixture) -> list[Fault]:
-        def plain(text: str) -> str:
-            return text.replace("{", "{{").replace("}", "}}")
-
-        found = [
-            Fault(f"the {plain(name)} is {{value:g}}. It must be positive.", ~(least > 0)[None], least[None])
-            for name, least in self.checks.items()
-        ]
+        found = [Fault.unless_positive(name, least) for name, least in self.checks.items()]
         for name, c in zip(self.ions, state.concentrations, strict=True):
-            found.append(Fault(f'the concentration of "{plain(name)}"' + _NEGATIVE, c < 0, c))
+            found.append(Fault(f'the concentration of "{escaped(name)}"' + _NEGATIVE, c < 0, c))
         if self.flow is not None:
             speed = self.speed * _length(state.velocity)
             found.append(Fault(_TOO_FAST, ~is_subsonic(state.velocity, margin=0.99) & jnp.isfinite(speed), speed))
         everything = total((state.potential, *state.concentrations, *state.velocity))
         return [*found, Fault(_NO_POTENTIAL, ~jnp.isfinite(everything), everything)]
-
-    def limiting_cell(self, state: Mixture) -> Array:
-        """No cell limits a fixed step."""
-        return jnp.zeros((), jnp.int32)
 
     def _pressure(self, state: Mixture) -> Array:
         """The lattice's, and the osmotic pressure that the ions' drag has borne for it."""

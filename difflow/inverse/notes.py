@@ -63,7 +63,7 @@ def _of_numbers(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
     for part, span in parameters:
         if part.prior and part.space:
             continue
-        flagged = uncertainty.learnt[span] < _DETERMINED if part.prior else is_loose[span]
+        flagged = uncertainty.informed[span] < _DETERMINED if part.prior else is_loose[span]
         if flagged.any():
             (held if part.prior else loose).append(
                 f"{flagged.sum():,} of {part.label}" if part.start.ndim else part.label
@@ -92,7 +92,7 @@ def _entangled(uncertainty: Uncertainty, is_loose: np.ndarray) -> list[tuple[int
 def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
     for part, span in fit.problem._parameters:
         if part.prior and part.space:
-            untouched = part.space.mean(uncertainty.learnt[span] < _TOUCHED)
+            untouched = part.space.mean(uncertainty.informed[span] < _TOUCHED)
             rest = f" Over {100 * untouched:.0f} % of it only the prior speaks: see fit.informed." if untouched else ""
             yield f"the data determine about {uncertainty.patterns(span):.0f} patterns in {part.label}.{rest}"
     if not uncertainty.linearisation.is_complete:

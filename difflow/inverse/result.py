@@ -85,7 +85,7 @@ class Fit:
     @property
     def informed(self) -> dict[str, Any]:
         """The share of each value's prior variance that the data removed, from 0 to 1, shaped like `values`."""
-        return self.problem._shaped(self._uncertainty.learnt)
+        return self.problem._shaped(self._uncertainty.informed)
 
     @property
     def correlations(self) -> Any:

@@ -152,7 +152,7 @@ class Uncertainty:
         return np.where(self.has_failed, np.nan, np.where(is_endless, np.inf, errors))
 
     @functools.cached_property
-    def learnt(self) -> np.ndarray:
+    def informed(self) -> np.ndarray:
         """The share of each number's prior variance that the data removed."""
         seen = self._pushed(self._directions) ** 2
         return seen @ (1 - self._left**2) / (self._unseen_variance + seen.sum(axis=1))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from difflow.base.arrays import Hashed
+from difflow.base.errors import unknown_name
 from difflow.geometry.grid import Grid
 from difflow.geometry.lines import Lines, cut_links
 from difflow.geometry.solids import Shape
@@ -58,6 +59,10 @@ class Layout:
 
     def kind(self, name: str) -> Kind:
         return dict(self.kinds).get(name, Kind(Wall, False))
+
+    def check_boundary(self, name: str, *, may_be_periodic: bool = False) -> None:
+        if name not in (known := [*(self.grid._sides if may_be_periodic else self.sides), *dict(self.bodies)]):
+            raise unknown_name("Boundary", name, "this model", known)
 
     @property
     def sides(self) -> dict[str, tuple[int, int]]:

@@ -1,6 +1,6 @@
 """The lattice Boltzmann model: what the user describes, checked, and prepared for a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -9,20 +9,19 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, float_type, is_traced, read_fixed, read_number, read_positive
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, unknown_name
-from difflow.base.fields import as_field
+from difflow.base.errors import InputError
 from difflow.base.names import by_name
 from difflow.core.model import Balance, Integral, Model, Split
 from difflow.core.run import Run, State
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
-from difflow.lbm import editing, loads, pacing, preparation, reading, splitting, starting
+from difflow.lbm import doubts, editing, integrals, pacing, preparation, reading, splitting, starting
 from difflow.lbm.drives import bind, given_by_link
 from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
 from difflow.lbm.rim import Tables, device_tables
-from difflow.lbm.state import Fresh, Saved
+from difflow.lbm.state import Initial, Saved
 from difflow.lbm.storage import packed, read_storage, refusing_gradients
 from difflow.lbm.units import LATTICE_SPEED
 
@@ -132,8 +131,7 @@ class LatticeBoltzmann(Model):
 
     def boundary_points(self, boundary: str) -> np.ndarray:
         """Where each link meets a side or a body: (links, axes), in the order in which values per link are given."""
-        if boundary not in (known := [*self._layout.sides, *dict(self._layout.bodies)]):
-            raise unknown_name("Boundary", boundary, "this model", known)
+        self._layout.check_boundary(boundary)
         return self._layout.meeting_points(self._layout.links(boundary))
 
     def read(self, state: Any, field: str, at: Any = ...) -> Array:
@@ -165,34 +163,18 @@ class LatticeBoltzmann(Model):
         return self.temperature is not None
 
     def _integral_unit(self, integral: Integral) -> str:
-        return loads.integral_unit(self._layout, integral)
+        return integrals.integral_unit(self._layout, integral)
 
-    def _read_initial(self, initial: Any) -> Fresh | Saved:
-        if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice.name) != (
-            self.grid,
-            self.lattice,
-        ):
-            raise InputError(
-                f"The state is of {initial.layout.lattice.name} on {initial.layout.grid}, not {self.lattice} on "
-                f'{self.grid}. Pass its "velocity" and "pressure" fields as initial instead.'
-            )
-        if isinstance(initial, Fresh | Saved):
-            return initial
-        given, coordinates = by_name(initial, "initial field"), self.grid.coordinates
-        for name in given.keys() - {"velocity", "pressure"}:
-            raise unknown_name("Field", name, "what initial takes", ("velocity", "pressure"))
-        velocity = given.get("velocity", np.zeros(len(coordinates)))
-        velocity = as_field(velocity, "The initial velocity", coordinates, len(coordinates))[0]
-        pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
-        return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
+    def _read_initial(self, initial: Any) -> Initial | Saved:
+        return reading.read_initial(self._layout, initial)
 
-    def _initial_fields(self, initial: Fresh | Saved) -> dict[str, Any]:
-        fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Fresh) else {}
+    def _initial_fields(self, initial: Initial | Saved) -> dict[str, Any]:
+        fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Initial) else {}
         return {name: field for name, field in fields.items() if field is not None}
 
-    def _begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Initial | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
-        state = starting.start(stepper, initial, time)
+        state = starting.first_state(stepper, initial, time)
         if self.storage == "full":
             return stepper, state
         return refusing_gradients((stepper, state._replace(populations=packed(state.populations))))
@@ -200,8 +182,8 @@ class LatticeBoltzmann(Model):
     def _split(self, team: Team) -> Split:
         return splitting.split(self._layout, team, self._tables.feeds)
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        pacing.review(self, fields, balance["mass"])
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        return doubts.of_results(self, fields, balance["mass"])
 
-    def _doubts(self) -> list[str]:
-        return list(pacing.regime(self).doubts().values())
+    def _doubts(self) -> Iterable[str]:
+        return pacing.regime(self).doubts().values()

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
-from difflow.lbm import loads
+from difflow.lbm import integrals
 from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, populations_with, resting_after
 from difflow.lbm.rim import account_names
 from difflow.lbm.splitting import regrouped
-from difflow.lbm.state import Fluid, Fresh, Saved
+from difflow.lbm.state import Fluid, Initial, Saved
 from difflow.lbm.storage import unpacked
 from difflow.lbm.update import LinkTerms, remember
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from difflow.lbm.stepper import FluidStepper
 
 
-def start(stepper: "FluidStepper", initial: Fresh | Saved, time: Compensated) -> Fluid:
+def first_state(stepper: "FluidStepper", initial: Initial | Saved, time: Compensated) -> Fluid:
     if isinstance(initial, Saved):
         return _carried_over(stepper, initial, time)
     domain, units = stepper.domain, stepper.units
@@ -52,7 +52,9 @@ def _begun(stepper: "FluidStepper", populations: Array, steps: Array, time: Comp
     lag = jnp.zeros_like(memory) if spins and stepper.edge is not None and stepper.edge.lean is not None else None
     state = Fluid(populations, memory, lag, zeros, zeros, ledger, jnp.zeros((), bool), steps, time)
     names = account_names(layout)[0]
-    gains = jnp.stack([zeros[0], *(loads.flow_in(stepper, state, n) if n in layout.sides else zeros[0] for n in names)])
+    gains = jnp.stack(
+        [zeros[0], *(integrals.flow_in(stepper, state, n) if n in layout.sides else zeros[0] for n in names)]
+    )
     return state._replace(gains=gains, usual=gains[accounts.first_outflow :])
 
 

@@ -20,7 +20,7 @@ from difflow.kernels.random import scramble, seeds_for_step
 from difflow.kernels.stream_slabs import stream_slabs
 from difflow.kernels.streaming import Rim, stream_cells
 from difflow.kernels.transfer import Transfer
-from difflow.lbm import loads, starting
+from difflow.lbm import integrals, starting
 from difflow.lbm.collision import Halves, Vector, analyse, combine, density_and_momentum, viscous_stress
 from difflow.lbm.domain import GridDomain, weighted
 from difflow.lbm.drives import Drive
@@ -134,7 +134,7 @@ class FluidStepper(Stepper):
         return everywhere or name == "stress"
 
     def integrate(self, state: Fluid, integral: Integral) -> Array:
-        return loads.integrate(self, state, integral)
+        return integrals.integrate(self, state, integral)
 
     def motion(self, state: Fluid) -> tuple[Values, Values]:
         density, velocity = self.moments(state)
@@ -167,19 +167,11 @@ class FluidStepper(Stepper):
         viscosity = self.medium.viscosity * self.units.speed * self.units.length
         wild = ~is_subsonic(velocity, margin=0.99)
         return [
-            Fault("the viscosity is {value:g} m²/s. It must be positive.", ~(viscosity > 0)[None], viscosity[None]),
-            Fault(
-                "the density is {value:g} kg/m³. It must be positive.",
-                ~(self.units.density > 0)[None],
-                self.units.density[None],
-            ),
+            Fault.unless_positive("viscosity", viscosity, "m²/s"),
+            Fault.unless_positive("density", self.units.density, "kg/m³"),
             Fault(_BLOWN_UP, wild, self._in_si("speed", density, velocity)),  # pyright: ignore[reportArgumentType]
             Fault("the pressure is {value:g} at t = {time:.7g} s in {place}.", ~jnp.isfinite(density), density),
         ]
-
-    def limiting_cell(self, state: Fluid) -> Array:
-        """No cell limits a fixed step."""
-        return jnp.zeros((), jnp.int32)
 
     @property
     def refills(self) -> bool:

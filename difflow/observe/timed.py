@@ -138,5 +138,4 @@ class Snapshots(TimedObserver):
         return {name: stepper.field(state, name) for name in self.fields}
 
     def _finish(self, stepper: Stepper, gathered: Any) -> Record:
-        published = jax.tree.map(stepper.domain.publish, gathered)
-        return Record({name: join_components(values) for name, values in published.items()})
+        return Record({name: stepper.domain.as_array(gathered[name]) for name in sorted(gathered)})

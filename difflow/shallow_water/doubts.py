@@ -1,15 +1,18 @@
-"""Levels that a model may have, but that look like slips of a datum or a unit."""
+"""What is allowed, but is probably not what was meant: mostly slips of a datum or a unit."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax import Array
 
 from difflow.base.fields import per_cell
 from difflow.base.time_series import forcing_values
-from difflow.shallow_water.boundaries import Radiation
+from difflow.core.model import Balance
+from difflow.shallow_water.boundaries import Outflow, Radiation
 from difflow.shallow_water.domain import host_tables
 from difflow.shallow_water.preparation import of_kind
+from difflow.shallow_water.stepper import WET_DEPTH
 from difflow.shallow_water.structures import Culvert, Weir
 from difflow.shallow_water.supply import mouths
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 # Metres. A coarse cell may well miss the ditch in which a culvert lies.
 _BURIED = 3.0
 _MOST_BARRELS = 10
+_SLOW_FROUDE = 0.5
 _DATUM = "Levels count from the bed's own datum, and are not heights above the ground."
 
 
@@ -40,6 +44,21 @@ def of_model(model: "ShallowWater") -> Iterator[str]:
     for name, culvert in culverts.items():
         ends = mouths(mesh, name, culvert, [weir.line.array for weir in weirs.values()])
         yield from _of_culvert(name, culvert, [bed[cells].min() for cells in ends], [mesh.areas[c].sum() for c in ends])
+
+
+def of_results(model: "ShallowWater", fields: dict[str, Array], volume: Balance) -> Iterator[str]:
+    for name in (name for name, item in of_kind(Outflow, model.boundaries).items() if item.froude is None):
+        cells = model.mesh._faces[name] // model.mesh.cells.shape[1]
+        depth, speed = (np.asarray(fields[field][cells]) for field in ("depth", "speed"))
+        wet = depth > WET_DEPTH
+        if not wet.any() or -volume.boundaries[name] < 0.01 * volume.final:
+            continue
+        froude = np.average(speed[wet] / np.sqrt(float(model.gravity) * depth[wet]), weights=depth[wet])
+        if froude < _SLOW_FROUDE:
+            yield (
+                f'Water leaves by the Outflow "{name}" at a Froude number of {froude:.2g}. Nothing holds the '
+                "level of water so slow, and it may drift or drain away. Use Stage or NormalDepth there."
+            )
 
 
 def _of_culvert(name: str, culvert: Culvert, floors: list[Any], areas: list[Any]) -> Iterator[str]:

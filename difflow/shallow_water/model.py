@@ -1,6 +1,6 @@
 """The shallow-water model: what the user describes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -11,29 +11,27 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, is_traced, read_fixed, read_positive
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, quoted, unknown_name, warn
+from difflow.base.errors import InputError, warn
 from difflow.base.fields import Field
 from difflow.core.model import Balance, Integral, Model, Split
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 from difflow.kernels.tiles import tile_count
-from difflow.shallow_water import doubts, reading
-from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary, Outflow
+from difflow.shallow_water import doubts, integrals, reading
+from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
 from difflow.shallow_water.ground import GreenAmpt, read_manning, read_soil
 from difflow.shallow_water.partition import partition
 from difflow.shallow_water.places import cells_at
 from difflow.shallow_water.preparation import Initial, first_state, of_kind, prepare
-from difflow.shallow_water.sections import section_faces
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
-from difflow.shallow_water.stepper import WET_DEPTH, WaterStepper
+from difflow.shallow_water.stepper import WaterStepper
 from difflow.shallow_water.structures import Buildings, Culvert, Weir
 from difflow.shallow_water.supply import Rows, mouths, supply_rows
 from difflow.shallow_water.weather import Wind, read_rain
 
-_SLOW_FROUDE = 0.5
 # By order: the share that is taken of the longest step that keeps first-order depths positive.
 _COURANT = {1: 0.95, 2: 0.75}
 
@@ -135,8 +133,7 @@ class ShallowWater(Model):
         ends = [mouths(mesh, name, culvert, lines) for name, culvert in of_kind(Culvert, self.structures).items()]
         self._rows = supply_rows(mesh, tables.rank, cells, self.sources, ends)
         if not is_traced((self.bed, self.boundaries, self.structures)):
-            for doubt in self._doubts():
-                warn(doubt)
+            warn(*self._doubts())
 
     @property
     def geometry(self) -> Mesh:
@@ -148,16 +145,7 @@ class ShallowWater(Model):
         return reading.FIELD_UNITS | soil | dict.fromkeys(sorted(self.solutes), "kg/m³")
 
     def _integral_unit(self, integral: Integral) -> str:
-        if integral.kind != "flow rate":
-            raise InputError(f"ShallowWater gives no {integral.kind}. It gives a FlowRate.")
-        place, named = integral.boundary, [*self._places[0], *of_kind(Culvert, self.structures)]
-        if place in self.mesh._faces and place not in named:
-            raise InputError(f'"{place}" is a wall, and has no flow rate. These have one: {quoted(named)}.')
-        if isinstance(place, str) and place not in (known := [*named, *self.mesh.lines]):
-            raise unknown_name("Boundary, structure or line", place, "this model", known)
-        if place not in named:
-            section_faces(self.mesh, place)
-        return "m³/s"
+        return integrals.integral_unit(self.mesh, [*self._places[0], *of_kind(Culvert, self.structures)], integral)
 
     def _read_initial(self, initial: Any) -> Initial:
         return initial if isinstance(initial, Initial) else reading.read_initial(self, initial)
@@ -186,20 +174,8 @@ class ShallowWater(Model):
         with jax.ensure_compile_time_eval():
             return list(doubts.of_model(self))
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        volume = balance["volume"]
-        for name in (name for name, item in of_kind(Outflow, self.boundaries).items() if item.froude is None):
-            cells = self.mesh._faces[name] // self.mesh.cells.shape[1]
-            depth, speed = (np.asarray(fields[field][cells]) for field in ("depth", "speed"))
-            wet = depth > WET_DEPTH
-            if not wet.any() or -volume.boundaries[name] < 0.01 * volume.final:
-                continue
-            froude = np.average(speed[wet] / np.sqrt(float(self.gravity) * depth[wet]), weights=depth[wet])
-            if froude < _SLOW_FROUDE:
-                warn(
-                    f'Water leaves by the Outflow "{name}" at a Froude number of {froude:.2g}. Nothing holds the '
-                    "level of water so slow, and it may drift or drain away. Use Stage or NormalDepth there."
-                )
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        return doubts.of_results(self, fields, balance["volume"])
 
     def _find_places(self) -> tuple[Any, ...]:
         def where(item: Any) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import check_amount
-from difflow.base.names import by_name
+from difflow.base.names import by_name, initial_by_name
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.nodata import is_nodata
@@ -108,10 +108,8 @@ def read_solutes(given: Any, carriers: list[Any]) -> dict[str, Solute]:
 
 
 def read_initial(model: "ShallowWater", initial: Any) -> Initial:
-    given, mesh = by_name(initial, "initial field"), model.mesh
     others = [*model.solutes, *["infiltrated"] * (model.infiltration is not None)]
-    for name in given.keys() - (known := {"stage", "depth", "velocity", *others}):
-        raise unknown_name("Field", name, "what initial takes", sorted(known))
+    given, mesh = initial_by_name(initial, sorted(["stage", "depth", "velocity", *others])), model.mesh
     if "stage" in given and "depth" in given:
         raise InputError('initial has both "stage" and "depth". Give one; the bed supplies the other.')
     name = "stage" if "stage" in given else "depth"

@@ -19,13 +19,13 @@ from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.stencil import Rest
 from difflow.kernels.tiles import awake_in_either, map_awake
+from difflow.shallow_water import integrals
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM, wave_rate
 from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
-from difflow.shallow_water.sections import flow_rate
 from difflow.shallow_water.supply import Supplier
 from difflow.shallow_water.update import rest_cell, update_cell
 from difflow.shallow_water.weather import Wind, rain_at, wind_stress
@@ -172,7 +172,7 @@ class WaterStepper(Stepper):
         return {"depth": water.depth, "velocity": (water.u, water.v), "bed": self.bed.high}[name]
 
     def integrate(self, state: Flow, integral: Integral) -> Array:
-        return flow_rate(self, state, integral.boundary)
+        return integrals.integrate(self, state, integral)
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
         # Discharges per width: of the flow, of a wave as high as the water is deep, and of one as high as a solute.

@@ -9,22 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, float_type, read_count, read_fixed, read_positive, thawed
+from difflow.base.arrays import Frozen, float_type, read_count, read_fixed, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, unknown_name
-from difflow.base.names import by_name
-from difflow.base.time_series import forcing_at
 from difflow.core.model import Integral, Model
 from difflow.geometry.nodes import Nodes
 from difflow.kernels.backend import Backend
-from difflow.spectral import drives, loads, reading
-from difflow.spectral.boundaries import Outflow
-from difflow.spectral.domain import NodeDomain
-from difflow.spectral.krylov import Effort, Solver
+from difflow.spectral import drives, integrals, preparation, reading
 from difflow.spectral.layout import Layout
-from difflow.spectral.operators import FastLaplacian
-from difflow.spectral.splitting import Splitting
-from difflow.spectral.stepper import Flow, FlowStepper
 from difflow.spectral.tables import Tables, device_tables
 
 # By the bytes in a float.
@@ -86,7 +78,7 @@ class NavierStokes(Model):
             raise InputError(f"time_step is {step} and tolerance {share}. Give a step in seconds, and a share under 1.")
         self._pace = Frozen.of(np.array([step, share or _TOLERANCES[float_type().itemsize]]))
         self._max_iterations = jnp.asarray([read_count(max_iterations, "max_iterations", 10**6)], jnp.int32)
-        given = reading.read_conditions(mesh, boundaries)
+        given = reading.read_boundaries(mesh, boundaries)
         self._layout = layout = reading.read_layout(mesh, degree, given)
         self.boundaries = {name: drives.bind(layout, name, condition) for name, condition in given.items()}
         for name, condition in self.boundaries.items():
@@ -128,56 +120,17 @@ class NavierStokes(Model):
         return (self._layout.dimensions, self.nodes.degree) == (3, 7)
 
     def _integral_unit(self, integral: Integral) -> str:
-        return loads.integral_unit(self._layout, integral)
+        return integrals.integral_unit(self._layout, integral)
 
     def _read_initial(self, initial: Any) -> dict[str, Any]:
-        given = by_name(initial, "initial field")
-        for name in given.keys() - {"velocity", "pressure", "_earlier", "_ages"}:
-            raise unknown_name("Field", name, "what initial takes", ("velocity", "pressure"))
-        given["velocity"] = reading.read_field(self.nodes, given.get("velocity"), "The initial velocity", True)
-        if "pressure" in given:
-            given["pressure"] = reading.read_field(self.nodes, given["pressure"], "The initial pressure", False)
-        return given
+        return reading.read_initial(self.nodes, initial)
 
     def _initial_fields(self, initial: Any) -> dict[str, Any]:
         return {"velocity": initial["velocity"]}
 
     def _begin(self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
-        layout, tables, (step, tolerance) = self._layout, thawed(self._tables), self._pace.thaw()
-        for name, condition in self.boundaries.items():
-            if reading.kind_of(condition) != dict(layout.kinds).get(name):
-                raise InputError(f'"{name}" was edited to a {reading.kind_of(condition)}. Build a new model for that.')
-            drives.check_shapes(layout, name, condition)
-        outflows = [item for item in self.boundaries.values() if isinstance(item, Outflow)]
-        # Pressures are held above it, so that an atmosphere costs float32 no digits.
-        datum = forcing_at(outflows[0].pressure, time) if outflows else 0 * step
-        solver, laplacian = Solver(tolerance, self._max_iterations[0]), FastLaplacian(tables.metrics.stiffness, backend)
-        splitting = Splitting(tables, self.viscosity, solver, not outflows, laplacian)
-        domain = NodeDomain(layout, tables.value_of_node, tables.node_of_value)
-        acceleration = reading.read_acceleration(layout.nodes, self.acceleration)
-        stepper = FlowStepper(domain, splitting, self.boundaries, acceleration, self.density, datum, step, None)
-        state = self._start(stepper, initial, time)
-        return dataclasses.replace(
-            stepper, opening=stepper.first_step(state, time)
-        ) if self.order == 3 else stepper, state
-
-    def _start(self, stepper: FlowStepper, initial: dict[str, Any], time: Compensated) -> Flow:
-        domain, step, known = stepper.domain, stepper.time_step, jnp.ones((), jnp.int32)
-        velocities = [domain.adopt(initial["velocity"])]
-        # Earlier velocities are of use only if they lie whole steps back.
-        for back, (earlier, age) in enumerate(
-            zip(initial.get("_earlier", ()), initial.get("_ages", ()), strict=True), 1
-        ):
-            velocities.append(domain.adopt(earlier.astype(step.dtype)))
-            known += ((known == back) & (jnp.abs(age.astype(step.dtype) / step - back) < 1e-6)).astype(jnp.int32)
-        pressure = jnp.broadcast_to(initial.get("pressure", stepper.datum) - stepper.datum, domain.value_of_node.shape)
-        effort = Effort(0 * known, 0 * step)
-        return Flow(
-            jnp.stack((velocities + self.order * velocities[-1:])[: self.order]),
-            pressure[domain.node_of_value] / self.density,
-            jnp.minimum(known, self.order),
-            (effort, effort),
-            0 * step,
-            inflows := stepper.inflows(velocities[0], time),
-            Compensated.of(np.zeros(len(inflows))),
-        )
+        stepper = preparation.prepare(self, time, backend)
+        state = preparation.first_state(stepper, initial, time, self.order)
+        if self.order == 3:
+            stepper = dataclasses.replace(stepper, opening=stepper.first_step(state, time))
+        return stepper, state

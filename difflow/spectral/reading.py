@@ -8,7 +8,7 @@ import numpy as np
 from difflow.base.arrays import as_leaf, read_count
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import evaluate
-from difflow.base.names import by_name
+from difflow.base.names import by_name, initial_by_name
 from difflow.base.time_series import TimeSeries, as_forcing
 from difflow.geometry.elements import as_elements
 from difflow.geometry.grid import Grid
@@ -22,7 +22,7 @@ MOST_DEGREE = 24
 _MOST_POINTS = 2**31 // 3
 
 
-def read_conditions(mesh: Any, boundaries: Any) -> dict[str, Any]:
+def read_boundaries(mesh: Any, boundaries: Any) -> dict[str, Any]:
     """With the sides that a grid wraps round."""
     given = by_name(boundaries, "boundary")
     for name, (axis, _) in mesh._sides.items() if isinstance(mesh, Grid) else ():
@@ -73,6 +73,14 @@ def read_acceleration(nodes: Nodes, value: Any) -> Any:
     if isinstance(value, TimeSeries):
         return as_forcing(value, "acceleration", nodes.points.shape[1:])
     return read_field(nodes, value, "acceleration", is_vector=True)
+
+
+def read_initial(nodes: Nodes, initial: Any) -> dict[str, Any]:
+    given = initial_by_name(initial, ("velocity", "pressure"), ("_earlier", "_ages"))
+    given["velocity"] = read_field(nodes, given.get("velocity"), "The initial velocity", True)
+    if "pressure" in given:
+        given["pressure"] = read_field(nodes, given["pressure"], "The initial pressure", False)
+    return given
 
 
 def _check_size(elements: int, dimensions: int, degree: int) -> None:

@@ -12,7 +12,7 @@ from difflow.base.maths import choose, dot, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Fault, Integral, Stepper, Values
 from difflow.core.status import has_fault
-from difflow.spectral import loads, operators
+from difflow.spectral import integrals, operators
 from difflow.spectral.boundaries import Boundary, Velocity
 from difflow.spectral.domain import NodeDomain
 from difflow.spectral.drives import given_at, velocity_on
@@ -138,7 +138,7 @@ class FlowStepper(Stepper):
         for name in self._open:
             patch, condition = self.splitting.tables.patches[name], self.boundaries[name]
             own = velocity_on(patch, condition, time) if isinstance(condition, Velocity) else velocity[:, patch.values]
-            flows.append(loads.flow_in(patch, own))
+            flows.append(integrals.flow_in(patch, own))
         return jnp.array(flows, velocity.dtype)
 
     def field(self, state: Flow, name: str) -> Values:
@@ -167,7 +167,7 @@ class FlowStepper(Stepper):
     def integrate(self, state: Flow, integral: Integral) -> Array:
         if integral.kind == "flow rate" and integral.boundary in self._open:
             return state.inflows[self._open.index(integral.boundary)]
-        return loads.integrate(self, state.velocities[0], self.density * state.pressure, integral)
+        return integrals.integrate(self, state.velocities[0], self.density * state.pressure, integral)
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
         return state.velocities[0], ()
@@ -191,15 +191,11 @@ class FlowStepper(Stepper):
         return {"volume": Balance(volume, volume, dict(zip(self._open, last.ledger.value, strict=True)), 0 * volume)}
 
     def faults(self, state: Flow) -> list[Fault]:
-        viscosity, density, tolerance = self.splitting.viscosity, self.density, self.splitting.solver.tolerance
+        viscosity, tolerance = self.splitting.viscosity, self.splitting.solver.tolerance
         velocity, courant = state.velocities[0], self._courant(state)
         # Where a step spreads momentum further than it carries it, viscosity keeps any Courant number stable.
         is_carried = self.time_step * dot(velocity, velocity) > viscosity
-        scalars = [
-            ("the viscosity is {value:g} m²/s. It must be positive.", ~(viscosity > 0), viscosity),
-            ("the density is {value:g} kg/m³. It must be positive.", ~(density > 0), density),
-            (_UNBALANCED, jnp.abs(state.imbalance) > 0, state.imbalance),
-        ]
+        scalars = [(_UNBALANCED, jnp.abs(state.imbalance) > 0, state.imbalance)]
         for name, (_, residual) in zip(("pressure", "velocity"), state.efforts, strict=True):
             scalars += [
                 (f"the {name}{_UNSOLVED}", residual > 1.001 * tolerance, residual),
@@ -207,6 +203,8 @@ class FlowStepper(Stepper):
             ]
         worst = jnp.where(is_carried, courant, 0)
         return [
+            Fault.unless_positive("viscosity", viscosity, "m²/s"),
+            Fault.unless_positive("density", self.density, "kg/m³"),
             *(Fault(message, where[None], value[None]) for message, where, value in scalars),
             Fault(_TOO_FAST, (worst > 1) & (worst == worst.max()), _SAFE_COURANT * self.time_step / courant),
         ]

@@ -49,7 +49,7 @@ def _thick(cells: np.ndarray, beyond: bool) -> Any:
     return opened[(slice(2, -2),) * cells.ndim]
 
 
-def of_speeds(model: "Fluid") -> list[str]:
+def of_model(model: "Fluid") -> list[str]:
     layout, limit, found = model._layout, float(model.max_speed), []
     water = host_layout(layout.plan)[1].water[:, : layout.count]
     gravity = np.abs(np.atleast_2d(forcing_values(model.gravity))).max(axis=0) * ~np.array(layout.grid._wraps)

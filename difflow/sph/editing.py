@@ -9,16 +9,14 @@ from jax import Array
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from difflow.base.arrays import concrete, is_traced
-from difflow.base.compensated import Compensated
+from difflow.base.arrays import concrete
 from difflow.base.errors import InputError, point_text, unknown_name
-from difflow.core.model import join_components
+from difflow.core.editing import Paused
+from difflow.core.model import Stepper, join_components
 from difflow.core.observer import check_field
-from difflow.core.request import as_arrays, read_start
 from difflow.core.run import State
 from difflow.geometry.locate import as_points
 from difflow.geometry.solids import Shape
-from difflow.kernels.backend import Backend
 from difflow.sph.layout import cells_of
 from difflow.sph.starting import read_values
 
@@ -33,11 +31,11 @@ class Editor:
     """A state on the host. `fields` have a row for each slot and marker."""
 
     def __init__(self, model: "Fluid", state: Any) -> None:
-        initial, self._clock, self._time = read_start(model, state)
-        if is_traced((model, initial, jnp.negative(self._clock.high))):
+        self._paused = Paused(model, state)
+        if self._paused.is_traced:
             raise InputError("Particles are read and changed between runs, outside jit, grad and vmap. Use initial.")
         self._model, self._layout, self._tank = model, model._layout, model.geometry
-        saved, self._fields = jax.device_get(_unpacked(as_arrays(model), initial, self._clock))
+        saved, self._fields = jax.device_get(self._paused.apply(_unpacked))
         self._saved = {name: np.array(values) for name, values in saved.items()}
 
     def read(self, field: str, at: Any) -> Array:
@@ -133,7 +131,7 @@ class Editor:
         self._saved[field][slots] = concrete(values, f"The {field}")
 
     def _state(self) -> State:
-        return State(jax.tree.map(jnp.asarray, self._saved), self._clock, self._time)
+        return self._paused.with_fields(jax.tree.map(jnp.asarray, self._saved))
 
 
 def _is_within(layout: Any, markers: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -143,7 +141,5 @@ def _is_within(layout: Any, markers: np.ndarray, points: np.ndarray) -> np.ndarr
     return ndimage.binary_fill_holes(shell)[grid.locate(points)]  # pyright: ignore[reportOptionalSubscript]
 
 
-@jax.jit
-def _unpacked(model: "Fluid", initial: Any, clock: Compensated) -> Any:
-    stepper, state = model._begin(initial, clock, Backend("xla"))
+def _unpacked(model: "Fluid", stepper: Stepper, state: Any) -> Any:
     return stepper.restart(state), {name: join_components(stepper.field(state, name)) for name in model.field_units}

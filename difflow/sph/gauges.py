@@ -17,7 +17,7 @@ GAUGE_UNITS = {"pressure": "Pa", "velocity": "m/s", "speed": "m/s", "stage": "m"
 _DAMP = 0.1
 
 
-def read_gauges(
+def gauge(
     forces: Forces, water: Water, is_live: Array, time: Compensated, name: str, points: np.ndarray
 ) -> tuple[Values, Array]:
     """The values, and where there is water to read."""

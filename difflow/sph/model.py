@@ -1,6 +1,6 @@
 """The SPH model: what the user describes, checked, and prepared for a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,7 +14,7 @@ from difflow.core.run import State
 from difflow.geometry.particles import Tank
 from difflow.geometry.solids import Shape
 from difflow.kernels.backend import Backend
-from difflow.sph import doubts, loads, reading, starting
+from difflow.sph import doubts, integrals, reading, starting
 from difflow.sph.editing import Editor
 from difflow.sph.gauges import GAUGE_UNITS
 from difflow.sph.layout import Layout, Plan, Tables, lay_out
@@ -89,15 +89,14 @@ class Fluid(Model):
         self.artificial_viscosity = (
             None if alpha is None else read_number(alpha, "artificial_viscosity", "0 to 1", 0, 1)
         )
-        grid = reading.read_lattice(size, spacing, origin, periodic)
+        grid = reading.read_grid(size, spacing, origin, periodic)
         self.water, solids = water, reading.read_shapes(grid, water, solid)
         self.gravity, self.bodies = reading.read_gravity(grid, gravity), reading.read_bodies(grid, solids, bodies)
         self.boundaries = reading.read_boundaries(grid, solids, self.bodies, boundaries)
         slots = None if capacity is None else read_count(capacity, "capacity", _MOST_PARTICLES)
         shapes = tuple(solids.items()), reading.outlines(self.bodies)
         self._layout, self._tables = lay_out(Plan(grid, water, *shapes, reading.open_sides(self.boundaries), slots))
-        for doubt in doubts.of_shapes(self._layout) + self._doubts():
-            warn(doubt)
+        warn(*doubts.of_shapes(self._layout), *self._doubts())
 
     def read(self, state: Any, field: str, at: Any = None) -> Array:
         """A field of the live particles in a run's `state`, or in an `initial`; None is the model's own start.
@@ -132,7 +131,7 @@ class Fluid(Model):
         return GAUGE_UNITS
 
     def _integral_unit(self, integral: Integral) -> str:
-        return loads.integral_unit(self._layout, integral)
+        return integrals.integral_unit(self._layout, integral)
 
     def _read_initial(self, initial: Any) -> dict[str, Any]:
         return starting.read_initial(self._layout, initial)
@@ -145,8 +144,7 @@ class Fluid(Model):
         return stepper, starting.first_state(stepper.forces, initial, time)
 
     def _doubts(self) -> list[str]:
-        return [] if is_traced(self) else doubts.of_speeds(self)
+        return [] if is_traced(self) else doubts.of_model(self)
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        for doubt in doubts.of_results(self, fields, balance):
-            warn(doubt)
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        return doubts.of_results(self, fields, balance)

@@ -19,7 +19,7 @@ from difflow.sph.layout import Layout, reach_of
 _MOST_SITES = 250_000_000
 
 
-def read_lattice(size: Any, spacing: Any, origin: Any, periodic: str) -> Grid:
+def read_grid(size: Any, spacing: Any, origin: Any, periodic: str) -> Grid:
     """Stretched a little along each axis, so that the walls are just where they were asked for."""
     pitch, lengths = read_fixed(spacing, "spacing"), concrete(size, "size")
     if pitch is None or lengths.shape not in ((2,), (3,)):

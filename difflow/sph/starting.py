@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from difflow.base.arrays import as_leaf, concrete, is_traced
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError, point_text, unknown_name
+from difflow.base.errors import InputError, point_text
 from difflow.base.fields import evaluate
-from difflow.base.names import by_name
+from difflow.base.names import by_name, initial_by_name
 from difflow.base.time_series import forcing_at
 from difflow.sph import rigid
 from difflow.sph.forces import Forces
@@ -27,8 +27,7 @@ def read_initial(layout: Layout, initial: Any) -> dict[str, Any]:
     if "_body_place" in given:
         _check_state(layout, given)
         return given
-    for name in given.keys() - {*_FIELDS, "_place", "_is_live"}:
-        raise unknown_name("Field", name, "what initial takes", _FIELDS)
+    given = initial_by_name(given, _FIELDS, ("_place", "_is_live"))
     count, points = layout.count, None
     if "position" in given:
         points = _read_positions(layout, given.pop("position"))

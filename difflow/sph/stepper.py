@@ -12,9 +12,9 @@ from difflow.base.maths import choose, dot, safe_sqrt
 from difflow.base.time_series import forcing_at
 from difflow.core.model import Balance, Domain, Fault, Integral, Stepper, Values
 from difflow.core.status import has_fault
-from difflow.sph import loads, rigid
+from difflow.sph import integrals, rigid
 from difflow.sph.forces import Exchange, Forces
-from difflow.sph.gauges import read_gauges
+from difflow.sph.gauges import gauge
 from difflow.sph.state import Splash, Water, plain, saved
 
 _UNFIT = (
@@ -124,13 +124,13 @@ class ParticleStepper(Stepper):
         return jnp.pad(values, (0, self.forces.layout.tank.rows - len(values)))
 
     def gauge(self, state: Splash, name: str, points: np.ndarray) -> tuple[Values, Array]:
-        return read_gauges(self.forces, plain(state)[0], state.is_live, state.time, name, points)
+        return gauge(self.forces, plain(state)[0], state.is_live, state.time, name, points)
 
     def is_costly(self, name: str, everywhere: bool) -> bool:
         return True
 
     def integrate(self, state: Splash, integral: Integral) -> Array:
-        return loads.integrate(self.forces, state, integral)
+        return integrals.integrate(self.forces, state, integral)
 
     def motion(self, state: Splash) -> tuple[Values, Values]:
         return self.field(state, "velocity"), ()
@@ -175,9 +175,6 @@ class ParticleStepper(Stepper):
             Fault(_CRUSHED, ~(jnp.abs(pressure) < 0.5 * forces.stiffness), pressure),
             *[Fault(_ESCAPED, has_escaped, speed)] * bool(forces.solids.free),
         ]
-
-    def limiting_cell(self, state: Splash) -> Array:
-        return jnp.zeros((), jnp.int32)
 
 
 def _drifted(state: Splash, dt: Array) -> Splash:

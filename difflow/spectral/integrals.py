@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.errors import unknown_name
 from difflow.base.maths import dot
 from difflow.core.model import FLOW_UNITS, Integral
 from difflow.spectral.layout import Layout
@@ -18,13 +18,10 @@ if TYPE_CHECKING:
 
 
 def integral_unit(layout: Layout, integral: Integral) -> str:
-    if integral.kind not in FLOW_UNITS:
-        raise InputError(f"NavierStokes gives no {integral.kind}. It gives {quoted(FLOW_UNITS)}.")
+    unit = integral.unit("NavierStokes", FLOW_UNITS, layout.dimensions)
     if integral.boundary not in layout.nodes.mesh._facets:
         raise unknown_name("Boundary", integral.boundary, "the mesh", layout.nodes.mesh._facets)
-    if integral.about is not None and len(integral.about) != layout.dimensions:
-        raise InputError(f"about is {integral.about}, but points in this mesh have {layout.dimensions} coordinates.")
-    return FLOW_UNITS[integral.kind][layout.dimensions - 2]
+    return unit
 
 
 def flow_in(patch: Patch, velocity: Array) -> Array:

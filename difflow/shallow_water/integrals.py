@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.maths import ZERO
+from difflow.core.model import Integral
 from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
@@ -24,20 +26,33 @@ if TYPE_CHECKING:
     from difflow.shallow_water.stepper import Flow, WaterStepper
 
 
+def integral_unit(mesh: Mesh, openings: list[str], integral: Integral) -> str:
+    """`openings` are the open boundaries, the weirs and the culverts."""
+    if integral.kind != "flow rate":
+        raise InputError(f"ShallowWater gives no {integral.kind}. It gives a FlowRate.")
+    if (place := integral.boundary) in mesh._faces and place not in openings:
+        raise InputError(f'"{place}" is a wall, and has no flow rate. These have one: {quoted(openings)}.')
+    if isinstance(place, str) and place not in (known := [*openings, *mesh.lines]):
+        raise unknown_name("Boundary, structure or line", place, "this model", known)
+    if place not in openings:
+        _section_faces(mesh, place)
+    return "m³/s"
+
+
 @functools.lru_cache(maxsize=64)
-def section_faces(mesh: Mesh, line: Any) -> np.ndarray:
+def _section_faces(mesh: Mesh, line: Any) -> np.ndarray:
     return faces_along(_points(mesh, line), mesh, "The line of a FlowRate").faces
 
 
-def flow_rate(stepper: "WaterStepper", state: "Flow", place: Any) -> Array:
-    if place in stepper.culverts:
+def integrate(stepper: "WaterStepper", state: "Flow", integral: Integral) -> Array:
+    if (place := integral.boundary) in stepper.culverts:
         return _culvert_flows(stepper, state)[stepper.culverts.index(place)]
     if place in stepper.openings:
         inflows = _inflows(stepper, state, place)
         return inflows[len(inflows) // 2 if isinstance(stepper.openings[place].condition, Weir) else 0 :].sum()
 
     domain, mesh = stepper.domain, stepper.domain.mesh
-    faces, tables = section_faces(mesh, place), host_tables(mesh, domain.cuts)
+    faces, tables = _section_faces(mesh, place), host_tables(mesh, domain.cuts)
     near, far = (indices(domain.slots(tables.rank[side // mesh.cells.shape[1]])) for side in (faces, mesh._twin[faces]))
     shape = at_cells(stepper.shape, near)
     # No face leads there if a weir is in the way.

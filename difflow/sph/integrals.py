@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.errors import unknown_name
 from difflow.core.model import FLOW_UNITS, Integral
 from difflow.sph import rigid
 from difflow.sph.forces import Forces
@@ -17,16 +17,12 @@ _UNITS = {kind: FLOW_UNITS[kind] for kind in ("force", "torque")} | _MOTIONS
 
 
 def integral_unit(layout: Layout, integral: Integral) -> str:
-    kind, name, about = integral
-    if kind not in _UNITS:
-        raise InputError(f"Fluid gives no {kind}. It gives {quoted(_UNITS)}. For what leaves, see run.balance.")
+    (kind, name, _), unit = integral, integral.unit("Fluid", _UNITS, layout.dimensions)
     if kind in _MOTIONS and name not in layout.tank.bodies:
         raise unknown_name("Body", name, "this model's bodies", layout.tank.bodies)
     if name not in (known := [name for name in layout.accounts if name not in layout.plan.open_sides]):
         raise unknown_name("Boundary", name, "this model's walls, solids and bodies", known)
-    if about is not None and len(about) != layout.dimensions:
-        raise InputError(f"A torque is asked for about {about}, but points here have {layout.dimensions} coordinates.")
-    return _UNITS[kind][layout.dimensions - 2]
+    return unit
 
 
 def integrate(forces: Forces, state: Splash, integral: Integral) -> Array:

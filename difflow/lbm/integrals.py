@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import float_type
-from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.errors import InputError
 from difflow.core.model import FLOW_UNITS, Integral
 from difflow.kernels.streaming import opposite
 from difflow.lbm.boundaries import Symmetry, Wall
@@ -22,21 +22,15 @@ if TYPE_CHECKING:
 
 
 def integral_unit(layout: Layout, integral: Integral) -> str:
-    kind, name, about = integral
-    grid, dimensions = layout.grid, layout.lattice.dimensions
-    if kind not in FLOW_UNITS:
-        raise InputError(f"LatticeBoltzmann gives no {kind}. It gives {quoted(FLOW_UNITS)}.")
-    if name not in (known := [*grid._sides, *dict(layout.bodies)]):
-        raise unknown_name("Boundary", name, "this model", known)
-    is_periodic = name in grid._sides and name not in layout.sides
+    (kind, name, _), unit = integral, integral.unit("LatticeBoltzmann", FLOW_UNITS, layout.lattice.dimensions)
+    layout.check_boundary(name, may_be_periodic=True)
+    is_periodic = name in layout.grid._sides and name not in layout.sides
     condition = "periodic" if is_periodic else f"a {layout.kind(name).type.__name__}"
     if kind == "flow rate" and not is_periodic and layout.kind(name).type in (Wall, Symmetry):
         raise InputError(f'"{name}" is {condition}, which nothing flows through. Name an open or a periodic side.')
     if kind != "flow rate" and (is_periodic or layout.kind(name).type is not Wall):
         raise InputError(f'"{name}" is {condition}, which takes no {kind}. Name a body or a Wall.')
-    if about is not None and len(about) != dimensions:
-        raise InputError(f"A torque is asked for about {about}, but points here have {dimensions} coordinates.")
-    return FLOW_UNITS[kind][dimensions - 2]
+    return unit
 
 
 def integrate(stepper: "FluidStepper", state: Fluid, integral: Integral) -> Array:
