@@ -58,3 +58,8 @@ def point_text(point: Iterable[Any]) -> str:
     size = max(map(abs, values), default=0)
     digits = 4 - math.floor(math.log10(size)) if 0 < size < 0.1 else 4
     return "(" + ", ".join(f"{round(value, digits):.10g}" for value in values) + ")"
+
+
+def extent_text(points: Any) -> str:
+    """The corners of the box round an array of (points, axes)."""
+    return f"{point_text(points.min(axis=0))} to {point_text(points.max(axis=0))}"

@@ -11,15 +11,18 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, Hashed, as_leaf, remainder_of
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.times import Date, as_rising_seconds
 
 
-class TimeSeries(eqx.Module):
+class TimeSeries(Described):
     """Values at given times: linear between them, and held before the first and after the last.
 
-    `times` are seconds, durations or dates. Dates count from `start`, by default the first of them.
-    `values` has one row for each time, and is differentiable.
+    Args:
+        times: rising seconds, durations or dates.
+        values: one number or one row for each time. They are differentiable.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
     """
 
     values: Array
@@ -40,6 +43,7 @@ class TimeSeries(eqx.Module):
 
     @property
     def times(self) -> np.ndarray:
+        """In seconds from t = 0, rising."""
         return self._times.array
 
 

@@ -10,17 +10,19 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, as_leaf, is_traced, remainder_of
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described, text_of
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.names import by_name
 
 _MOST_SELECTS = 32
 
 
-class Zoned(eqx.Module):
-    """One differentiable number for each zone.
+class Zoned(Described):
+    """A field with one differentiable number for each zone.
 
-    `zones` is `mesh.regions`, any mapping from names to masks of cells, or a label for each cell.
-    The zones named in `values` must cover each cell once.
+    Args:
+        zones: `mesh.regions`, any mapping from names to masks of cells, or a label for each cell.
+        values: a number by name of zone. The zones named here must cover each cell once.
     """
 
     values: dict[str, Array]
@@ -35,6 +37,9 @@ class Zoned(eqx.Module):
                 raise InputError(f'Zone "{name}" needs one number, but has shape {value.shape}.')
         self._remainders = {name: remainder_of(value) for name, value in given.items()}
         self._zone_of_cell = jnp.asarray(_number_cells(_masks(zones), list(given)))
+
+    def __repr__(self) -> str:
+        return f"Zoned({text_of(self.values)})"
 
 
 def spread(zoned: Zoned) -> Compensated:

@@ -1,6 +1,7 @@
 """What a solver provides. The loop, observers, fitting and plots are written against these alone."""
 
 import abc
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described, outline
 from difflow.base.errors import InputError, quoted
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
@@ -26,11 +27,12 @@ def join_components(values: Values) -> Array:
     return jnp.stack([join_components(part) for part in values], axis=-2 if isinstance(values[0], tuple) else -1)
 
 
-class Balance(eqx.Module):
+class Balance(Described):
     """The ledger of one conserved quantity over one run.
 
     Attributes:
-        initial, final: the amount stored at the start and at the end.
+        initial: the amount stored at the start.
+        final: the amount stored at the end.
         boundaries: the net amount that came in through each open boundary.
         sources: the amount that sources added, less what sinks really took.
     """
@@ -50,15 +52,8 @@ class Balance(eqx.Module):
         """What is stored at the end but not accounted for."""
         return (self.final - self.initial) - self.inflow
 
-    def __repr__(self) -> str:
-        def text(amount: Any) -> str:
-            return "traced" if is_traced(amount) else np.array2string(np.asarray(amount), precision=7)
-
-        boundaries = ", ".join(f"{name!r}: {text(amount)}" for name, amount in self.boundaries.items())
-        return (
-            f"Balance(initial={text(self.initial)}, final={text(self.final)}, boundaries={{{boundaries}}}, "
-            f"sources={text(self.sources)}, error={text(self.error)})"
-        )
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"error": self.error if eqx.is_array(self.final) else None}
 
 
 class Fault(NamedTuple):
@@ -233,13 +228,27 @@ class Stepper(eqx.Module):
         return jnp.zeros((), jnp.int32)
 
 
-class Model(eqx.Module):
+class Model(Described):
     """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
 
     # Fields that give the height of a free surface.
     _levels: ClassVar[tuple[str, ...]] = ()
     # Whether a steady flow is a state that stops changing.
     _can_settle: ClassVar[bool] = True
+    # Properties that its repr shows after its fields.
+    _shown_properties: ClassVar[tuple[str, ...]] = ()
+
+    def __repr__(self) -> str:
+        return outline(f"{type(self).__name__} on {self.geometry!r}", self._shown())
+
+    def _shown(self) -> dict[str, Any]:
+        shown = {name: value for name, value in super()._shown().items() if value is not self.geometry}
+        for name in self._shown_properties:
+            # Some need one sound model, and this may be a tracer, a batch, a gradient or a filtered part of one.
+            with contextlib.suppress(ArithmeticError, AttributeError, TypeError, ValueError), np.errstate(all="ignore"):
+                value = getattr(self, name)
+                shown[name] = np.asarray(value) if isinstance(value, float) else value
+        return shown
 
     @property
     @abc.abstractmethod

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import Hashed
+from difflow.base.display import Described
 from difflow.base.errors import unknown_name
 from difflow.base.times import Date
 from difflow.core.model import Model, Stepper
@@ -26,7 +27,7 @@ class Record(NamedTuple):
     dry: Array | None = None
 
 
-class Observer(eqx.Module):
+class Observer(Described):
     """Has static fields only, so that equal observers share a compiled program."""
 
     # Whether the record means anything for a flow that does not change.
@@ -59,7 +60,7 @@ class FieldObserver(Observer):
 
     @property
     def points(self) -> np.ndarray | None:
-        """None if every cell is recorded."""
+        """(points, axes), in metres. None if every cell, or a whole boundary, is recorded."""
         return None if self._points is None else self._points.array
 
     def _check(self, model: Model) -> None:

@@ -8,6 +8,7 @@ from jax import Array
 
 from difflow.base.arrays import Hashed
 from difflow.base.compensated import Compensated
+from difflow.base.display import Text, listed, outline, range_text
 from difflow.base.times import Date
 from difflow.core.model import Balance
 from difflow.core.status import Status
@@ -23,7 +24,11 @@ class State(eqx.Module):
 
     @property
     def time(self) -> float:
+        """In seconds from t = 0."""
         return self._time
+
+    def __repr__(self) -> str:
+        return f"State(time={self._time:.10g})"
 
 
 class Run(eqx.Module):
@@ -35,7 +40,8 @@ class Run(eqx.Module):
         records: what each observer recorded, unless it went into a file.
         dry: for each observer at points, which of its values had no fluid to measure.
         balance: the ledger of each conserved quantity.
-        time, steps: when the run ended, and after how many steps.
+        time: when the run ended, in seconds.
+        steps: how many it took.
         state: pass it as `initial` to go on.
         status: how the run ended; print it.
         backend: "xla", "pallas" or "interpret".
@@ -58,6 +64,7 @@ class Run(eqx.Module):
 
     @property
     def ok(self) -> Array:
+        """Whether the run finished. Untraced, one that did not has raised a SimulationError."""
         return self.status.code == 0
 
     @property
@@ -67,17 +74,22 @@ class Run(eqx.Module):
 
     @property
     def geometry(self) -> Any:
-        """The mesh or grid."""
+        """What the fields lie on: a Mesh, a Grid, the Nodes of spectral elements, or a Tank."""
         return self.status._geometry
 
     def __repr__(self) -> str:
-        def shapes(arrays: dict[str, Any]) -> str:
-            texts = (f"{{{shapes(x)}}}" if isinstance(x, dict) else str(np.shape(x)) for x in arrays.values())
-            return ", ".join(f"{name} {text}" for name, text in zip(arrays, texts, strict=True))
+        def shapes(record: Any) -> Text:
+            if isinstance(record, dict):
+                return Text(", ".join(f"{name} {np.shape(values)}" for name, values in record.items()))
+            return Text(f"{np.shape(record)}, {range_text(record)}")
 
-        lines = [f"Run on {self.backend}: {self.status}", f"  fields: {shapes(self.fields)}"]
-        lines += [f"  records: {shapes(self.records)}"] * bool(self.records)
-        return "\n".join([*lines, *(f"  {name}: {ledger}" for name, ledger in self.balance.items())])
+        units = dict(self._units)
+        fields = {
+            name: Text(f"{shapes(values)} {units.get(name, '')}".rstrip()) for name, values in self.fields.items()
+        }
+        parts = {"fields": fields, "records": {name: shapes(record) for name, record in self.records.items()}}
+        ending = listed(str(self.status).splitlines(), "\n  ")
+        return outline(f"Run on {self.backend}: {ending}", parts | {"balance": self.balance})
 
     def to_xarray(self, record: str | None = None) -> Any:
         """The fields as a labelled `xarray.Dataset`; or, given its name, a record of Snapshots."""

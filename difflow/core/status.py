@@ -30,10 +30,11 @@ _INTERRUPTED = "the run was interrupted at t = {time:.7g} s after {steps:,} step
 
 
 class Status(eqx.Module):
-    """`code` is zero for a run that finished. `str(status)` says what happened.
+    """How a run ended. `str(status)` says what happened.
 
     Attributes:
-        time: when the run ended.
+        code: zero for a run that finished. What other numbers mean depends on the model.
+        time: when the run ended, in seconds.
         cell: where it failed, as the user numbers cells; -1 if it did not.
     """
 
@@ -46,7 +47,7 @@ class Status(eqx.Module):
     _geometry: Any = eqx.field(static=True)
 
     def __str__(self) -> str:
-        if is_traced(self):
+        if is_traced(self) or not eqx.is_array(self.code):
             return "Status(traced)"
         parts = (self.code, self.time, self.cell, self._steps, self._value)
         return "\n".join(

@@ -7,14 +7,13 @@ A value may be one number, a function of position, an array or a Zoned with an e
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import equinox as eqx
-
+from difflow.base.display import Described
 from difflow.base.errors import InputError, quoted
 from difflow.base.names import by_name
 from difflow.electrokinetics.materials import Reaction, read_value
 
 
-class Boundary(eqx.Module):
+class Boundary(Described):
     pass
 
 
@@ -63,7 +62,13 @@ class Wall(Solid):
 
 
 class Electrode(Solid):
-    """A conductor at `potential`, in V. It blocks ions, unless given the exchanges that a Wall takes."""
+    """A conductor at `potential`, in V. It blocks ions, unless given the exchanges that a Wall takes.
+
+    Args:
+        concentration: by ion, held at the electrode, in mol/m³.
+        flux: by ion, into the fluid, in mol/(m² s).
+        reactions: those on its surface.
+    """
 
     potential: Any
 

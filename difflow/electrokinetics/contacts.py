@@ -10,9 +10,9 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.compensated import Compensated
+from difflow.base.fields import unzoned
 from difflow.base.maths import total
 from difflow.base.time_series import TimeSeries, forcing_at, map_forcing
-from difflow.base.zoned import Zoned, spread
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Reservoir, Solid, Wall
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.materials import Ion
@@ -87,9 +87,7 @@ class Contact(eqx.Module):
                 values = values.ravel() if values.ndim else values
                 return factor * (values if surface.places is None else at_cells(values, surface.places))
 
-            return (
-                None if value is None else map_forcing(pick, spread(value).high if isinstance(value, Zoned) else value)
-            )
+            return None if value is None else map_forcing(pick, unzoned(value))
 
         potential = condition.zeta if isinstance(condition, Wall) else getattr(condition, "potential", None)
         charge = by_cell(getattr(condition, "charge", None), scales.surface * surface.area)

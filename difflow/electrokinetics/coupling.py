@@ -50,9 +50,8 @@ def begin_fluid(
     medium, no_force = Medium(viscosity, (), None, None, None, None, None, steadying), len(grid.cells) * (zero,)
     stepper = preparation.assemble(vessel, units, medium, no_force, "trt", backend)
     velocity = jnp.stack(no_force) if initial.velocity is None else initial.velocity
-    return stepper, starting.first_state(
-        stepper, initial.fluid or InitialFluid(velocity, _even_slope(model, time)), time
-    )
+    first = initial.fluid or InitialFluid(velocity, _even_slope(model, time))
+    return stepper, starting.first_state(stepper, first, time)
 
 
 def _even_slope(model: "Electrokinetics", time: Compensated) -> Array | None:

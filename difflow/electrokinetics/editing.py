@@ -12,7 +12,7 @@ from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import check_amount
 from difflow.base.maths import total
 from difflow.base.time_series import forcing_at
-from difflow.core.editing import Paused
+from difflow.core.editing import Paused, checked_index, fitted
 from difflow.core.model import Integral
 from difflow.core.run import State
 from difflow.electrokinetics import outputs, pacing
@@ -21,7 +21,6 @@ from difflow.electrokinetics.contacts import FARADAY
 from difflow.electrokinetics.state import Initial, Mixture
 from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.update import Pin
-from difflow.geometry.blocks import checked_index, fitted
 from difflow.geometry.grid import SIDES
 
 if TYPE_CHECKING:

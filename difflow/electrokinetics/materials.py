@@ -7,6 +7,7 @@ import equinox as eqx
 from jax import Array
 
 from difflow.base.arrays import concrete, is_traced, read_number, read_positive
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import as_given
 from difflow.base.names import by_name
@@ -15,10 +16,11 @@ from difflow.base.zoned import Zoned
 Amounts = tuple[tuple[str, float], ...]
 
 
-class Ion(eqx.Module):
+class Ion(Described):
     """A dissolved species. A `valence` of zero makes it a neutral solute.
 
     Args:
+        valence: its charge, in units of e.
         diffusivity: in m²/s.
         bulk: its concentration in the reservoir that filled the channel, in mol/m³ (which is mM).
     """
@@ -38,10 +40,11 @@ class Ion(eqx.Module):
         self._screens = self._whole_valence != 0 and bulk is not None and (is_traced(bulk) or float(bulk) > 0)
 
 
-class Solvent(eqx.Module):
-    """By default water at 25 °C. The relative permittivity may be a field.
+class Solvent(Described):
+    """What the ions are dissolved in. By default water at 25 °C.
 
     Args:
+        relative_permittivity: a number or a field, at least 1.
         dynamic_viscosity: in Pa s.
         density: in kg/m³.
         temperature: in kelvin.
@@ -66,7 +69,7 @@ class Solvent(eqx.Module):
         self.temperature = read_positive(temperature, "temperature", "in kelvin")
 
 
-class Reaction(eqx.Module):
+class Reaction(Described):
     """`reactants` turn into `products` at `rate` × Π concentration^order. Both map names to coefficients.
 
     It runs in mol/m³ a second in the bulk, and in mol/m² a second on a wall.
@@ -96,6 +99,10 @@ class Reaction(eqx.Module):
         self.orders = tuple(sorted((dict(self.reactants) | dict(_read_amounts(orders, "order"))).items()))
         self.rate = read_value(rate, "A Reaction's rate")
         self.reverse_rate = read_value(reverse_rate, "A Reaction's reverse_rate", optional=True)
+
+    def _shown(self) -> dict[str, Any]:
+        orders = None if self.orders == self.reactants else dict(self.orders)
+        return super()._shown() | {"reactants": dict(self.reactants), "products": dict(self.products), "orders": orders}
 
 
 def read_value(value: Any, name: str, *, optional: bool = False) -> Any:

@@ -1,7 +1,7 @@
 """The electrokinetic model: what the user describes, checked, and prepared for a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -65,6 +65,8 @@ class Electrokinetics(Model):
     _tables_of_fluid: rim.Tables = eqx.field(repr=False)
     _by_link: frozenset[tuple[str, str]] = eqx.field(static=True, repr=False)
 
+    _shown_properties: ClassVar[tuple[str, ...]] = ("solid", "double_layers", "debye_length")
+
     def __init__(
         self,
         grid: Grid,
@@ -108,6 +110,7 @@ class Electrokinetics(Model):
 
     @property
     def double_layers(self) -> str:
+        """ "resolved" or "thin"."""
         return "thin" if self._plan.is_thin else "resolved"
 
     @property
@@ -156,10 +159,12 @@ class Electrokinetics(Model):
 
     @property
     def geometry(self) -> Grid:
+        """The grid."""
         return self.grid
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         units = dict.fromkeys(sorted(self.ions), "mol/m³") | {"potential": "V", "charge": "C/m³", "velocity": "m/s"}
         return units | {"speed": "m/s"} | ({"pressure": "Pa"} if self.flow else {})
 

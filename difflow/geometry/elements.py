@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete, digest, read_only
-from difflow.base.errors import InputError, point_text, warn
+from difflow.base.display import listed
+from difflow.base.errors import InputError, extent_text, point_text, warn
 from difflow.base.fields import check_takes_position
 from difflow.base.names import by_name
 from difflow.geometry.element_search import Search
@@ -32,10 +33,6 @@ class ElementMesh:
         nodes: (nodes, 2) or (nodes, 3) coordinates.
         cells: rows of 4, 8 or 9 node numbers in 2-D, and 8, 20 or 27 in 3-D; from 0, in VTK's and meshio's order.
         boundaries: by name, a test `f(x, y[, z])` of the outer facets' middles, or rows of their corners' numbers.
-
-    Attributes:
-        centres: (elements, axes), the middle of each.
-        boundaries: by name, rows of the facets' corners.
     """
 
     def __init__(self, nodes: Any, cells: Any, boundaries: Mapping[Any, Any] | None = None) -> None:
@@ -65,9 +62,11 @@ class ElementMesh:
 
     @property
     def boundaries(self) -> Mapping[str, np.ndarray]:
+        """By name, the node numbers of each facet's corners: (facets, 2) in 2-D, and (facets, 4) in 3-D."""
         return {name: self._facet_corners[facets] for name, facets in self._facets.items()}
 
     def describe(self, element: int) -> str:
+        """An element's number and place, for a message."""
         return f"element {element} at {point_text(self._centres[element])}"
 
     def __hash__(self) -> int:
@@ -79,7 +78,8 @@ class ElementMesh:
     def __repr__(self) -> str:
         kind = ("quads", "hexahedra")[self._dimensions - 2]
         return (
-            f"ElementMesh({len(self.cells):,} {kind} of {self.cells.shape[1]} nodes, boundaries={list(self._facets)})"
+            f"ElementMesh({len(self.cells):,} {kind} of {self.cells.shape[1]} nodes from {extent_text(self.nodes)}, "
+            f"boundaries=[{listed(map(repr, self._facets))}])"
         )
 
     @functools.cached_property
@@ -158,8 +158,8 @@ class ElementMesh:
             chosen = among_rows(outer, wanted)
         if not chosen.any():
             raise InputError(
-                f'Boundary "{name}" selects no facet. The mesh spans {point_text(self.nodes.min(axis=0))} to '
-                f"{point_text(self.nodes.max(axis=0))}, and a function tests the middles of outer facets."
+                f'Boundary "{name}" selects no facet. The mesh spans {extent_text(self.nodes)}, and a function '
+                "tests the middles of outer facets."
             )
         return self._outer[chosen]
 

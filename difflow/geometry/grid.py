@@ -55,6 +55,7 @@ class Grid:
 
     @property
     def spacing(self) -> tuple[float, ...]:
+        """A cell's length along each axis, in metres."""
         return tuple(length / count for length, count in zip(self.size, self.cells, strict=True))
 
     @property

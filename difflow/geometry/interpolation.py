@@ -14,10 +14,6 @@ class Weights(NamedTuple):
     cells: np.ndarray
     weights: np.ndarray
 
-    @property
-    def in_fluid(self) -> np.ndarray:
-        return np.asarray(self.weights.any(axis=1))
-
 
 def interpolation_weights(grid: Grid, points: np.ndarray, solid: np.ndarray | None) -> Weights:
     """Multilinear, and extended straight to the sides. Beside a solid, a plane fitted to the nearest fluid."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete, read_only
-from difflow.base.errors import InputError, point_text
+from difflow.base.errors import InputError, extent_text, point_text
 from difflow.base.names import by_name
 from difflow.geometry import reference
 from difflow.geometry.polygons import contains
@@ -64,7 +64,6 @@ class Locator:
             raise InputError(
                 f"Point {index} at {point_text(point)} is outside the mesh, "
                 f"{self._tree.query(point)[0]:.4g} m from the nearest cell's centre. The mesh spans "
-                f"{point_text(self._nodes.min(axis=0))} to {point_text(self._nodes.max(axis=0))}: "
-                "move the point, or check its coordinate system."
+                f"{extent_text(self._nodes)}: move the point, or check its coordinate system."
             )
         return int(holding[0])

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete, digest, read_only, require
-from difflow.base.errors import InputError, point_text, quoted, warn
+from difflow.base.display import counted, listed, range_text
+from difflow.base.errors import InputError, extent_text, point_text, quoted, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons, reference
 from difflow.geometry.locate import Locator, as_lines
@@ -32,10 +33,12 @@ class Mesh:
         crs: the coordinate system, as text such as "EPSG:32756" or WKT. It is handed on to what is written.
 
     Attributes:
-        nodes, cells: as given, but with cells turned anticlockwise and padded with -1.
-        centroids, areas, bed: per cell, in the order given. `bed` is None if there is none.
-        boundaries: (edges, 2) node numbers by name.
-        regions: a mask of cells by name.
+        nodes: (nodes, 2), in metres.
+        cells: as given, but turned anticlockwise and padded with -1.
+        centroids: (cells, 2), in metres. Like all arrays by cell, in the order given.
+        areas: (cells,), in m².
+        bed: (cells,), in metres; None if there is none.
+        crs: as text, or None.
     """
 
     def __init__(
@@ -139,11 +142,14 @@ class Mesh:
         Corners and gaps under a third of the local cell size are closed up, so that no sliver cuts the time step.
 
         Args:
-            outline, holes: polygons, the (points, 2) corners of one, or a list of those. Holes may overlap.
+            outline: polygons, the (points, 2) corners of one, or a list of those.
+            holes: the same. They may overlap.
             cell_size: the length of an edge, in metres, where nothing asks for less.
             breaklines: by name, (points, 2 or 3) lines for edges to follow. They become `mesh.lines`.
             refine: a list of (polygons or named lines, size), or a function `f(x, y)` that gives a size.
-            bed, boundaries, regions: as for `Mesh`.
+            bed: as for `Mesh`.
+            boundaries: as for `Mesh`.
+            regions: as for `Mesh`.
             crs: by default that of the outline, the bed, the holes or the breaklines.
         """
         stated = filter(None, map(reference.crs_of, (outline, bed, holes, breaklines)))
@@ -195,15 +201,18 @@ class Mesh:
 
     @property
     def boundaries(self) -> Mapping[str, np.ndarray]:
+        """By name, the (edges, 2) node numbers of its outer edges."""
         ends = {name: polygons.face_ends(self._corners, faces) for name, faces in self._faces.items()}
         return MappingProxyType(ends)
 
     @property
     def regions(self) -> Mapping[str, np.ndarray]:
+        """By name, a mask of cells. Regions may overlap."""
         return MappingProxyType(self._regions)
 
     @property
     def lines(self) -> Mapping[str, np.ndarray]:
+        """By name, the (points, 2 or 3) coordinates of a line inside the mesh."""
         return MappingProxyType(self._lines)
 
     def locate(self, points: Any) -> np.ndarray:
@@ -222,10 +231,14 @@ class Mesh:
 
     def __repr__(self) -> str:
         quads = int(np.sum(self.cells[:, 3:] >= 0))
-        return (
-            f"Mesh({len(self.cells) - quads:,} triangles, {quads:,} quads, "
-            f"boundaries={list(self._faces)}, regions={list(self._regions)})"
-        )
+        counts = [
+            counted(count, kind) for count, kind in ((len(self.cells) - quads, "triangle"), (quads, "quad")) if count
+        ]
+        parts = [f"{' and '.join(counts)} from {extent_text(self.nodes)}"]
+        parts += [f"bed={range_text(self.bed)}"] * (self.bed is not None)
+        for kind, names in (("boundaries", self._faces), ("regions", self._regions), ("lines", self._lines)):
+            parts += [f"{kind}=[{listed(map(repr, names))}]"] * bool(names)
+        return f"Mesh({', '.join(parts + [f'crs={self.crs!s:.40}'] * bool(self.crs))})"
 
     @functools.cached_property
     def _locator(self) -> Locator:
@@ -283,8 +296,8 @@ class Mesh:
             chosen = np.isin(outer, wanted)
         if not chosen.any():
             raise InputError(
-                f'Boundary "{name}" selects no edge. The mesh spans {point_text(self.nodes.min(axis=0))} to '
-                f"{point_text(self.nodes.max(axis=0))}, and a function tests the midpoints of outer edges."
+                f'Boundary "{name}" selects no edge. The mesh spans {extent_text(self.nodes)}, and a function '
+                "tests the midpoints of outer edges."
             )
         return self._outer[chosen]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import Hashed, read_only
-from difflow.base.errors import InputError, point_text
+from difflow.base.errors import InputError, extent_text, point_text
 from difflow.geometry.elements import ElementMesh, lattice_cells, on_facets
 from difflow.geometry.locate import as_points
 from difflow.geometry.polynomials import along_all, at_places, cofactors, interpolation, lobatto, outer
@@ -20,9 +20,8 @@ class Nodes:
     They are numbered element by element, with the last reference axis running fastest.
 
     Attributes:
-        points: (nodes, axes).
-        weights: the area or volume that each stands for: `weights @ field` is the field's integral.
-        cells: the small quads or hexahedra between them, for drawing.
+        mesh: the elements.
+        degree: of the polynomials in each.
     """
 
     mesh: ElementMesh
@@ -30,14 +29,17 @@ class Nodes:
 
     @property
     def points(self) -> np.ndarray:
+        """(nodes, axes), in metres."""
         return self._numbered[1]
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
+        """The area or volume that each node stands for: `weights @ field` is the field's integral."""
         return read_only(np.bincount(self._numbers.ravel(), self._metrics()[1].ravel()))
 
     @property
     def cells(self) -> np.ndarray:
+        """Node numbers of the small quads or hexahedra between the nodes, in VTK's order, for drawing."""
         return lattice_cells(self._numbers, self.mesh._dimensions)
 
     def interpolate(self, values: Any, points: Any) -> Any:
@@ -49,6 +51,7 @@ class Nodes:
         return at_places(values.T[..., numbers], factors.astype(np.result_type(values.dtype, np.float32))).T
 
     def describe(self, node: int) -> str:
+        """A node's element and place, for a message."""
         element = np.flatnonzero((self._numbers == node).reshape(-1, len(self.mesh.cells)).any(axis=0))[0]
         return f"element {element} at {point_text(self.points[node])}"
 
@@ -108,7 +111,7 @@ def stencils(nodes: Nodes, points: Hashed) -> tuple[np.ndarray, np.ndarray]:
     if (outside := np.flatnonzero(elements < 0)).size:
         raise InputError(
             f"Point {outside[0]} at {point_text(wanted[outside[0]])} is outside the mesh or in a hole ({outside.size} "
-            f"in all). It spans {point_text(nodes.points.min(axis=0))} to {point_text(nodes.points.max(axis=0))}: "
+            f"in all). It spans {extent_text(nodes.points)}: "
             "leave such points out, or check their unit and origin."
         )
     return nodes._numbers[..., elements], np.array([interpolation(nodes.degree, row).T for row in places])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import Hashed
+from difflow.base.display import text_of
 from difflow.geometry.grid import Grid
 
 
@@ -15,6 +16,7 @@ class Tank:
 
     Attributes:
         grid: its cells' centres are where particles start.
+        capacity: the count of slots for water.
         bounds: the lowest and highest corners of all that water can be in. An empty slot lies outside them.
     """
 
@@ -37,6 +39,7 @@ class Tank:
 
     @property
     def rows(self) -> int:
+        """How many a field has: the slots and all the markers."""
         return self.capacity + sum(count for _, count in self._markers)
 
     def is_water(self, position: Any) -> np.ndarray:
@@ -57,10 +60,15 @@ class Tank:
         return grid.locate(np.clip(self.wrapped(position), grid.origin, np.add(grid.origin, grid.size)))
 
     def describe(self, row: int) -> str:
+        """The particle or the body that a row belongs to, for a message."""
         for name, rows in self.bodies.items():
             if rows.start <= row < rows.stop:
                 return f'the body "{name}"'
         return f"particle {row}"
 
     def __repr__(self) -> str:
-        return f"Tank(size={self.grid.size}, capacity={self.capacity:,}, bodies={list(self.bodies)})"
+        grid = self.grid
+        parts = [f"size={grid.size}", *[f"origin={grid.origin}"] * any(grid.origin), f"spacing={min(grid.spacing):.4g}"]
+        parts += [f"periodic={grid.periodic!r}"] * bool(grid.periodic)
+        parts += [f"solid={text_of(self.solid)}"] * bool(self.solid.any())
+        return f"Tank({', '.join(parts)}, capacity={self.capacity:,})"

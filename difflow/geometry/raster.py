@@ -25,8 +25,8 @@ class Raster:
 
     Attributes:
         values: float64, with NaN for nodata.
-        origin, pixel_size: (x, y) pairs.
-        bounds: west, south, east, north.
+        origin: (x, y).
+        pixel_size: along x and along y.
     """
 
     def __init__(self, values: Any, *, pixel_size: Any, origin: Any = (0, 0), crs: Any = None) -> None:
@@ -44,6 +44,7 @@ class Raster:
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:
+        """West, south, east and north, in metres."""
         (west, south), (rows, columns) = self.origin, self.values.shape
         return west, south, west + columns * self.pixel_size[0], south + rows * self.pixel_size[1]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete
+from difflow.base.display import listed
 from difflow.base.errors import InputError
 from difflow.geometry.grid import Grid
 from difflow.geometry.lines import Lines, Spans, fill, overlay
@@ -55,7 +56,7 @@ class Shape(abc.ABC):
 
 @dataclass(frozen=True, init=False)
 class Box(Shape):
-    """From its `lowest` corner to its `highest`, along the axes."""
+    """From its `lowest` corner to its `highest`, along the axes, in metres."""
 
     lowest: tuple[float, ...]
     highest: tuple[float, ...]
@@ -73,7 +74,7 @@ class Box(Shape):
 
 @dataclass(frozen=True, init=False)
 class Sphere(Shape):
-    """A ball; in 2-D, a disc."""
+    """A ball of `radius` metres about `centre`; in 2-D, a disc."""
 
     centre: tuple[float, ...]
     radius: float
@@ -91,7 +92,7 @@ class Sphere(Shape):
 
 @dataclass(frozen=True, init=False)
 class Cylinder(Shape):
-    """Round the line from `start` to `end`. With an `end_radius`, a cone; in 2-D, a bar or a wedge."""
+    """Within `radius` of the line from `start` to `end`. With an `end_radius`, a cone; in 2-D, a bar or a wedge."""
 
     start: tuple[float, ...]
     end: tuple[float, ...]
@@ -125,12 +126,18 @@ class Cylinder(Shape):
         return Spans.one_each(np.where(inside, knots[:-1], np.inf).min(0), np.where(inside, knots[1:], -np.inf).max(0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Combined(Shape):
     """Where the weights of the parts that hold a point add up to `least`."""
 
     parts: tuple[tuple[Shape, int], ...]
     least: int
+
+    def __repr__(self) -> str:
+        texts = [repr(shape) for shape, _ in self.parts]
+        if self.least == 0:
+            return f"~{texts[0]}"
+        return f"({listed(texts, ' & ' if self.least == 2 else ' - ' if self.parts[-1][1] < 0 else ' | ')})"
 
     def _spans(self, lines: Lines) -> Spans:
         layers = [(shape._along(lines), weight) for shape, weight in self.parts]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import Hashed, concrete
-from difflow.base.errors import InputError, point_text
+from difflow.base.errors import InputError, extent_text, point_text
 from difflow.geometry.lines import Lines, Spans
 from difflow.geometry.solids import Shape
 
@@ -30,11 +30,11 @@ class Surface(Shape):
 
     @property
     def triangles(self) -> np.ndarray:
+        """(count, 3, 3), in metres, with corners that differed only by rounding made one."""
         return self._corners.array
 
     def __repr__(self) -> str:
-        low, high = self.triangles.min(axis=(0, 1)), self.triangles.max(axis=(0, 1))
-        return f"Surface({len(self.triangles):,} triangles, {point_text(low)} to {point_text(high)})"
+        return f"Surface({len(self.triangles):,} triangles, {extent_text(self.triangles.reshape(-1, 3))})"
 
     def _spans(self, lines: Lines) -> Spans:
         self._from((0.0, 0.0, 0.0), lines)

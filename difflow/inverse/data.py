@@ -20,6 +20,10 @@ class Observed:
             broadcasts to the values. Standard errors are only as good as this.
         names: of the observer's points, for reports and plots.
         loss: "squared"; "huber", which caps the pull of a large error; or "cauchy", which lets it fade.
+
+    Attributes:
+        points: the observer's, or None.
+        times: the observer's, in seconds, or None.
     """
 
     # +1 where a value is only a lower limit, and -1 where an upper.
@@ -116,6 +120,8 @@ class Extent(Observed):
     Args:
         threshold: a depth; or with an observer of stage, each point's ground level plus that depth.
         sigma: the error expected of the model's level.
+        names: as for Observed.
+        loss: as for Observed.
     """
 
     def __init__(

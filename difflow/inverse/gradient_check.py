@@ -38,7 +38,15 @@ _ADVICE = {
 
 
 class Comparison(NamedTuple):
-    """`scatter` is the range of the three differences that agree best."""
+    """The slope of the loss along one direction, found in two ways.
+
+    Attributes:
+        label: of the unknown.
+        gradient: the slope by the gradient.
+        difference: the slope by the finite difference that came closest to it.
+        error: their relative difference.
+        scatter: the relative range of the three differences that agree best.
+    """
 
     label: str
     gradient: float
@@ -49,9 +57,12 @@ class Comparison(NamedTuple):
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """`error` is the worst relative difference among `rows`; `ok` says whether it is within `tolerance`.
+    """What `Problem.check_gradient` found. Print it for a report.
 
-    `verdict` is "right", "flat", "rough", "chaotic" or "wrong". A gradient can be exact and the loss still rough.
+    Attributes:
+        rows: a Comparison for each number, or of many numbers, for each array.
+        tolerance: the relative difference that was allowed.
+        verdict: "right", "flat", "rough", "chaotic" or "wrong". A gradient can be exact and the loss still rough.
     """
 
     rows: tuple[Comparison, ...]
@@ -60,10 +71,12 @@ class GradientCheck:
 
     @property
     def error(self) -> float:
+        """The worst relative difference among `rows`."""
         return max(row.error for row in self.rows)
 
     @property
     def ok(self) -> bool:
+        """Whether `error` is within `tolerance`."""
         return bool(self.error <= self.tolerance)
 
     def __bool__(self) -> bool:

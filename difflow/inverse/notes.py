@@ -7,7 +7,8 @@ import numpy as np
 
 from difflow.base.errors import quoted
 from difflow.inverse.data import Extent, root_mean_square
-from difflow.inverse.uncertainty import FEW, NINETY_FIVE, Uncertainty
+from difflow.inverse.parameters import FEW
+from difflow.inverse.uncertainty import NINETY_FIVE, Uncertainty
 
 _POOR_FIT = 2.0
 _ENTANGLED = 0.95

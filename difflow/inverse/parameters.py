@@ -9,6 +9,8 @@ import numpy as np
 from difflow.base.arrays import maths_of
 from difflow.inverse.unknowns import Part
 
+FEW = 12
+
 
 class Parameters:
     """Values are in float64 on the host. Iterating gives each part with its span of the vector.

@@ -19,7 +19,14 @@ _MOST_LISTED = 5
 
 
 class Band(NamedTuple):
-    """A record, with the error that the unknowns leave in it. A measurement has its own on top."""
+    """A record, with the error that the unknowns leave in it. A measurement has its own on top.
+
+    Attributes:
+        value: the record at the fitted values.
+        stderr: its standard error, in the same shape and unit.
+        lower: the lower edge of the 95 % band.
+        upper: the upper edge.
+    """
 
     value: np.ndarray
     stderr: np.ndarray
@@ -36,6 +43,7 @@ class Ranking:
 
     @property
     def best(self) -> np.ndarray:
+        """The point that would tell most."""
         return self.points[np.argmax(self.gain)]
 
     def __repr__(self) -> str:

@@ -22,6 +22,7 @@ from difflow.inverse.dealing import for_each_event
 from difflow.inverse.event import Event, Outcome
 from difflow.inverse.gradient_check import GradientCheck, check_gradient
 from difflow.inverse.parameters import Parameters
+from difflow.inverse.report import problem_report
 from difflow.inverse.sampling import LogDensity
 from difflow.inverse.sensitivity import sensitivity
 from difflow.inverse.unknowns import Part, Unknown
@@ -61,6 +62,10 @@ class Problem:
 
     `until`, `initial` and any other options are those of `simulate`. With `until=None` the flow is steady,
     and the options are those of `steady_state`.
+
+    Args:
+        unknowns: an Unknown by name.
+        data: a list of Observed.
     """
 
     def __init__(
@@ -97,12 +102,12 @@ class Problem:
 
     @property
     def model(self) -> Model:
-        """The first event's."""
+        """With the values that a fit starts from. Of several events, the first's."""
         return self._event(None).model
 
     @property
     def data(self) -> tuple[Observed, ...]:
-        """Of all events, in order."""
+        """Each Observed of all events, in order."""
         return tuple(item for event in self._events.values() for item in event.data)
 
     def check_gradient(self, tolerance: float | None = None) -> GradientCheck:
@@ -120,6 +125,9 @@ class Problem:
     def log_density(self) -> LogDensity:
         """The posterior as a function of one unbounded vector, for a sampler."""
         return self._log_density(self._coordinates.start)
+
+    def __repr__(self) -> str:
+        return problem_report(self)
 
     def _log_density(self, start: np.ndarray) -> LogDensity:
         if len({event.team for event in self._events.values()} - {None}) > 1:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from difflow.inverse.data import Extent, root_mean_square
+from difflow.base.display import counted, range_text, text_of
+from difflow.inverse.data import Extent, Observed, root_mean_square
+from difflow.inverse.parameters import FEW
 from difflow.inverse.tables import table
-from difflow.inverse.uncertainty import FEW
 
 
 def report(fit: Any) -> str:
@@ -20,6 +21,39 @@ def report(fit: Any) -> str:
         head += f"\nThe sigma of the prior on {name} was tuned to {fit.prior_sigma[name]:.3g}."
     notes = "\n".join(f"Note: {note}" for note in fit.notes)
     return "\n\n".join(filter(None, (head, _unknowns(fit), _data(fit), notes)))
+
+
+def problem_report(problem: Any) -> str:
+    heads = []
+    for name, event in problem._events.items():
+        until = event.options.get("until")
+        span = "steady" if until is None else f"until {text_of(until)}{' s' * isinstance(until, int | float)}"
+        heads.append(f"  {name}{': ' * bool(name)}{type(event.model).__name__} on {event.model.geometry!r}, {span}")
+    unknowns = [
+        (part.label, f"{part.start.size:,}", range_text(part.start), _bounds(*part.bounds), str(part.prior or ""))
+        for part in sorted(problem._parameters.parts, key=lambda part: _in_counting_order(part.label))
+    ]
+    data = [
+        (label, f"{item._is_measured.sum():,}", f"{np.sum(~item._is_measured):,}", f"{_sigmas(item)} {unit}")
+        for item, label, unit in zip(problem.data, data_labels(problem), data_units(problem), strict=True)
+    ]
+    measured = sum(int(item._is_measured.sum()) for item in problem.data)
+    title = f"Problem: fit {counted(len(problem._parameters.start), 'number')} to {counted(measured, 'measurement')}."
+    return "\n\n".join(
+        [
+            "\n".join([title, *heads]),
+            table(("unknown", "numbers", "start", "bounds", "prior"), unknowns),
+            table(("data", "values", "gaps", "sigma"), data),
+        ]
+    )
+
+
+def _bounds(low: float, high: float) -> str:
+    return f"{low:g} to {high:g}" if np.isfinite([low, high]).any() else ""
+
+
+def _sigmas(item: Observed) -> str:
+    return range_text(item.sigma[item._is_measured])
 
 
 def data_labels(problem: Any) -> list[str]:

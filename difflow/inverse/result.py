@@ -14,12 +14,13 @@ from difflow.core.run import Run
 from difflow.inverse import prediction
 from difflow.inverse.data import root_mean_square
 from difflow.inverse.notes import notes
+from difflow.inverse.parameters import FEW
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.report import report
 from difflow.inverse.sampling import LogDensity
 from difflow.inverse.sensitivity import sensitivity
 from difflow.inverse.storing import Summary, load_fit, save_fit
-from difflow.inverse.uncertainty import FEW, Linearisation, Uncertainty, linearise
+from difflow.inverse.uncertainty import Linearisation, Uncertainty, linearise
 
 RANK = 100
 _MOST_CORRELATED = 500
@@ -32,13 +33,19 @@ class Fit:
 
     Attributes:
         values: by unknown, shaped like what it selects.
-        model, models: the model with those values; and each event's, by name.
-        converged, reason: whether the fit settled, and why it stopped.
-        loss, history: the loss at `values`, with the priors' cost; and at the start and after each step.
-        simulations, seconds: what the fit cost, compilation included.
-        predicted, predicted_before: for each Observed, the record at `values` and at the start. Gaps are
-            predicted too, so points can be held out of a fit by setting them to NaN.
-        dry: for each Observed, where the fitted model had no water.
+        problem: the one that was fitted.
+        model: the model with those values; of several events, the first's.
+        models: each event's, by name.
+        converged: whether the fit settled.
+        reason: why it stopped.
+        loss: at `values`, with the priors' cost.
+        history: the loss at the start and after each step.
+        simulations: how many the fit ran.
+        seconds: how long it took, compilation included.
+        predicted: for each Observed, the record at `values`. Gaps are predicted too, so points can be held out of
+            a fit by setting them to NaN.
+        predicted_before: the same at the start.
+        dry: for each Observed, where the fitted model had no fluid.
     """
 
     def __init__(self, problem: Problem, summary: Summary, linearisation: Linearisation | None = None) -> None:
@@ -141,11 +148,11 @@ class Fit:
         return sensitivity(self.problem._event(event), self._arrays, observer)
 
     def log_density(self) -> LogDensity:
-        """The problem's, starting at the fitted values."""
+        """The posterior for a sampler, as `Problem.log_density` gives it, but starting at the fitted values."""
         return self.problem._log_density(self._summary.best.free)
 
     def save(self, path: PathLike) -> None:
-        """For `inverse.load`. Errors that have been estimated are saved too."""
+        """Write it to a file for `inverse.load`, with any errors that have been estimated."""
         save_fit(path, self.problem, self._summary, self._known and self._known.linearisation)
 
     def plot(self, path: PathLike | None = None) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import float_type
+from difflow.base.display import counted
 from difflow.base.errors import InputError
 from difflow.inverse.coordinates import Coordinates
 
@@ -54,6 +55,9 @@ class LogDensity:
         vectors = jnp.asarray(vectors, float_type())
         positions = np.asarray(jax.vmap(self._position)(vectors.reshape(-1, self.start.size)), np.float64)
         return self._shaped(np.reshape([self._coordinates.values(row) for row in positions], vectors.shape))
+
+    def __repr__(self) -> str:
+        return f"LogDensity({counted(self.start.size, 'number')})"
 
     def _position(self, vector: Array) -> Array:
         between = self._low + (self._high - self._low) * jax.nn.sigmoid(vector)

@@ -29,7 +29,8 @@ def tune(
 
     Args:
         unknowns: the names of those to tune; by default all that have a Smooth or a TotalVariation.
-        optimiser, options: those of `fit`, but for `restart`.
+        optimiser: as for `fit`.
+        **options: those of `fit`, but for `restart`.
     """
     names = _read_names(problem, unknowns)
     if "restart" in options:

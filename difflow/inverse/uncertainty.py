@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difflow.base.arrays import float_type
+from difflow.inverse.parameters import FEW
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.spaces import probes
 
-FEW = 12
 NINETY_FIVE = 1.96
 # In typical changes: the spread that stands for no prior, and the standard error that counts as infinite.
 _WIDE, _ENDLESS = 1e6, 1e3

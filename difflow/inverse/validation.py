@@ -20,11 +20,13 @@ _MOST_LISTED = 30
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """Lists have an entry for each Observed.
+    """What `cross_validate` found. Print it for a report.
 
     Attributes:
-        fit, fits: the fit to all the data, and each fold's.
-        predicted, errors: by the fit that left each gauge out; NaN for what was never left out.
+        fit: the fit to all the data.
+        fits: each fold's.
+        predicted: for each Observed, the record by the fit that left each gauge out; NaN for what never was.
+        errors: the same, as errors against the measurements, in their unit.
     """
 
     fit: Fit
@@ -34,7 +36,7 @@ class CrossValidation:
 
     @property
     def rmse(self) -> list[float]:
-        """Held out."""
+        """For each Observed, the root-mean-square error of what was held out, in its own unit."""
         return list(map(root_mean_square, self.errors))
 
     def __repr__(self) -> str:
@@ -66,7 +68,8 @@ def cross_validate(
 
     Args:
         folds: how many to deal the gauges into, by default 5; or lists of the gauges' names.
-        optimiser, options: those of `fit`, but for `restart`. A `start` that has seen the data flatters the result.
+        optimiser: as for `fit`.
+        **options: those of `fit`, but for `restart`. A `start` that has seen the data flatters the result.
     """
     if not isinstance(problem, Problem):
         raise InputError(f"cross_validate needs an inverse.Problem, not {problem!r:.80}.")

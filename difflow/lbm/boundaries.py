@@ -10,11 +10,12 @@ import equinox as eqx
 from jax import Array
 
 from difflow.base.arrays import Frozen, remainder_of
+from difflow.base.display import Described
 from difflow.base.fields import as_given
 from difflow.base.time_series import Forcing, TimeSeries, forcing_values
 
 
-class Boundary(eqx.Module):
+class Boundary(Described):
     # Of the sides that a link leaves through at a corner, the one of lowest rank takes it.
     _rank: ClassVar[int]
 
@@ -25,7 +26,12 @@ class Moving(Boundary):
 
 
 class Wall(Moving):
-    """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`."""
+    """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`.
+
+    Args:
+        velocity: in m/s: a vector, a function of position, an array by cell or by link, or a TimeSeries.
+        profile: a function of position, or an array by cell or by link.
+    """
 
     _rank: ClassVar[int] = 0
 
@@ -40,6 +46,10 @@ class Velocity(Moving):
     """Fluid crosses at `velocity`, times a number for each place if it has a `profile`.
 
     On a side, a single number is the speed straight in.
+
+    Args:
+        velocity: in m/s: a vector, a function of position, an array by cell or by link, or a TimeSeries.
+        profile: a function of position, or an array by cell or by link.
     """
 
     _rank: ClassVar[int] = 1
@@ -50,7 +60,7 @@ class Velocity(Moving):
 
 
 class Pressure(Boundary):
-    """An open side at `pressure`, in Pa."""
+    """An open side at `pressure`, in Pa: a number, a function of position, an array or a TimeSeries."""
 
     pressure: Any
     # What rounding took: in float32, up to 0.004 Pa of an atmosphere.

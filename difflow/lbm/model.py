@@ -1,7 +1,7 @@
 """The lattice Boltzmann model: what the user describes, checked, and prepared for a run."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -66,6 +66,8 @@ class LatticeBoltzmann(Model):
     _tables: Tables = eqx.field(repr=False)
     _by_link: frozenset[tuple[str, str]] = eqx.field(static=True, repr=False)
 
+    _shown_properties: ClassVar[tuple[str, ...]] = ("solid", "lattice", "time_step", "mach_number", "relaxation_time")
+
     def __init__(
         self,
         grid: Grid,
@@ -108,6 +110,7 @@ class LatticeBoltzmann(Model):
 
     @property
     def time_step(self) -> float:
+        """In seconds: as given, or as chosen from `max_speed`, the viscosity and the range of pressure."""
         return pacing.regime(self).step
 
     @property
@@ -122,6 +125,7 @@ class LatticeBoltzmann(Model):
 
     @property
     def lattice(self) -> str:
+        """ "D2Q9", "D3Q19" or "D3Q27"."""
         return self._layout.lattice.name
 
     @property
@@ -152,10 +156,12 @@ class LatticeBoltzmann(Model):
 
     @property
     def geometry(self) -> Grid:
+        """The grid."""
         return self.grid
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³", "stress": "Pa"}
 
     @property

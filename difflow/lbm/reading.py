@@ -96,7 +96,7 @@ def read_initial(layout: Layout, initial: Any) -> Initial | Saved:
 
 
 def _read_mask(grid: Grid, name: str, value: Any) -> Hashed:
-    value = evaluate(value, grid.coordinates)
+    value = evaluate(value, grid.coordinates, f'The mask of "{name}"')
     mask = value if isinstance(value, np.ndarray) and value.dtype == bool else concrete(value, f'The mask of "{name}"')
     if mask.shape != grid.cells:
         raise InputError(

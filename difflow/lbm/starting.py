@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.compensated import Compensated
+from difflow.base.fields import unzoned
 from difflow.lbm import integrals
 from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, populations_with, resting_after
 from difflow.lbm.rim import account_names
@@ -22,7 +23,7 @@ def first_state(stepper: "FluidStepper", initial: Initial | Saved, time: Compens
     if isinstance(initial, Saved):
         return _carried_over(stepper, initial, time)
     domain, units = stepper.domain, stepper.units
-    pressure = units.datum if initial.pressure is None else initial.pressure
+    pressure = units.datum if initial.pressure is None else unzoned(initial.pressure)
     density = domain.adopt((pressure - units.datum) / units.pressure)
     velocity = [domain.adopt(u / units.speed) for u in jnp.unstack(initial.velocity, axis=-1)]
     halves = resting_after(stepper.update.lattice, density, velocity, stepper.force_at(time))

@@ -16,46 +16,67 @@ from difflow.observe.timed import AtTimes, read_times
 
 class _OverBoundary(AtTimes):
     boundary: Any = eqx.field(static=True)
-    about: tuple[float, ...] | None = eqx.field(static=True)
     start: Date | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
     _points: ClassVar[None] = None
     _dry_meaning: ClassVar[str] = ""
 
     def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
-        self.boundary, self.about = str(boundary), None
+        self.boundary = str(boundary)
         self._times, self.start = read_times(times, f"The times of a {self.field}", start)
+
+    @property
+    def _integral(self) -> Integral:
+        return Integral(self.field, self.boundary)
 
     def _check(self, model: Model) -> None:
         self._unit(model)
 
     def _unit(self, model: Model) -> str:
-        return model._integral_unit(Integral(self.field, self.boundary, self.about))
+        return model._integral_unit(self._integral)
 
     def _is_costly(self, stepper: Stepper) -> bool:
         return stepper.is_costly(self.field, everywhere=False)
 
     def _probe(self, stepper: Stepper, state: Any) -> Array:
-        return stepper.integrate(state, Integral(self.field, self.boundary, self.about))
+        return stepper.integrate(state, self._integral)
 
     def _finish(self, stepper: Stepper, gathered: Any) -> Record:
         return Record(self._rows(gathered))
 
 
 class Force(_OverBoundary):
-    """The force of the fluid on a body or a wall: (times, axes), or without `times` its last value."""
+    """The force of the fluid on a body or a wall, in N (N/m in 2-D): (times, axes).
+
+    Args:
+        boundary: its name.
+        times: seconds, durations or dates. Without any, only the last value is recorded.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
+    """
 
     field: ClassVar[str] = "force"
 
 
 class Torque(_OverBoundary):
-    """The torque of the fluid on a body or a wall, `about` a point. In 2-D a number, positive anticlockwise."""
+    """The torque of the fluid on a body or a wall, in N m: (times, 3). In 2-D (times,), in N, positive anticlockwise.
 
+    Args:
+        boundary: its name.
+        times: seconds, durations or dates. Without any, only the last value is recorded.
+        about: a point, in metres.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
+    """
+
+    about: tuple[float, ...] = eqx.field(static=True)
     field: ClassVar[str] = "torque"
 
     def __init__(self, boundary: str, times: Any = None, *, about: Any, start: Any = None) -> None:
         super().__init__(boundary, times, start=start)
         self.about = tuple(as_points(about, "about").ravel().tolist())
+
+    @property
+    def _integral(self) -> Integral:
+        return Integral(self.field, self.boundary, self.about)
 
 
 class Motion(_OverBoundary):
@@ -63,6 +84,12 @@ class Motion(_OverBoundary):
 
     The first two are its centre's. The orientation is the turn from how it started: in 2-D an angle, anticlockwise,
     and in 3-D a quaternion (w, x, y, z).
+
+    Args:
+        field: one of those four.
+        body: its name.
+        times: seconds, durations or dates. Without any, only the last value is recorded.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
     """
 
     field: str = eqx.field(static=True)
@@ -75,10 +102,15 @@ class Motion(_OverBoundary):
 
 
 class FlowRate(_OverBoundary):
-    """The volume a second that comes in through an open boundary or a periodic side; negative if it leaves.
+    """What comes in through an open boundary or a periodic side, in m³/s (m²/s in a 2-D fluid): (times,).
 
     In shallow water it may also be that through a structure, or a line given by name or as points. Drawn from the
     left bank to the right, a line counts the flow downstream as positive.
+
+    Args:
+        boundary: a name; or in shallow water, (points, 2) coordinates.
+        times: seconds, durations or dates. Without any, only the last value is recorded.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
     """
 
     field: ClassVar[str] = "flow rate"
@@ -90,6 +122,12 @@ class FlowRate(_OverBoundary):
 
 
 class Current(_OverBoundary):
-    """The electric current that comes in through a boundary or a periodic side, an electrode's charging included."""
+    """The electric current that comes in, an electrode's charging included, in A (A/m in 2-D): (times,).
+
+    Args:
+        boundary: the name of a reservoir, an electrode, a wall that exchanges ions, or a periodic side.
+        times: seconds, durations or dates. Without any, only the last value is recorded.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
+    """
 
     field: ClassVar[str] = "current"

@@ -27,6 +27,7 @@ class AtTimes(FieldObserver, TimedObserver):
 
     @property
     def times(self) -> np.ndarray | None:
+        """In seconds from t = 0. None if only the end of the run is recorded."""
         return None if self._times is None else self._times.array
 
     def _schedule(self, start: float, until: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, as_leaf, concrete, is_traced, read_number, remainder_of, require
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import check_values
 from difflow.base.maths import at_least, choose, maximum, minimum, positive_part, reciprocal
@@ -20,21 +21,16 @@ from difflow.shallow_water.solutes import read_concentrations
 _SMOOTHEST = 1e-6
 
 
-class Wall(eqx.Module):
+class Wall(Described):
     """No flow through, and no friction along. Boundaries that are given no condition are walls."""
 
 
-class OpenBoundary(eqx.Module):
-    """A condition in three stages: its `setting` at a time, a `target` for each face, and the `rule`.
-
-    Those that let water in take its `concentration` by solute. By default it is clean.
-    """
-
-    concentration: dict[str, Forcing]
+class OpenBoundary(Described):
+    """A condition in three stages: its `_setting` at a time, a `_target` for each face, and the `_rule`."""
 
     def _brought(self, name: str, inside: Array, time: Compensated) -> Any:
         """The concentration of a solute in what comes in."""
-        return forcing_at(self.concentration[name], time) if name in self.concentration else 0.0
+        return 0.0
 
     def _setting(self, time: Compensated, datum: Compensated) -> Any:
         """`datum` is the boundary's lowest bed."""
@@ -64,11 +60,25 @@ class OpenBoundary(eqx.Module):
         return None, None, open_face(cls._rule, water, faces, target, gravity)[2]
 
 
-class Discharge(OpenBoundary):
+class Inlet(OpenBoundary):
+    """One that may let water in, with a `concentration` by solute. By default that water is clean."""
+
+    concentration: dict[str, Forcing]
+
+    def _brought(self, name: str, inside: Array, time: Compensated) -> Any:
+        return forcing_at(self.concentration[name], time) if name in self.concentration else 0.0
+
+
+class Discharge(Inlet):
     """A total discharge in m³/s, positive inward, shared among the faces by their conveyance.
 
     On dry ground it enters where the bed is lowest. Outward, it takes no more than the water can give.
     A torrent needs its `stage` too, which counts only while the inflow is supercritical and not drowned.
+
+    Args:
+        discharge: a number or a TimeSeries.
+        stage: the level of a torrent, in metres.
+        concentration: by solute, in the water that comes in. By default that is clean.
     """
 
     discharge: Forcing
@@ -111,8 +121,13 @@ class Discharge(OpenBoundary):
         return choose(is_torrent, shooting, (flux, outside))
 
 
-class Velocity(OpenBoundary):
-    """A velocity vector in m/s. It carries the depth found just inside, so it cannot wet dry ground."""
+class Velocity(Inlet):
+    """A velocity vector in m/s. It carries the depth found just inside, so it cannot wet dry ground.
+
+    Args:
+        velocity: (x, y), or a TimeSeries of such.
+        concentration: by solute, in the water that comes in. By default that is clean.
+    """
 
     velocity: Forcing
 
@@ -135,8 +150,13 @@ class Velocity(OpenBoundary):
         return impose_discharge(inside, inside.depth * normal, tangent, gravity, may_shoot=True)
 
 
-class Stage(OpenBoundary):
-    """A water level in metres. Water flows in or out to meet it; below the bed it is a free overfall."""
+class Stage(Inlet):
+    """A water level in metres. Water flows in or out to meet it; below the bed it is a free overfall.
+
+    Args:
+        stage: a number or a TimeSeries.
+        concentration: by solute, in the water that comes in. By default that is clean.
+    """
 
     stage: Forcing
     _remainder: Frozen = eqx.field(repr=False)
@@ -158,7 +178,13 @@ class Stage(OpenBoundary):
 
 
 class Radiation(Stage):
-    """Open water at the level `stage`, into which waves leave. A `wave` comes in from it, as a height above that."""
+    """Open water at the level `stage`, into which waves leave. A `wave` comes in from it, as a height above that.
+
+    Args:
+        stage: in metres; a number or a TimeSeries.
+        wave: the same.
+        concentration: by solute, in the water that comes in. By default that is clean.
+    """
 
     wave: Forcing
 
@@ -178,12 +204,16 @@ class Radiation(Stage):
 
 
 class NormalDepth(OpenBoundary):
-    """Water leaves as uniform flow on the given `slope` would, by Manning's formula in each cell."""
+    """Water leaves as uniform flow on the given `slope` would, by Manning's formula in each cell.
+
+    Args:
+        slope: the fall per metre; a positive number or a TimeSeries.
+    """
 
     slope: Forcing
 
     def __init__(self, slope: Any) -> None:
-        self.slope, self.concentration = as_forcing(slope, "NormalDepth's slope"), {}
+        self.slope = as_forcing(slope, "NormalDepth's slope")
         cure = "It is a fall per metre, and must be positive."
         check_values(self.slope, lambda slopes: slopes > 0, "NormalDepth's slope", cure)
 
@@ -201,6 +231,10 @@ class RatingCurve(OpenBoundary):
 
     The table is linear between rows, and its end slopes go on beyond it, down to no flow. For a table
     that changes, as a gate's does, `discharges` is a TimeSeries with a row of discharges for each time.
+
+    Args:
+        stages: two or more rising levels, in metres.
+        discharges: outward, at each of them.
     """
 
     stages: Array
@@ -208,7 +242,6 @@ class RatingCurve(OpenBoundary):
     _remainder: Frozen = eqx.field(repr=False)
 
     def __init__(self, stages: Any, discharges: Any) -> None:
-        self.concentration = {}
         self.stages, self._remainder = as_leaf(stages, "RatingCurve stages"), remainder_of(stages)
         if self.stages.ndim != 1 or len(self.stages) < 2:
             raise InputError(f"A RatingCurve needs a list of two or more stages, not shape {self.stages.shape}.")
@@ -260,7 +293,6 @@ class Outflow(OpenBoundary):
     froude: Array | None
 
     def __init__(self, *, froude: Any = None) -> None:
-        self.concentration = {}
         self.froude = None if froude is None else read_number(froude, "An Outflow's froude", "at least 0")
 
     def _setting(self, time: Compensated, datum: Compensated) -> Array | None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import concrete, require
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import Field, check_values
 from difflow.base.maths import reciprocal, safe_sqrt
@@ -29,7 +30,7 @@ _SOIL = {
 }
 
 
-class GreenAmpt(eqx.Module):
+class GreenAmpt(Described):
     """Infiltration at K (1 + (ψ + h) Δθ / F), where F has soaked in so far and h stands above. Each is a field.
 
     Args:
@@ -51,7 +52,7 @@ class GreenAmpt(eqx.Module):
         return jnp.where(lead > 0, drive * reciprocal(jnp.where(lead > 0, lead + root + 1e-12, 1)), root - lead)
 
 
-class DepthManning(eqx.Module):
+class DepthManning(Described):
     """Manning's n by depth: a field of `values` for each of `depths`, linear between them and held beyond."""
 
     depths: tuple[float, ...] = eqx.field(static=True)

@@ -56,7 +56,9 @@ class ShallowWater(Model):
         order: of the scheme, 1 or 2, in space and in time.
         gravity: in m/s².
         structures: Weirs, Culverts and Buildings, by name.
-        solutes: by name.
+        infiltration: a GreenAmpt soil. By default none soaks in.
+        solutes: a Solute by name.
+        wind: a Wind.
         coriolis: a field of 2Ω sin(latitude), in 1/s.
         step_factor: shortens every step to this share of the stable one.
     """
@@ -137,10 +139,12 @@ class ShallowWater(Model):
 
     @property
     def geometry(self) -> Mesh:
+        """The mesh."""
         return self.mesh
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         soil = {} if self.infiltration is None else {"infiltrated": "m"}
         return reading.FIELD_UNITS | soil | dict.fromkeys(sorted(self.solutes), "kg/m³")
 

@@ -1,5 +1,6 @@
 """A friction law that a small network gives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import as_leaf, concrete, float_type, require
+from difflow.base.display import Described, Text, counted
 from difflow.base.errors import InputError
-from difflow.base.zoned import Zoned, spread
+from difflow.base.fields import unzoned
 
 
-class NetworkManning(eqx.Module):
+class NetworkManning(Described):
     """Manning's n as `base` × exp(network([depth, *features])): exact at `depths`, linear between and held beyond.
 
     The network sees the logarithm of depth, scaled so that `depths` span -1 to 1. Its arrays are `weights`.
@@ -58,10 +60,7 @@ class NetworkManning(eqx.Module):
     def table(self) -> Array:
         """n at each of `depths`: with a second axis of cells, if the base or a feature varies."""
         network, logs = eqx.combine(self.weights, self._skeleton), np.log(self.depths)
-        base, *features = (
-            spread(field).high if isinstance(field, Zoned) else as_leaf(field, "The base or a feature")
-            for field in (self.base, *self.features)
-        )
+        base, *features = (as_leaf(unzoned(field), "The base or a feature") for field in (self.base, *self.features))
 
         @jnp.vectorize
         def factor(*inputs: Array) -> Array:
@@ -71,3 +70,7 @@ class NetworkManning(eqx.Module):
             return base * factor(*jnp.broadcast_arrays(depth, *features))
 
         return jax.vmap(at)(as_leaf(2 * (logs - logs[0]) / np.ptp(logs) - 1, "depths"))
+
+    def _shown(self) -> dict[str, Any]:
+        count = sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(self.weights))
+        return super()._shown() | {"weights": Text(counted(count, "number"))}

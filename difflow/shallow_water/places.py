@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import Frozen, Hashed, concrete, is_traced
-from difflow.base.errors import InputError, point_text, unknown_name
+from difflow.base.errors import InputError, extent_text, point_text, unknown_name
 from difflow.base.fields import Field, as_field
 from difflow.geometry.crossings import Crossings, crossings
 from difflow.geometry.features import as_polygons
@@ -76,5 +76,4 @@ def faces_along(points: np.ndarray, mesh: Mesh, name: str) -> Crossings:
 
 
 def _span(mesh: Mesh) -> str:
-    low, high = (point_text(corner) for corner in (mesh.nodes.min(axis=0), mesh.nodes.max(axis=0)))
-    return f"The mesh spans {low} to {high}: check the coordinate system, or refine the mesh there."
+    return f"The mesh spans {extent_text(mesh.nodes)}: check the coordinate system, or refine the mesh there."

@@ -67,7 +67,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     )
     rain = least_rate = supplier = is_inside = None
     if model.rain is not None:
-        rain = rain_in_order(model.rain, domain.adopt, len(domain.mesh.areas))
+        rain = rain_in_order(model.rain, domain.adopt)
         least_rate = filling_rate(soft_maximum(jnp.abs(heaviest(rain))), domain.crowding.max(), model.gravity)
 
     conditions, culverts = (

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from difflow.base.arrays import as_leaf, read_number
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import check_amount
 from difflow.base.maths import at_least, dot, maximum, minimum, reciprocal, safe_sqrt
@@ -21,7 +21,7 @@ _STILL = 1e-4
 _OPENNESS = 1.5
 
 
-class Solute(eqx.Module):
+class Solute(Described):
     """Something dissolved, in kg/m³ or any other amount per volume, which does not change the flow.
 
     Args:

@@ -6,19 +6,21 @@ import equinox as eqx
 from jax import Array
 
 from difflow.base.arrays import read_fixed
+from difflow.base.display import Described
 from difflow.base.maths import safe_power
 from difflow.base.time_series import Forcing, as_forcing
 from difflow.shallow_water.places import read_place
 from difflow.shallow_water.solutes import read_concentrations
 
 
-class Source(eqx.Module):
+class Source(Described):
     """A discharge in m³/s, bringing no momentum. A negative one is a sink, which takes no more than there is.
 
     Args:
         position: a point (x, y); or an area, over which it is spread evenly: a region's name, a test f(x, y) such
             as polygons, or a mask of cells.
-        radius: spreads it over the cells whose centroids lie this near the point.
+        discharge: a number or a TimeSeries.
+        radius: spreads it over the cells whose centroids lie within so many metres of the point.
         concentration: by solute, in what it brings. By default that is clean.
     """
 

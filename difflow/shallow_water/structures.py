@@ -9,6 +9,7 @@ from jax import Array
 
 from difflow.base.arrays import Hashed, as_leaf, read_fixed, read_number
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import check_values
 from difflow.base.maths import maximum, minimum, positive_part, reciprocal, safe_power, safe_sqrt
@@ -43,7 +44,7 @@ class Weir(OpenBoundary):
     coefficient: Array
 
     def __init__(self, line: Any, crest: Any = None, *, coefficient: Any = 1.7) -> None:
-        self.line, self.concentration = read_line(line, "A Weir's line"), {}
+        self.line = read_line(line, "A Weir's line")
         self.crest = crest if crest is None or isinstance(crest, TimeSeries) else as_leaf(crest, "A Weir's crest")
         self.coefficient = read_number(coefficient, "A Weir's coefficient", "in m^0.5/s, from 0 to 2.5", 0, 2.5)
 
@@ -86,16 +87,20 @@ def opposite(values: Array) -> Array:
     return jnp.roll(values, len(values) // 2)
 
 
-class Culvert(eqx.Module):
+class Culvert(Described):
     """A pipe or a box between two points, which passes the lesser of what its inlet and its barrel allow, either way.
 
     Args:
-        start, end: (x, y). Each draws on its own cell, and on those within `radius` metres on its side of any weir.
-        diameter: of a pipe; or `width` and `height`, of a box.
+        start: (x, y) of one end.
+        end: (x, y) of the other.
+        diameter: of a pipe, in metres.
+        width: of a box, in metres, in place of a diameter.
+        height: of a box, in metres.
         inverts: the level of its floor at each end. By default the lowest bed there.
         manning: the barrel's.
         losses: at the entry and the exit together, in velocity heads.
         opening: the share that is not blocked or shut, or a TimeSeries of it. Several barrels are more than one.
+        radius: each end draws on its own cell, and on those within so many metres on its side of any weir.
         one_way: a flap lets nothing flow from `end` to `start`.
     """
 
@@ -176,7 +181,7 @@ def culvert_flow(heads: Array, drop: Array, barrels: tuple[Array, ...], gravity:
     return one_way(heads[0], heads[1], drop) - returns * one_way(heads[1], heads[0], -drop)
 
 
-class Buildings(eqx.Module):
+class Buildings(Described):
     """Raises the bed by `height` metres, so that roofs shed their rain and a deep flood passes over them.
 
     `footprint` is a region's name, polygons or their corners, a test f(x, y), or a mask of cells.

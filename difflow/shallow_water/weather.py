@@ -3,14 +3,16 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import as_leaf, is_traced, read_number, require
+from difflow.base.arrays import Hashed, as_leaf, is_traced, read_number, require
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described
 from difflow.base.errors import InputError
-from difflow.base.fields import per_cell
+from difflow.base.fields import per_cell, unzoned
 from difflow.base.maths import minimum, safe_sqrt
 from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at, forcing_values, map_forcing
 from difflow.base.times import as_rising_seconds
@@ -30,7 +32,7 @@ _SHELTERED = 0.05
 _FOREVER = 1e12
 
 
-class Rain(eqx.Module):
+class Rain(Described):
     """Rain in spells, as a gauge or a radar records it: each of `rates`, in m/s, holds from one time to the next.
 
     So there is one more of `times` than of `rates`, and no rain falls outside them. Each rate is a number, an array
@@ -54,11 +56,18 @@ class Rain(eqx.Module):
         values = np.zeros(len(rates)) if is_mapped else rates
         self.rates = TimeSeries([-_FOREVER, *seconds, _FOREVER], _between_dry_spells(values), start=origin)
 
+    def _shown(self) -> dict[str, Any]:
+        """Without the dry spells that pad it."""
+        with jax.ensure_compile_time_eval():
+            rates = self.rates.values[1:-2] if eqx.is_array(self.rates.values) else self.rates.values
+        return {"times": Hashed(self.rates.times[1:-1]), "rates": self._maps or rates, "start": self.rates.start}
 
-class Wind(eqx.Module):
+
+class Wind(Described):
     """The wind 10 m up, as a vector in m/s that points the way it blows, or a TimeSeries of such.
 
-    Its stress is ρ_air C |W| W. By default C is (0.75 + 0.067 |W|) / 1000, up to 0.0035 (Garratt, 1977).
+    Its stress is ρ_air C |W| W. By default C, the `drag_coefficient`, is (0.75 + 0.067 |W|) / 1000, up to 0.0035
+    (Garratt, 1977).
     """
 
     velocity: Forcing
@@ -110,7 +119,7 @@ def read_rain(rain: Any, mesh: Mesh) -> Any:
     return rain
 
 
-def rain_in_order(rain: Any, adopt: Any, size: int) -> Any:
+def rain_in_order(rain: Any, adopt: Any) -> Any:
     """With its cells in the kernels' order."""
 
     def adopted(values: Array) -> Array:
@@ -120,7 +129,7 @@ def rain_in_order(rain: Any, adopt: Any, size: int) -> Any:
         return eqx.tree_at(lambda old: old._columns, rain, adopt(rain._columns))
     if isinstance(rain, Rain):
         return eqx.tree_at(lambda old: old.rates, rain, map_forcing(adopted, rain.rates))
-    return map_forcing(adopted, per_cell(rain, (size,)).high if isinstance(rain, Zoned) else rain)
+    return map_forcing(adopted, unzoned(rain))
 
 
 def rain_at(rain: Any, time: Compensated) -> Array:

@@ -2,26 +2,30 @@
 
 from typing import Any
 
-import equinox as eqx
-
+from difflow.base.display import Described
 from difflow.base.fields import as_given
 from difflow.base.time_series import Forcing, as_forcing
 
 
-class Boundary(eqx.Module):
+class Boundary(Described):
     pass
 
 
 class Moving(Boundary):
-    """The velocity and the profile may each be a number, a vector, a function of position, or an array with a row
-    for each of `model.boundary_points(name)`. Only one of them may be a vector. The velocity may be a TimeSeries."""
+    """Its velocity at each node is the product of the two."""
 
     velocity: Any
     profile: Any
 
 
 class Wall(Moving):
-    """No slip. It may slide or spin at `velocity`, times a `profile` if it has one."""
+    """No slip. It may slide or spin at `velocity`, times a `profile` if it has one.
+
+    Args:
+        velocity: in m/s: a number, a vector, a function of position, a row for each of `model.boundary_points`, or
+            a TimeSeries.
+        profile: the same, but for a TimeSeries. Only one of the two may be a vector.
+    """
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
         self.velocity = as_given(velocity, "A Wall's velocity", optional=True)
@@ -29,7 +33,13 @@ class Wall(Moving):
 
 
 class Velocity(Moving):
-    """Fluid crosses at `velocity`, times a `profile` if it has one. If neither is a vector, it goes straight in."""
+    """Fluid crosses at `velocity`, times a `profile` if it has one. If neither is a vector, it goes straight in.
+
+    Args:
+        velocity: in m/s: a number, a vector, a function of position, a row for each of `model.boundary_points`, or
+            a TimeSeries.
+        profile: the same, but for a TimeSeries. Only one of the two may be a vector.
+    """
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
         self.velocity = as_given(velocity, "A Velocity")

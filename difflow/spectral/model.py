@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -29,7 +29,8 @@ class NavierStokes(Model):
         ∇·u = 0,    ∂u/∂t + u·∇u = -∇p/ρ + ν ∇²u + acceleration
 
     Fields have a row for each of `model.nodes.points`: "velocity", "speed", "pressure" and "vorticity". A run's
-    `initial` takes "velocity"; by default the fluid is at rest. Its ledger is `run.balance["volume"]`.
+    `initial` takes "velocity", and "pressure" as a first guess; by default the fluid is at rest. Its ledger is
+    `run.balance["volume"]`.
 
     Args:
         mesh: a Mesh of quads, a Grid or an ElementMesh. Each of its cells is an element.
@@ -55,6 +56,8 @@ class NavierStokes(Model):
     _max_iterations: Array = eqx.field(repr=False)
     _layout: Layout = eqx.field(static=True, repr=False)
     _tables: Tables = eqx.field(repr=False)
+
+    _shown_properties: ClassVar[tuple[str, ...]] = ("time_step",)
 
     def __init__(
         self,
@@ -89,10 +92,12 @@ class NavierStokes(Model):
 
     @property
     def nodes(self) -> Nodes:
+        """The points at which fields have their values, with their weights and an interpolation."""
         return self._layout.nodes
 
     @property
     def time_step(self) -> float:
+        """In seconds."""
         return float(self._pace.on_host()[0])
 
     def boundary_points(self, boundary: str) -> np.ndarray:
@@ -103,10 +108,12 @@ class NavierStokes(Model):
 
     @property
     def geometry(self) -> Nodes:
+        """The `nodes`."""
         return self.nodes
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         return {"speed": "m/s", "velocity": "m/s", "pressure": "Pa", "vorticity": "1/s"}
 
     @property

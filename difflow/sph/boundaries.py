@@ -5,13 +5,14 @@ from typing import Any
 import equinox as eqx
 
 from difflow.base.arrays import concrete, read_positive
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import as_given
 from difflow.base.time_series import TimeSeries
 from difflow.geometry.solids import Shape
 
 
-class Wall(eqx.Module):
+class Wall(Described):
     """No slip. It stays in place, but its surface may slide at `velocity`: a vector or a TimeSeries."""
 
     velocity: Any
@@ -20,11 +21,11 @@ class Wall(eqx.Module):
         self.velocity = _read(velocity, "A Wall's velocity")
 
 
-class Outflow(eqx.Module):
+class Outflow(Described):
     """A side that is open to the air. Water that crosses it is gone, and its slots are free."""
 
 
-class Body(eqx.Module):
+class Body(Described):
     """A rigid body. Its `spin` is in rad/s about its `centre`: in 2-D a number, positive anticlockwise."""
 
     shape: Shape = eqx.field(static=True)
@@ -45,10 +46,13 @@ class FreeBody(Body):
     """A rigid body that gravity and the water move. It starts at `velocity` and `spin`.
 
     Args:
+        shape: where it starts, from `difflow.shapes`.
         mass: in kg; in 2-D, kg/m.
         centre: of mass. By default the shape's centroid.
         inertia: about the centre as the body starts: in 2-D a number, and in 3-D a matrix or its diagonal.
             By default that of the mass spread evenly through the shape.
+        velocity: of its centre, in m/s.
+        spin: in rad/s: in 2-D a number, positive anticlockwise, and in 3-D a vector.
     """
 
     mass: Any
@@ -72,9 +76,13 @@ class FreeBody(Body):
 
 
 class DrivenBody(Body):
-    """A paddle, a gate or a stirrer, which moves at `velocity` and `spin` whatever the water does.
+    """A paddle, a gate or a stirrer, which moves as it is told whatever the water does.
 
-    Either may be a TimeSeries. It turns about `centre`, by default its centroid, which moves with it.
+    Args:
+        shape: where it starts, from `difflow.shapes`.
+        velocity: of its centre, in m/s: a vector or a TimeSeries.
+        spin: in rad/s, or a TimeSeries: in 2-D a number, positive anticlockwise, and in 3-D a vector.
+        centre: what it turns about, which moves with it. By default its centroid.
     """
 
     def __init__(self, shape: Shape, *, velocity: Any = None, spin: Any = None, centre: Any = None) -> None:

@@ -34,7 +34,9 @@ class Fluid(Model):
     Its ledgers are `run.balance["mass"]` and `run.balance["momentum"]`.
 
     Args:
-        size, origin, periodic: of the tank, as for a Grid.
+        size: of the tank: two or three lengths, in metres.
+        origin: its lowest corner. By default zero.
+        periodic: the axes that wrap round, as "xz".
         water: the shape that starts full. Solids and bodies displace it.
         spacing: between particles, in metres. Shapes are rounded to it.
         viscosity: kinematic, in m²/s.
@@ -120,10 +122,12 @@ class Fluid(Model):
 
     @property
     def geometry(self) -> Tank:
+        """The tank, which says what each row of a field is."""
         return self._layout.tank
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         return {"speed": "m/s", "position": "m", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³"}
 
     @property

@@ -99,3 +99,10 @@ def test_a_bad_change_is_refused(half, arguments, message):
 def test_an_observer_that_does_not_fit_is_refused(observer, message):
     with pytest.raises(dfl.InputError, match=message):
         dfl.simulate(duct(), until=1, record={"it": observer})
+
+
+def test_an_initial_pressure_may_be_zoned():
+    box = lbm.LatticeBoltzmann(GRID, viscosity=0.05, time_step=0.01)
+    is_right = GRID.coordinates[0] > 1
+    pressure = dfl.Zoned({"left": ~is_right, "right": is_right}, {"left": 3.0, "right": 5.0})
+    assert_allclose(box.read({"pressure": pressure}, "pressure"), np.where(is_right, 5, 3), rtol=1e-5)

@@ -151,3 +151,11 @@ def test_edits_that_a_model_cannot_follow_are_refused(select, value, message):
     model = sw.ShallowWater(MESH, boundaries=inflow, sources=[sw.Source((5, 5), 1.0)])
     with pytest.raises(dfl.InputError, match=message):
         dfl.simulate(eqx.tree_at(select, model, value), until=1)
+
+
+@pytest.mark.parametrize("field", ["depth", "dye"])
+def test_a_negative_amount_in_one_zone_is_refused(field):
+    model = sw.ShallowWater(MESH, solutes={"dye": sw.Solute()})
+    initial = {"depth": 1.0, field: dfl.Zoned(["pond", "pond", "lake", "lake"], {"pond": 1.0, "lake": -2.0})}
+    with pytest.raises(dfl.InputError, match='in zone "lake" is -2'):
+        dfl.simulate(model, initial=initial, until=1.0)
