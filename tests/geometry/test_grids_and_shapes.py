@@ -92,7 +92,8 @@ def test_points_read_a_sloping_field_exactly_up_to_the_sides_and_beside_solids(w
     found = interpolation_weights(GRID, points, solid)
     values = np.where(solid, 1e6, (CENTRES - MIDDLE) @ slope).ravel()[found.cells]
     outside = np.linalg.norm(points - MIDDLE, axis=1) > 0.3 * with_solid
-    assert found.weights.any(axis=1)[outside].all() and found.in_fluid.all() != with_solid
+    in_fluid = found.weights.any(axis=1)
+    assert in_fluid[outside].all() and in_fluid.all() != with_solid
     assert_allclose(np.sum(values * found.weights, axis=1)[outside], (points[outside] - MIDDLE) @ slope, atol=1e-3)
 
 
