@@ -1,4 +1,8 @@
-"""Describes what was asked for, part by part, so that a restart file can be matched to it and a mismatch named."""
+"""Describes what was asked for, part by part, so that a restart file can be matched to it and a mismatch named.
+
+The names of classes are part of the description. Renaming one that a model, an observer or a model's own form of
+`initial` holds, even a private one, makes older files belong to another run.
+"""
 
 import dataclasses
 import datetime

@@ -11,11 +11,10 @@ from difflow.base.compensated import Compensated
 from difflow.base.time_series import forcing_at
 from difflow.electrokinetics.boundaries import Boundary, Reservoir, Symmetry, Wall
 from difflow.electrokinetics.pacing import Pace
-from difflow.electrokinetics.state import Initial
+from difflow.electrokinetics.state import Start
 from difflow.kernels.backend import Backend
 from difflow.lbm import preparation, starting
-from difflow.lbm.state import Fluid
-from difflow.lbm.state import Initial as InitialFluid
+from difflow.lbm.state import Fluid, Fresh
 from difflow.lbm.stepper import FluidStepper
 from difflow.lbm.units import Units
 from difflow.lbm.update import Medium
@@ -39,7 +38,7 @@ def fluid_conditions(conditions: dict[str, Boundary], is_thin: bool, dimensions:
 
 
 def begin_fluid(
-    model: "Electrokinetics", pace: Pace, initial: Initial, time: Compensated, backend: Backend
+    model: "Electrokinetics", pace: Pace, initial: Start, time: Compensated, backend: Backend
 ) -> tuple[FluidStepper, Fluid]:
     grid, solvent, step, zero = model.grid, model.solvent, pace.fluid_step, jnp.zeros_like(pace.step)
     conditions = fluid_conditions(model.boundaries, model._plan.is_thin, len(grid.cells))
@@ -50,7 +49,7 @@ def begin_fluid(
     medium, no_force = Medium(viscosity, (), None, None, None, None, None, steadying), len(grid.cells) * (zero,)
     stepper = preparation.assemble(vessel, units, medium, no_force, "trt", backend)
     velocity = jnp.stack(no_force) if initial.velocity is None else initial.velocity
-    first = initial.fluid or InitialFluid(velocity, _even_slope(model, time))
+    first = initial.fluid or Fresh(velocity, _even_slope(model, time))
     return stepper, starting.first_state(stepper, first, time)
 
 

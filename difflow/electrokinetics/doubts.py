@@ -18,7 +18,7 @@ from difflow.base.time_series import TimeSeries, forcing_values
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.state import Initial
+from difflow.electrokinetics.state import Start
 
 if TYPE_CHECKING:
     from difflow.electrokinetics.model import Electrokinetics
@@ -115,7 +115,7 @@ def check_step(model: "Electrokinetics", step: float) -> None:
         )
 
 
-def of_initial(model: "Electrokinetics", initial: Initial) -> Iterator[str]:
+def of_initial(model: "Electrokinetics", initial: Start) -> Iterator[str]:
     """Whether the ions that were given leave a charge that nothing balances."""
     plan, layout, given = model._plan, model._layout, initial.concentrations
     if is_traced((model, initial)) or (not plan.is_thin and (plan.anchored or plan.with_zeta)):

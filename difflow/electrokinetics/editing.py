@@ -18,7 +18,7 @@ from difflow.core.run import State
 from difflow.electrokinetics import outputs, pacing
 from difflow.electrokinetics.boundaries import Electrode, Reservoir
 from difflow.electrokinetics.contacts import FARADAY
-from difflow.electrokinetics.state import Initial, Mixture
+from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.update import Pin
 from difflow.geometry.grid import SIDES
@@ -143,7 +143,7 @@ def _link_fluxes(model: Any, stepper: MixtureStepper, state: Mixture, number: in
     return jnp.concatenate([outputs.face_fluxes(stepper, state, a)[number].ravel() for a in range(len(state.velocity))])
 
 
-def _completed(model: Any, stepper: MixtureStepper, state: Mixture) -> Initial:
+def _completed(model: Any, stepper: MixtureStepper, state: Mixture) -> Start:
     return stepper.restart(state)
 
 

@@ -18,7 +18,7 @@ from difflow.electrokinetics import doubts, editing, integrals, plan, preparatio
 from difflow.electrokinetics.boundaries import read_reactions
 from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.materials import Ion, Reaction, Solvent
-from difflow.electrokinetics.state import Initial
+from difflow.electrokinetics.state import Start
 from difflow.geometry.grid import Grid
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
@@ -175,16 +175,16 @@ class Electrokinetics(Model):
     def _integral_unit(self, integral: Integral) -> str:
         return integrals.integral_unit(self._plan, integral)
 
-    def _read_initial(self, initial: Any) -> Initial:
+    def _read_initial(self, initial: Any) -> Start:
         found = reading.read_initial(self.grid, self.ions, initial)
         if found is not initial:
             warn(*doubts.of_initial(self, found))
         return found
 
-    def _initial_fields(self, initial: Initial) -> dict[str, Any]:
+    def _initial_fields(self, initial: Start) -> dict[str, Any]:
         return initial.concentrations | ({} if initial.velocity is None else {"velocity": initial.velocity})
 
-    def _begin(self, initial: Initial, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Start, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         return preparation.begin(self, initial, time, backend, key)
 
     def _split(self, team: Team) -> Split:

@@ -23,7 +23,7 @@ from difflow.electrokinetics.fluxes import TRACE, Solute
 from difflow.electrokinetics.kinetics import Law
 from difflow.electrokinetics.plan import Kind, Tables
 from difflow.electrokinetics.slip import Slip
-from difflow.electrokinetics.state import Initial, Mixture
+from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.stepper import MixtureStepper
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import IonUpdate, Noise, Pin
@@ -41,7 +41,7 @@ _PURE_WATER = 1e-6
 
 
 def begin(
-    model: "Electrokinetics", initial: Initial, time: Compensated, backend: Backend, key: Array | None
+    model: "Electrokinetics", initial: Start, time: Compensated, backend: Backend, key: Array | None
 ) -> tuple[MixtureStepper, Mixture]:
     plan, tables, spacing = model._plan, thawed(model._tables), model.grid.spacing[0]
     domain = GridDomain(model._layout, tables.team)
@@ -128,7 +128,7 @@ def _at_rest(
     scales: Scales,
     permittivity: Array,
     contacts: dict[str, Contact],
-    initial: Initial,
+    initial: Start,
     time: Compensated,
 ) -> tuple[dict[str, Contact], Array | None]:
     """The walls as they act in the run; and the potential in equilibrium with the bulk before any is applied."""

@@ -20,7 +20,7 @@ from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.fluxes import Salt
 from difflow.electrokinetics.materials import Ion, Reaction, Solvent, read_value
 from difflow.electrokinetics.plan import Kind, Plan
-from difflow.electrokinetics.state import Initial
+from difflow.electrokinetics.state import Start
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape
 from difflow.lbm import reading as lattice_reading
@@ -87,8 +87,8 @@ def read_plan(
     return plan
 
 
-def read_initial(grid: Grid, ions: dict[str, Ion], initial: Any) -> Initial:
-    if isinstance(initial, Initial):
+def read_initial(grid: Grid, ions: dict[str, Ion], initial: Any) -> Start:
+    if isinstance(initial, Start):
         if initial.grid != grid or (initial.concentrations.keys() | initial.pins.keys()) - ions.keys():
             raise InputError(
                 f"The state has {quoted(initial.concentrations)} on {initial.grid}, but this model has "
@@ -102,7 +102,7 @@ def read_initial(grid: Grid, ions: dict[str, Ion], initial: Any) -> Initial:
     if velocity is not None:
         velocity = as_field(velocity, "The initial velocity", grid.coordinates, len(grid.cells))[0]
     concentrations = {name: on_grid(grid)(value, f'The initial "{name}"', 0) for name, value in given.items()}
-    return Initial(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), grid)  # pyright: ignore[reportArgumentType]
+    return Start(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), grid)  # pyright: ignore[reportArgumentType]
 
 
 def bind_condition(layout: Layout, ions: dict[str, Ion], name: str, condition: Boundary, fluid: Any) -> Boundary:

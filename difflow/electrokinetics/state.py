@@ -34,7 +34,7 @@ class Mixture(NamedTuple):
     time: Compensated
 
 
-class Initial(eqx.Module):
+class Start(eqx.Module):
     """In SI, on the grid or the same everywhere. Only a run's own state has all of it.
 
     `pins` has a Pin by ion, whose arrays have a last axis for each cell's upper faces.

@@ -17,7 +17,7 @@ from difflow.electrokinetics.contacts import FARADAY, Scales
 from difflow.electrokinetics.electrostatics import Electrostatics
 from difflow.electrokinetics.pacing import Pace
 from difflow.electrokinetics.slip import Slip
-from difflow.electrokinetics.state import Initial, Mixture
+from difflow.electrokinetics.state import Mixture, Start
 from difflow.electrokinetics.transport import Transport
 from difflow.electrokinetics.update import Pin
 from difflow.lbm.domain import GridDomain
@@ -164,9 +164,9 @@ class MixtureStepper(Stepper):
     def is_wet(self, state: Mixture) -> Array:
         return self.is_fluid
 
-    def restart(self, state: Mixture) -> Initial:
+    def restart(self, state: Mixture) -> Start:
         publish = self.domain.publish
-        return Initial(
+        return Start(
             dict(zip(self.ions, map(publish, state.concentrations), strict=True)),
             jnp.stack([publish(self.speed * u) for u in state.velocity], axis=-1),
             publish(self.scales.voltage * state.potential),

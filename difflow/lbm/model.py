@@ -21,7 +21,7 @@ from difflow.lbm.drives import bind, given_by_link
 from difflow.lbm.links import Layout
 from difflow.lbm.permeability import permeability
 from difflow.lbm.rim import Tables, device_tables
-from difflow.lbm.state import Initial, Saved
+from difflow.lbm.state import Fresh, Saved
 from difflow.lbm.storage import packed, read_storage, refusing_gradients
 from difflow.lbm.units import LATTICE_SPEED
 
@@ -171,14 +171,14 @@ class LatticeBoltzmann(Model):
     def _integral_unit(self, integral: Integral) -> str:
         return integrals.integral_unit(self._layout, integral)
 
-    def _read_initial(self, initial: Any) -> Initial | Saved:
+    def _read_initial(self, initial: Any) -> Fresh | Saved:
         return reading.read_initial(self._layout, initial)
 
-    def _initial_fields(self, initial: Initial | Saved) -> dict[str, Any]:
-        fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Initial) else {}
+    def _initial_fields(self, initial: Fresh | Saved) -> dict[str, Any]:
+        fields = {"velocity": initial.velocity, "pressure": initial.pressure} if isinstance(initial, Fresh) else {}
         return {name: field for name, field in fields.items() if field is not None}
 
-    def _begin(self, initial: Initial | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
+    def _begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
         stepper = preparation.prepare(self, backend, key)
         state = starting.first_state(stepper, initial, time)
         if self.storage == "full":

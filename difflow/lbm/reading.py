@@ -16,7 +16,7 @@ from difflow.lbm.boundaries import Boundary, Moving, Symmetry, Wall
 from difflow.lbm.collision import COLLISIONS
 from difflow.lbm.lattice import WEIGHTS, Lattice
 from difflow.lbm.links import Kind, Layout, shared_layout
-from difflow.lbm.state import Initial, Saved
+from difflow.lbm.state import Fresh, Saved
 
 # Cells have int32 numbers, and slabs add some padding. Each device has a lower limit: see `splitting.check_size`.
 _MOST_CELLS = 2_000_000_000
@@ -80,19 +80,19 @@ def read_bodies(grid: Grid, solid: Any) -> dict[str, Shape | Hashed]:
     return bodies
 
 
-def read_initial(layout: Layout, initial: Any) -> Initial | Saved:
+def read_initial(layout: Layout, initial: Any) -> Fresh | Saved:
     if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice) != (layout.grid, layout.lattice):
         raise InputError(
             f"The state is of {initial.layout.lattice.name} on {initial.layout.grid}, not {layout.lattice.name} on "
             f'{layout.grid}. Pass its "velocity" and "pressure" fields as initial instead.'
         )
-    if isinstance(initial, Initial | Saved):
+    if isinstance(initial, Fresh | Saved):
         return initial
     given, coordinates = initial_by_name(initial, ("velocity", "pressure")), layout.grid.coordinates
     velocity = given.get("velocity", np.zeros(len(coordinates)))
     velocity = as_field(velocity, "The initial velocity", coordinates, len(coordinates))[0]
     pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
-    return Initial(velocity, pressure)  # pyright: ignore[reportArgumentType]
+    return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
 
 
 def _read_mask(grid: Grid, name: str, value: Any) -> Hashed:

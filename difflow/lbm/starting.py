@@ -11,7 +11,7 @@ from difflow.lbm import integrals
 from difflow.lbm.collision import Halves, axis_pairs, density_and_momentum, populations_with, resting_after
 from difflow.lbm.rim import account_names
 from difflow.lbm.splitting import regrouped
-from difflow.lbm.state import Fluid, Initial, Saved
+from difflow.lbm.state import Fluid, Fresh, Saved
 from difflow.lbm.storage import unpacked
 from difflow.lbm.update import LinkTerms, remember
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from difflow.lbm.stepper import FluidStepper
 
 
-def first_state(stepper: "FluidStepper", initial: Initial | Saved, time: Compensated) -> Fluid:
+def first_state(stepper: "FluidStepper", initial: Fresh | Saved, time: Compensated) -> Fluid:
     if isinstance(initial, Saved):
         return _carried_over(stepper, initial, time)
     domain, units = stepper.domain, stepper.units

@@ -31,7 +31,7 @@ class Fluid(NamedTuple):
     time: Compensated
 
 
-class Initial(eqx.Module):
+class Fresh(eqx.Module):
     """Fields in SI, as the user gave them. No pressure means that of the open sides."""
 
     velocity: Array

@@ -148,7 +148,10 @@ def test_a_run_goes_on_from_its_state_at_full_order():
         ({"mesh": dfl.Mesh.rectangle(size=(1, 1), cells=(1, 1), shape="triangle")}, "2 triangles.*recombine"),
         ({"mesh": "channel.msh"}, "need a Mesh of quads"),
         ({"mesh": dfl.Grid(size=(1, 1, 1), cells=(256, 256, 256)), "degree": 7}, "over the limit"),
-        ({"mesh": dfl.Grid(size=(1, 1), cells=(2, 2), periodic="x")}, '"left" has a condition, but periodic'),
+        (
+            {"mesh": dfl.Grid(size=(1, 1), cells=(2, 2), periodic="x")},
+            '"left" is given a condition, but it is periodic',
+        ),
         ({"degree": 2.5}, "degree is 2.5"),
         ({"order": 4}, "order is 4"),
         ({"time_step": 0}, "time_step is 0"),
