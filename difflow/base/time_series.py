@@ -11,15 +11,18 @@ from jax import Array
 
 from difflow.base.arrays import Frozen, Hashed, as_leaf, remainder_of
 from difflow.base.compensated import Compensated
+from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.times import Date, as_rising_seconds
 
 
-class TimeSeries(eqx.Module):
+class TimeSeries(Described):
     """Values at given times: linear between them, and held before the first and after the last.
 
-    `times` are seconds, durations or dates. Dates count from `start`, by default the first of them.
-    `values` has one row for each time, and is differentiable.
+    Args:
+        times: rising seconds, durations or dates.
+        values: one number or one row for each time. They are differentiable.
+        start: the date of t = 0. By default the first of `times`, if they are dates.
     """
 
     values: Array
@@ -40,6 +43,7 @@ class TimeSeries(eqx.Module):
 
     @property
     def times(self) -> np.ndarray:
+        """In seconds from t = 0, rising."""
         return self._times.array
 
 
@@ -48,8 +52,7 @@ Forcing = Array | TimeSeries
 
 def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
     forcing = value if isinstance(value, TimeSeries) else as_leaf(value, name)
-    found = forcing.values.shape[1:] if isinstance(forcing, TimeSeries) else forcing.shape
-    if found != shape:
+    if (found := forcing_shape(forcing)) != shape:
         wanted = f"{shape[0]} numbers" if shape else "one number"
         raise InputError(
             f"{name} must be {wanted} at each time, but has shape {found}. "
@@ -66,6 +69,11 @@ def find_time_series(tree: Any) -> dict[str, TimeSeries]:
 
 def forcing_values(forcing: Forcing) -> Array:
     return forcing.values if isinstance(forcing, TimeSeries) else forcing
+
+
+def forcing_shape(forcing: Forcing) -> tuple[int, ...]:
+    """At one time."""
+    return np.shape(forcing.values)[1:] if isinstance(forcing, TimeSeries) else np.shape(forcing)
 
 
 def map_forcing(function: Callable[[Array], Array], forcing: Forcing) -> Forcing:

@@ -1,7 +1,8 @@
 """What a solver provides. The loop, observers, fitting and plots are written against these alone."""
 
 import abc
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -10,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import is_traced
 from difflow.base.compensated import Compensated
-from difflow.base.errors import InputError
+from difflow.base.display import Described, outline
+from difflow.base.errors import InputError, quoted
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 
@@ -26,11 +27,12 @@ def join_components(values: Values) -> Array:
     return jnp.stack([join_components(part) for part in values], axis=-2 if isinstance(values[0], tuple) else -1)
 
 
-class Balance(eqx.Module):
+class Balance(Described):
     """The ledger of one conserved quantity over one run.
 
     Attributes:
-        initial, final: the amount stored at the start and at the end.
+        initial: the amount stored at the start.
+        final: the amount stored at the end.
         boundaries: the net amount that came in through each open boundary.
         sources: the amount that sources added, less what sinks really took.
     """
@@ -50,15 +52,8 @@ class Balance(eqx.Module):
         """What is stored at the end but not accounted for."""
         return (self.final - self.initial) - self.inflow
 
-    def __repr__(self) -> str:
-        def text(amount: Any) -> str:
-            return "traced" if is_traced(amount) else np.array2string(np.asarray(amount), precision=7)
-
-        boundaries = ", ".join(f"{name!r}: {text(amount)}" for name, amount in self.boundaries.items())
-        return (
-            f"Balance(initial={text(self.initial)}, final={text(self.final)}, boundaries={{{boundaries}}}, "
-            f"sources={text(self.sources)}, error={text(self.error)})"
-        )
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"error": self.error if eqx.is_array(self.final) else None}
 
 
 class Fault(NamedTuple):
@@ -67,6 +62,17 @@ class Fault(NamedTuple):
     message: str
     where: Array
     value: Array
+
+    @classmethod
+    def unless_positive(cls, name: str, value: Array, unit: str = "") -> "Fault":
+        """Of one number, which an edit or a fit may have changed since the constructor checked it."""
+        text = f"the {escaped(name)} is {{value:g}} {unit}".rstrip()
+        return cls(text + ". It must be positive.", ~(value > 0)[None], value[None])
+
+
+def escaped(name: str) -> str:
+    """A user's name, as it may stand in a Fault's message."""
+    return name.replace("{", "{{").replace("}", "}}")
 
 
 class Integral(NamedTuple):
@@ -78,6 +84,16 @@ class Integral(NamedTuple):
     kind: str
     boundary: Any
     about: tuple[float, ...] | None = None
+
+    def unit(self, model: str, units: Mapping[str, tuple[str, str]], dimensions: int) -> str:
+        """Raises an InputError unless the kind is among the `units` of the `model`, which are for 2-D and for 3-D."""
+        if self.kind not in units:
+            raise InputError(f"{model} gives no {self.kind}. It gives {quoted(units)}. For totals, see run.balance.")
+        if self.about is not None and len(self.about) != dimensions:
+            raise InputError(
+                f"A torque is asked for about {self.about}, but points here have {dimensions} coordinates."
+            )
+        return units[self.kind][dimensions - 2]
 
 
 # Of a fluid's integrals, in 2-D and in 3-D.
@@ -100,6 +116,10 @@ class Domain(eqx.Module):
     @abc.abstractmethod
     def publish(self, values: Array) -> Array:
         """Values whose last axis is in private order, rearranged as the user numbers them."""
+
+    def as_array(self, values: Values) -> Array:
+        """A field as the user gets it: published, with any components on last axes."""
+        return join_components(jax.tree.map(self.publish, values))
 
     def restore(self, blank: Array, values: Array) -> Array:
         """The inverse of `publish`. `blank` has the private shape, and may fill the places that are no cells."""
@@ -203,18 +223,32 @@ class Stepper(eqx.Module):
     def faults(self, state: Any) -> list[Fault]:
         """Bad parameters and bad values, most telling first."""
 
-    @abc.abstractmethod
     def limiting_cell(self, state: Any) -> Array:
-        """The private number of the cell that sets the step."""
+        """The private number of the cell that sets the step, if one does."""
+        return jnp.zeros((), jnp.int32)
 
 
-class Model(eqx.Module):
+class Model(Described):
     """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
 
     # Fields that give the height of a free surface.
     _levels: ClassVar[tuple[str, ...]] = ()
     # Whether a steady flow is a state that stops changing.
     _can_settle: ClassVar[bool] = True
+    # Properties that its repr shows after its fields.
+    _shown_properties: ClassVar[tuple[str, ...]] = ()
+
+    def __repr__(self) -> str:
+        return outline(f"{type(self).__name__} on {self.geometry!r}", self._shown())
+
+    def _shown(self) -> dict[str, Any]:
+        shown = {name: value for name, value in super()._shown().items() if value is not self.geometry}
+        for name in self._shown_properties:
+            # Some need one sound model, and this may be a tracer, a batch, a gradient or a filtered part of one.
+            with contextlib.suppress(ArithmeticError, AttributeError, TypeError, ValueError), np.errstate(all="ignore"):
+                value = getattr(self, name)
+                shown[name] = np.asarray(value) if isinstance(value, float) else value
+        return shown
 
     @property
     @abc.abstractmethod
@@ -239,10 +273,10 @@ class Model(eqx.Module):
     def _begin(
         self, initial: Any, time: Compensated, backend: Backend, key: Array | None = None
     ) -> tuple[Stepper, Any]:
-        """A stepper, and its state for what `read_initial` returned. `key` is given if the model `is_random`."""
+        """A stepper, and its state for what `_read_initial` returned. `key` is given if the model `_is_random`."""
 
     def _split(self, team: Team) -> Split | None:
-        """None if a run cannot be shared between devices. With these tables in place, `begin` shares it."""
+        """None if a run cannot be shared between devices. With these tables in place, `_begin` shares it."""
         return None
 
     @property
@@ -264,16 +298,17 @@ class Model(eqx.Module):
         raise InputError(f"{type(self).__name__} gives no {integral.kind}. For volumes, see run.balance.")
 
     def _initial_fields(self, initial: Any) -> dict[str, Any]:
-        """The leaves of what `read_initial` returned that a fit may change, by the names that users give them."""
+        """The leaves of what `_read_initial` returned that a fit may change, by the names that users give them."""
         return dict(initial) if isinstance(initial, Mapping) else {}
 
     def _elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""
         return ()
 
-    def _doubts(self) -> list[str]:
+    def _doubts(self) -> Iterable[str]:
         """What the constructor would warn of in these concrete values, which an edit or a fit may have changed."""
-        return []
+        return ()
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        """Warn of anything doubtful in the results of a finished, untraced run."""
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        """What to warn of in the results of a finished, untraced run."""
+        return ()

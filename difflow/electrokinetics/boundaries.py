@@ -7,14 +7,13 @@ A value may be one number, a function of position, an array or a Zoned with an e
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import equinox as eqx
-
+from difflow.base.display import Described
 from difflow.base.errors import InputError, quoted
 from difflow.base.names import by_name
 from difflow.electrokinetics.materials import Reaction, read_value
 
 
-class Boundary(eqx.Module):
+class Boundary(Described):
     pass
 
 
@@ -56,13 +55,20 @@ class Wall(Solid):
     ) -> None:
         if zeta is not None and charge is not None:
             raise InputError("A Wall is given both zeta and charge, but each follows from the other. Keep one.")
-        self.zeta, self.charge = _optional(zeta, "A Wall's zeta"), _optional(charge, "A Wall's charge")
-        self.velocity = _optional(velocity, "A Wall's velocity")
+        self.zeta = read_value(zeta, "A Wall's zeta", optional=True)
+        self.charge = read_value(charge, "A Wall's charge", optional=True)
+        self.velocity = read_value(velocity, "A Wall's velocity", optional=True)
         self._read_exchange(concentration, flux, reactions)
 
 
 class Electrode(Solid):
-    """A conductor at `potential`, in V. It blocks ions, unless given the exchanges that a Wall takes."""
+    """A conductor at `potential`, in V. It blocks ions, unless given the exchanges that a Wall takes.
+
+    Args:
+        concentration: by ion, held at the electrode, in mol/m³.
+        flux: by ion, into the fluid, in mol/(m² s).
+        reactions: those on its surface.
+    """
 
     potential: Any
 
@@ -103,8 +109,9 @@ class Reservoir(Boundary):
         if pressure is not None and velocity is not None:
             raise InputError("A Reservoir is given both a pressure and a velocity. Keep one.")
         self.potential = read_value(potential, "A Reservoir's potential")
-        self.pressure = _optional(0.0 if pressure is None and velocity is None else pressure, "A Reservoir's pressure")
-        self.velocity = _optional(velocity, "A Reservoir's velocity")
+        pressure = 0.0 if pressure is None and velocity is None else pressure
+        self.pressure = read_value(pressure, "A Reservoir's pressure", optional=True)
+        self.velocity = read_value(velocity, "A Reservoir's velocity", optional=True)
         self.concentration = _by_ion(concentration, "concentration")
 
 
@@ -116,10 +123,6 @@ def read_reactions(reactions: Any) -> tuple[Reaction, ...]:
     if not isinstance(reactions, list | tuple) or not all(isinstance(item, Reaction) for item in reactions):
         raise InputError(f"reactions must be a list of electrokinetics.Reaction, not {reactions!r:.80}.")
     return tuple(reactions)
-
-
-def _optional(value: Any, name: str) -> Any:
-    return None if value is None else read_value(value, name)
 
 
 def _by_ion(values: Any, kind: str) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def fluid_conditions(conditions: dict[str, Boundary], is_thin: bool, dimensions:
 
 
 def begin_fluid(
-    model: "Electrokinetics", pace: Pace, start: Start, time: Compensated, backend: Backend
+    model: "Electrokinetics", pace: Pace, initial: Start, time: Compensated, backend: Backend
 ) -> tuple[FluidStepper, Fluid]:
     grid, solvent, step, zero = model.grid, model.solvent, pace.fluid_step, jnp.zeros_like(pace.step)
     conditions = fluid_conditions(model.boundaries, model._plan.is_thin, len(grid.cells))
@@ -48,8 +48,9 @@ def begin_fluid(
     steadying = jnp.where(step < pace.step, zero + _STEADYING, _STEADYING_IN_TRUE_TIME)
     medium, no_force = Medium(viscosity, (), None, None, None, None, None, steadying), len(grid.cells) * (zero,)
     stepper = preparation.assemble(vessel, units, medium, no_force, "trt", backend)
-    velocity = jnp.stack(no_force) if start.velocity is None else start.velocity
-    return stepper, starting.start(stepper, start.fluid or Fresh(velocity, _even_slope(model, time)), time)
+    velocity = jnp.stack(no_force) if initial.velocity is None else initial.velocity
+    first = initial.fluid or Fresh(velocity, _even_slope(model, time))
+    return stepper, starting.first_state(stepper, first, time)
 
 
 def _even_slope(model: "Electrokinetics", time: Compensated) -> Array | None:

@@ -6,21 +6,21 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import as_leaf, concrete, is_traced, read_number
+from difflow.base.arrays import concrete, is_traced, read_number, read_positive
+from difflow.base.display import Described
 from difflow.base.errors import InputError
+from difflow.base.fields import as_given
 from difflow.base.names import by_name
-from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
-
-_POSITIVE = 1e-30
 
 Amounts = tuple[tuple[str, float], ...]
 
 
-class Ion(eqx.Module):
+class Ion(Described):
     """A dissolved species. A `valence` of zero makes it a neutral solute.
 
     Args:
+        valence: its charge, in units of e.
         diffusivity: in m²/s.
         bulk: its concentration in the reservoir that filled the channel, in mol/m³ (which is mM).
     """
@@ -34,16 +34,17 @@ class Ion(eqx.Module):
 
     def __init__(self, valence: Any, diffusivity: Any, bulk: Any = None) -> None:
         self.valence = read_number(valence, "An Ion's valence", "its charge in units of e, as -1", -1e6, 1e6)
-        self.diffusivity = read_number(diffusivity, "An Ion's diffusivity", "positive, in m²/s, as 2e-9", _POSITIVE)
+        self.diffusivity = read_positive(diffusivity, "An Ion's diffusivity", "in m²/s, as 2e-9")
         self.bulk = None if bulk is None else read_number(bulk, "An Ion's bulk", "at least 0, in mol/m³")
         self._whole_valence = None if is_traced(valence) or float(valence) % 1 else int(valence)
         self._screens = self._whole_valence != 0 and bulk is not None and (is_traced(bulk) or float(bulk) > 0)
 
 
-class Solvent(eqx.Module):
-    """By default water at 25 °C. The relative permittivity may be a field.
+class Solvent(Described):
+    """What the ions are dissolved in. By default water at 25 °C.
 
     Args:
+        relative_permittivity: a number or a field, at least 1.
         dynamic_viscosity: in Pa s.
         density: in kg/m³.
         temperature: in kelvin.
@@ -63,12 +64,12 @@ class Solvent(eqx.Module):
         temperature: Any = 298.15,
     ) -> None:
         self.relative_permittivity = read_value(relative_permittivity, "relative_permittivity")
-        self.dynamic_viscosity = read_number(dynamic_viscosity, "dynamic_viscosity", "positive, in Pa s", _POSITIVE)
-        self.density = read_number(density, "density", "positive, in kg/m³", _POSITIVE)
-        self.temperature = read_number(temperature, "temperature", "positive, in kelvin", _POSITIVE)
+        self.dynamic_viscosity = read_positive(dynamic_viscosity, "dynamic_viscosity", "in Pa s")
+        self.density = read_positive(density, "density", "in kg/m³")
+        self.temperature = read_positive(temperature, "temperature", "in kelvin")
 
 
-class Reaction(eqx.Module):
+class Reaction(Described):
     """`reactants` turn into `products` at `rate` × Π concentration^order. Both map names to coefficients.
 
     It runs in mol/m³ a second in the bulk, and in mol/m² a second on a wall.
@@ -97,12 +98,15 @@ class Reaction(eqx.Module):
         self.reactants, self.products = _read_amounts(reactants, "coefficient"), _read_amounts(products, "coefficient")
         self.orders = tuple(sorted((dict(self.reactants) | dict(_read_amounts(orders, "order"))).items()))
         self.rate = read_value(rate, "A Reaction's rate")
-        self.reverse_rate = None if reverse_rate is None else read_value(reverse_rate, "A Reaction's reverse_rate")
+        self.reverse_rate = read_value(reverse_rate, "A Reaction's reverse_rate", optional=True)
+
+    def _shown(self) -> dict[str, Any]:
+        orders = None if self.orders == self.reactants else dict(self.orders)
+        return super()._shown() | {"reactants": dict(self.reactants), "products": dict(self.products), "orders": orders}
 
 
-def read_value(value: Any, name: str) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    return value if callable(value) or isinstance(value, TimeSeries | Zoned) else as_leaf(value, name)
+def read_value(value: Any, name: str, *, optional: bool = False) -> Any:
+    return value if isinstance(value, Zoned) else as_given(value, name, optional=optional)
 
 
 def _read_amounts(given: Any, kind: str) -> Amounts:

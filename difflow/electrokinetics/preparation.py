@@ -12,9 +12,9 @@ from scipy import constants
 from difflow.base.arrays import thawed
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.fields import unzoned
 from difflow.base.maths import total
-from difflow.base.time_series import TimeSeries, find_time_series, forcing_at, map_forcing
-from difflow.base.zoned import Zoned, spread
+from difflow.base.time_series import find_time_series, forcing_at, map_forcing
 from difflow.electrokinetics import carrying, pacing
 from difflow.electrokinetics.contacts import Contact, Scales, at_cells, bulk_of, scaled
 from difflow.electrokinetics.coupling import begin_fluid
@@ -41,7 +41,7 @@ _PURE_WATER = 1e-6
 
 
 def begin(
-    model: "Electrokinetics", start: Start, time: Compensated, backend: Backend, key: Array | None
+    model: "Electrokinetics", initial: Start, time: Compensated, backend: Backend, key: Array | None
 ) -> tuple[MixtureStepper, Mixture]:
     plan, tables, spacing = model._plan, thawed(model._tables), model.grid.spacing[0]
     domain = GridDomain(model._layout, tables.team)
@@ -50,21 +50,21 @@ def begin(
         raise InputError("The kinds of boundary, and which walls exchange ions, cannot be edited. Build a new model.")
     ions, scales = dict(sorted(model.ions.items())), Scales.of(spacing, model.solvent.temperature)
     is_fluid = holds_fluid(domain, tables.closed)
-    permittivity = _on_cells(domain, model.solvent.relative_permittivity)
+    permittivity = domain.adopt(unzoned(model.solvent.relative_permittivity))
     field = scaled(model.electric_field, spacing / scales.voltage)
     given = {
         name: Contact.of(model.boundaries[name], tables.surfaces[name], ions, scales, name not in model._layout.sides)
         for name, _ in plan.kinds
     }
 
-    contacts, rest = _at_rest(model, tables, scales, permittivity, given, start, time)
+    contacts, rest = _at_rest(model, tables, scales, permittivity, given, initial, time)
     concentrations = tuple(
-        jnp.where(is_fluid, _first_concentration(domain, start.concentrations.get(name), ion, rest), 0)
+        jnp.where(is_fluid, _first_concentration(domain, initial.concentrations.get(name), ion, rest), 0)
         for name, ion in ions.items()
     )
     background = -scales.volume * total(ion.valence * bulk_of(ion) for ion in ions.values())
     statics = Electrostatics.of(plan, tables, permittivity, contacts, field, background)
-    saved = None if start.potential is None else domain.adopt(start.potential / scales.voltage)
+    saved = None if initial.potential is None else domain.adopt(initial.potential / scales.voltage)
     statics, potential, drop = _first_potential(model, tables, scales, statics, concentrations, saved, rest, time)
 
     laws = tuple(Law.of(reaction, list(ions)) for reaction in model.reactions)
@@ -77,9 +77,9 @@ def begin(
         )
         for item, law in zip(model.reactions, laws, strict=True)
     )
-    outlook = pacing.Outlook(concentrations, start.velocity, permittivity, contacts, field, drop, rates)
+    outlook = pacing.Outlook(concentrations, initial.velocity, permittivity, contacts, field, drop, rates)
     pace = pacing.choose_pace(model, scales, outlook, laws)
-    flow, fluid = begin_fluid(model, pace, start, time, backend) if model.flow else (None, None)
+    flow, fluid = begin_fluid(model, pace, initial, time, backend) if model.flow else (None, None)
     speed = spacing / pace.fluid_step
 
     diffusivities = [ion.diffusivity * (pace.step / spacing**2) for ion in ions.values()]
@@ -93,7 +93,7 @@ def begin(
     noise = None
     if model.fluctuations:
         noise = Noise(jnp.full_like(pace.step, 1 / (constants.N_A * spacing**3)), seeds_of(key))
-    pins = [_pins(domain, start.pins.get(name), pace.step / spacing) for name in ions]
+    pins = [_pins(domain, initial.pins.get(name), pace.step / spacing) for name in ions]
     transport = Transport(
         solutes,
         push,
@@ -111,15 +111,15 @@ def begin(
     checks = jax.tree.map(jnp.min, lax.stop_gradient(_must_be_positive(model, domain, permittivity)))
     bulk = tuple(map(bulk_of, ions.values()))
     stepper = MixtureStepper(
-        domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, start.pins, tuple(ions)
+        domain, statics, transport, flow, slips, scales, pace, is_fluid, bulk, checks, initial.pins, tuple(ions)
     )
 
-    velocity = jnp.zeros(len(model.grid.cells), speed.dtype) if start.velocity is None else start.velocity
+    velocity = jnp.zeros(len(model.grid.cells), speed.dtype) if initial.velocity is None else initial.velocity
     velocity = tuple(jnp.where(is_fluid, domain.adopt(part / speed), 0) for part in jnp.unstack(velocity, axis=-1))
     zeros, charges = jnp.zeros((len(plan.exchanging) + 1, len(ions)), speed.dtype), stepper.charges(potential, time)
     history = (Compensated(zeros, zeros), charges, tuple(map(jnp.zeros_like, charges)), jnp.zeros((), bool))
     head = carrying.head_for(stepper, velocity)
-    return stepper, Mixture(concentrations, potential, velocity, head, fluid, *history, start.steps, time)
+    return stepper, Mixture(concentrations, potential, velocity, head, fluid, *history, initial.steps, time)
 
 
 def _at_rest(
@@ -128,7 +128,7 @@ def _at_rest(
     scales: Scales,
     permittivity: Array,
     contacts: dict[str, Contact],
-    start: Start,
+    initial: Start,
     time: Compensated,
 ) -> tuple[dict[str, Contact], Array | None]:
     """The walls as they act in the run; and the potential in equilibrium with the bulk before any is applied."""
@@ -136,7 +136,7 @@ def _at_rest(
     if plan.is_thin:
         return contacts | {name: dataclasses.replace(contacts[name], potential=None) for name in plan.with_zeta}, None
     is_charged = plan.with_zeta or any(contact.charge is not None for contact in contacts.values())
-    if not is_charged or not (plan.zeta_sets_charge or set(plan.screening) - start.concentrations.keys()):
+    if not is_charged or not (plan.zeta_sets_charge or set(plan.screening) - initial.concentrations.keys()):
         return contacts, None
     grounded = {
         name: item if item.potential is None or name in plan.with_zeta else dataclasses.replace(item, potential=zero)
@@ -152,7 +152,7 @@ def _at_rest(
 
 def _first_concentration(domain: GridDomain, given: Any, ion: Any, rest: Array | None) -> Array:
     if given is not None:
-        return _on_cells(domain, given)
+        return domain.adopt(unzoned(given))
     return bulk_of(ion) if rest is None or ion.bulk is None else ion.bulk * jnp.exp(-ion.valence * rest)
 
 
@@ -217,13 +217,9 @@ def _climax(statics: Electrostatics) -> Compensated | None:
     return times.at(jnp.argmax(lax.map(spread_at, times, batch_size=256)))
 
 
-def _on_cells(domain: GridDomain, field: Any) -> Array:
-    return domain.adopt(spread(field).high if isinstance(field, Zoned) else field)
-
-
 def _rate_on_cells(domain: GridDomain, rate: Any, is_fluid: Array, needs_nothing: bool) -> Any:
     """A reaction that needs nothing would run in a solid too."""
-    rate = map_forcing(domain.adopt, rate) if isinstance(rate, TimeSeries) else _on_cells(domain, rate)
+    rate = map_forcing(domain.adopt, unzoned(rate))
     return map_forcing(lambda values: jnp.where(is_fluid, values, 0), rate) if needs_nothing else rate
 
 

@@ -8,20 +8,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from difflow.base.arrays import as_leaf, holds, is_traced, require
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.fields import evaluate
-from difflow.base.names import by_name
-from difflow.base.time_series import TimeSeries, forcing_values
+from difflow.base.fields import as_field, check_amount, evaluate
+from difflow.base.names import by_name, initial_by_name
+from difflow.base.time_series import TimeSeries, forcing_shape
 from difflow.base.zoned import Zoned
 from difflow.electrokinetics import surfaces
 from difflow.electrokinetics.boundaries import Boundary, Electrode, Solid, Wall
 from difflow.electrokinetics.coupling import fluid_conditions
 from difflow.electrokinetics.fluxes import Salt
-from difflow.electrokinetics.materials import Ion, Reaction, Solvent
+from difflow.electrokinetics.materials import Ion, Reaction, Solvent, read_value
 from difflow.electrokinetics.plan import Kind, Plan
+from difflow.electrokinetics.state import Start
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape
 from difflow.lbm import reading as lattice_reading
@@ -88,6 +87,24 @@ def read_plan(
     return plan
 
 
+def read_initial(grid: Grid, ions: dict[str, Ion], initial: Any) -> Start:
+    if isinstance(initial, Start):
+        if initial.grid != grid or (initial.concentrations.keys() | initial.pins.keys()) - ions.keys():
+            raise InputError(
+                f"The state has {quoted(initial.concentrations)} on {initial.grid}, but this model has "
+                f"{quoted(ions)} on {grid}. Pass the fields that you want as initial instead."
+            )
+        return initial
+    given = initial_by_name(initial, (*ions, "velocity"))
+    for name in (name for name, value in given.items() if isinstance(value, TimeSeries)):
+        raise InputError(f'The initial "{name}" is a TimeSeries. Give its value at the start.')
+    velocity = given.pop("velocity", None)
+    if velocity is not None:
+        velocity = as_field(velocity, "The initial velocity", grid.coordinates, len(grid.cells))[0]
+    concentrations = {name: on_grid(grid)(value, f'The initial "{name}"', 0) for name, value in given.items()}
+    return Start(concentrations, velocity, None, None, {}, jnp.zeros((), jnp.int32), grid)  # pyright: ignore[reportArgumentType]
+
+
 def bind_condition(layout: Layout, ions: dict[str, Ion], name: str, condition: Boundary, fluid: Any) -> Boundary:
     """The condition with its functions evaluated and its shapes checked. `fluid` is its part for the lattice."""
     shape = surfaces.value_shape(layout, name)
@@ -133,32 +150,15 @@ def on_grid(grid: Grid) -> Reader:
 def read_values(
     shape: tuple[int, ...], points: Any, where: str, value: Any, name: str, least: float | None = None
 ) -> Any:
-    if isinstance(value, Zoned):
-        found, numbers = value._zone_of_cell.shape, list(value.values.values())
-    else:
-        value = (
-            value
-            if isinstance(value, TimeSeries)
-            else as_leaf(evaluate(value, list(points()) if callable(value) else ()), name)
-        )
-        numbers = [forcing_values(value)]
-        found = numbers[0].shape[isinstance(value, TimeSeries) :]
+    value = read_value(evaluate(value, list(points()), name) if callable(value) else value, name)
+    found = value._zone_of_cell.shape if isinstance(value, Zoned) else forcing_shape(value)
     if found not in ((), shape):
         raise InputError(
             f"{name} has shape {found}. Give one number, shape {shape} for {where}, or a function of position."
         )
-    for values in numbers if least is not None else ():
-        check_least(values, name, least)
+    if least is not None:
+        check_amount(value, name, f"It must be at least {least:g}.", least)
     return value
-
-
-def check_least(values: Array, name: str, least: Any) -> None:
-    if not is_traced(values) and not holds(lambda: values >= jnp.asarray(least, values.dtype)):
-        require(np.asarray(values) >= least, np.asarray(values), name, f"It must be at least {least:g}.")
-
-
-def check_concentration(values: Array, name: str) -> None:
-    check_least(values, name, 0)
 
 
 def check_names(given: Any, ions: dict[str, Ion], place: str) -> None:

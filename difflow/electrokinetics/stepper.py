@@ -9,9 +9,9 @@ from jax import Array
 from scipy import constants
 
 from difflow.base.compensated import Compensated
-from difflow.base.maths import safe_sqrt, total
-from difflow.core.model import Balance, Fault, Integral, Stepper, Values
-from difflow.electrokinetics import carrying, conduction, outputs
+from difflow.base.maths import choose, safe_sqrt, total
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values, escaped
+from difflow.electrokinetics import carrying, conduction, integrals
 from difflow.electrokinetics.boundaries import Electrode
 from difflow.electrokinetics.contacts import FARADAY, Scales
 from difflow.electrokinetics.electrostatics import Electrostatics
@@ -82,18 +82,15 @@ class MixtureStepper(Stepper):
     def advance(self, state: Mixture, time: Compensated, dt: Array) -> Mixture:
         moving, later, is_thin = dt > 0, time.plus(dt), self.transport.plan.is_thin
 
-        def if_moving(new: Any, old: Any) -> Any:
-            return jax.tree.map(lambda after, before: jnp.where(moving, after, before), new, old)
-
         potential = state.potential
         if is_thin:
-            potential = if_moving(conduction.next_potential(self, state, later, moving), potential)
+            potential = choose(moving, conduction.next_potential(self, state, later, moving), potential)
         moved = self.transport(
             state._replace(potential=potential), self.statics, self.bulk, later if is_thin else time, moving
         )
         if not is_thin:
-            potential = if_moving(
-                self.statics.potential(self.charge(moved.concentrations), later, potential), potential
+            potential = choose(
+                moving, self.statics.potential(self.charge(moved.concentrations), later, potential), potential
             )
 
         fluid, velocity, is_wild = state.fluid, state.velocity, state.is_wild | moved.is_wild
@@ -103,8 +100,8 @@ class MixtureStepper(Stepper):
             is_wild |= fluid.is_wild
         charges = self.charges(potential, later)
         charging = tuple(map(jnp.subtract, charges, state.charges))
-        ledger, charges, charging = if_moving(
-            (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
+        ledger, charges, charging = choose(
+            moving, (state.ledger.plus(moved.gains), charges, charging), (state.ledger, state.charges, state.charging)
         )
         steps = state.steps + moving.astype(jnp.int32)
         flow = (tuple(velocity), carrying.head_for(self, velocity), fluid)
@@ -155,7 +152,7 @@ class MixtureStepper(Stepper):
         return everywhere or name in ("pressure", "charge")
 
     def integrate(self, state: Mixture, integral: Integral) -> Array:
-        return outputs.integrate(self, state, integral)
+        return integrals.integrate(self, state, integral)
 
     def motion(self, state: Mixture) -> tuple[Values, Values]:
         rest = tuple(map(jnp.divide, state.concentrations, self.pace.peaks))
@@ -200,24 +197,14 @@ class MixtureStepper(Stepper):
         return found
 
     def faults(self, state: Mixture) -> list[Fault]:
-        def plain(text: str) -> str:
-            return text.replace("{", "{{").replace("}", "}}")
-
-        found = [
-            Fault(f"the {plain(name)} is {{value:g}}. It must be positive.", ~(least > 0)[None], least[None])
-            for name, least in self.checks.items()
-        ]
+        found = [Fault.unless_positive(name, least) for name, least in self.checks.items()]
         for name, c in zip(self.ions, state.concentrations, strict=True):
-            found.append(Fault(f'the concentration of "{plain(name)}"' + _NEGATIVE, c < 0, c))
+            found.append(Fault(f'the concentration of "{escaped(name)}"' + _NEGATIVE, c < 0, c))
         if self.flow is not None:
             speed = self.speed * _length(state.velocity)
             found.append(Fault(_TOO_FAST, ~is_subsonic(state.velocity, margin=0.99) & jnp.isfinite(speed), speed))
         everything = total((state.potential, *state.concentrations, *state.velocity))
         return [*found, Fault(_NO_POTENTIAL, ~jnp.isfinite(everything), everything)]
-
-    def limiting_cell(self, state: Mixture) -> Array:
-        """No cell limits a fixed step."""
-        return jnp.zeros((), jnp.int32)
 
     def _pressure(self, state: Mixture) -> Array:
         """The lattice's, and the osmotic pressure that the ions' drag has borne for it."""

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import minimize
 
+from difflow.base.arrays import read_count
 from difflow.base.errors import InputError, SimulationError, unknown_name, warn
-from difflow.core.schedule import read_count
 from difflow.inverse.fitting import check_options, fit
 from difflow.inverse.priors import FieldPrior
 from difflow.inverse.problem import Problem
@@ -29,7 +29,8 @@ def tune(
 
     Args:
         unknowns: the names of those to tune; by default all that have a Smooth or a TotalVariation.
-        optimiser, options: those of `fit`, but for `restart`.
+        optimiser: as for `fit`.
+        **options: those of `fit`, but for `restart`.
     """
     names = _read_names(problem, unknowns)
     if "restart" in options:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difflow.base.arrays import float_type
+from difflow.inverse.parameters import FEW
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.spaces import probes
 
-FEW = 12
 NINETY_FIVE = 1.96
 # In typical changes: the spread that stands for no prior, and the standard error that counts as infinite.
 _WIDE, _ENDLESS = 1e6, 1e3
@@ -152,7 +152,7 @@ class Uncertainty:
         return np.where(self.has_failed, np.nan, np.where(is_endless, np.inf, errors))
 
     @functools.cached_property
-    def learnt(self) -> np.ndarray:
+    def informed(self) -> np.ndarray:
         """The share of each number's prior variance that the data removed."""
         seen = self._pushed(self._directions) ** 2
         return seen @ (1 - self._left**2) / (self._unseen_variance + seen.sum(axis=1))

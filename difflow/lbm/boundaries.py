@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import Frozen, as_leaf, remainder_of
+from difflow.base.arrays import Frozen, remainder_of
+from difflow.base.display import Described
+from difflow.base.fields import as_given
 from difflow.base.time_series import Forcing, TimeSeries, forcing_values
 
 
-class Boundary(eqx.Module):
+class Boundary(Described):
     # Of the sides that a link leaves through at a corner, the one of lowest rank takes it.
     _rank: ClassVar[int]
 
@@ -24,29 +26,41 @@ class Moving(Boundary):
 
 
 class Wall(Moving):
-    """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`."""
+    """No slip. It may slide or spin at `velocity`, times a number for each place if it has a `profile`.
+
+    Args:
+        velocity: in m/s: a vector, a function of position, an array by cell or by link, or a TimeSeries.
+        profile: a function of position, or an array by cell or by link.
+    """
 
     _rank: ClassVar[int] = 0
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
-        self.velocity, self.profile = _read(velocity, "A Wall's velocity"), _read(profile, "A Wall's profile")
+        self.velocity, self.profile = (
+            as_given(velocity, "A Wall's velocity", optional=True),
+            as_given(profile, "A Wall's profile", optional=True),
+        )
 
 
 class Velocity(Moving):
     """Fluid crosses at `velocity`, times a number for each place if it has a `profile`.
 
     On a side, a single number is the speed straight in.
+
+    Args:
+        velocity: in m/s: a vector, a function of position, an array by cell or by link, or a TimeSeries.
+        profile: a function of position, or an array by cell or by link.
     """
 
     _rank: ClassVar[int] = 1
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
-        self.velocity = _read(velocity, "A Velocity", optional=False)
-        self.profile = _read(profile, "A Velocity's profile")
+        self.velocity = as_given(velocity, "A Velocity")
+        self.profile = as_given(profile, "A Velocity's profile", optional=True)
 
 
 class Pressure(Boundary):
-    """An open side at `pressure`, in Pa."""
+    """An open side at `pressure`, in Pa: a number, a function of position, an array or a TimeSeries."""
 
     pressure: Any
     # What rounding took: in float32, up to 0.004 Pa of an atmosphere.
@@ -54,7 +68,7 @@ class Pressure(Boundary):
     _rank: ClassVar[int] = 2
 
     def __init__(self, pressure: Any = 0.0) -> None:
-        self.pressure = _read(pressure, "A Pressure", optional=False)
+        self.pressure = as_given(pressure, "A Pressure")
         self._remainder = remainder_of(0.0 if callable(pressure) or isinstance(pressure, TimeSeries) else pressure)
 
     def _above(self, datum: Array) -> Forcing:
@@ -75,9 +89,3 @@ class Symmetry(Boundary):
     """A side that the flow slips along freely: a mirror."""
 
     _rank: ClassVar[int] = 4
-
-
-def _read(value: Any, name: str, optional: bool = True) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    is_kept = callable(value) or isinstance(value, TimeSeries) or (optional and value is None)
-    return value if is_kept else as_leaf(value, name)

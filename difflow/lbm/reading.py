@@ -8,7 +8,7 @@ import numpy as np
 from difflow.base.arrays import Hashed, concrete
 from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.fields import as_field, evaluate
-from difflow.base.names import by_name
+from difflow.base.names import by_name, initial_by_name
 from difflow.base.time_series import TimeSeries, as_forcing
 from difflow.geometry.grid import SIDES, Grid
 from difflow.geometry.solids import Shape, union
@@ -16,6 +16,7 @@ from difflow.lbm.boundaries import Boundary, Moving, Symmetry, Wall
 from difflow.lbm.collision import COLLISIONS
 from difflow.lbm.lattice import WEIGHTS, Lattice
 from difflow.lbm.links import Kind, Layout, shared_layout
+from difflow.lbm.state import Fresh, Saved
 
 # Cells have int32 numbers, and slabs add some padding. Each device has a lower limit: see `splitting.check_size`.
 _MOST_CELLS = 2_000_000_000
@@ -79,8 +80,23 @@ def read_bodies(grid: Grid, solid: Any) -> dict[str, Shape | Hashed]:
     return bodies
 
 
+def read_initial(layout: Layout, initial: Any) -> Fresh | Saved:
+    if isinstance(initial, Saved) and (initial.layout.grid, initial.layout.lattice) != (layout.grid, layout.lattice):
+        raise InputError(
+            f"The state is of {initial.layout.lattice.name} on {initial.layout.grid}, not {layout.lattice.name} on "
+            f'{layout.grid}. Pass its "velocity" and "pressure" fields as initial instead.'
+        )
+    if isinstance(initial, Fresh | Saved):
+        return initial
+    given, coordinates = initial_by_name(initial, ("velocity", "pressure")), layout.grid.coordinates
+    velocity = given.get("velocity", np.zeros(len(coordinates)))
+    velocity = as_field(velocity, "The initial velocity", coordinates, len(coordinates))[0]
+    pressure = as_field(given["pressure"], "The initial pressure", coordinates)[0] if "pressure" in given else None
+    return Fresh(velocity, pressure)  # pyright: ignore[reportArgumentType]
+
+
 def _read_mask(grid: Grid, name: str, value: Any) -> Hashed:
-    value = evaluate(value, grid.coordinates)
+    value = evaluate(value, grid.coordinates, f'The mask of "{name}"')
     mask = value if isinstance(value, np.ndarray) and value.dtype == bool else concrete(value, f'The mask of "{name}"')
     if mask.shape != grid.cells:
         raise InputError(
@@ -102,10 +118,7 @@ def _check_condition(grid: Grid, bodies: dict[str, Any], name: str, condition: A
         )
     if name in bodies and not isinstance(condition, Moving):
         raise InputError(f'The body "{name}" is given a {type(condition).__name__}. A body takes a Wall or a Velocity.')
-    if name in grid._sides and grid._wraps[SIDES[name][0]]:
-        raise InputError(
-            f'Side "{name}" is given a condition, but periodic="{grid.periodic}" wraps it round. Drop one.'
-        )
+    grid._refuse_periodic(name)
 
 
 def _check_links(layout: Layout) -> None:

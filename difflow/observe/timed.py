@@ -27,6 +27,7 @@ class AtTimes(FieldObserver, TimedObserver):
 
     @property
     def times(self) -> np.ndarray | None:
+        """In seconds from t = 0. None if only the end of the run is recorded."""
         return None if self._times is None else self._times.array
 
     def _schedule(self, start: float, until: float) -> np.ndarray:
@@ -138,5 +139,4 @@ class Snapshots(TimedObserver):
         return {name: stepper.field(state, name) for name in self.fields}
 
     def _finish(self, stepper: Stepper, gathered: Any) -> Record:
-        published = jax.tree.map(stepper.domain.publish, gathered)
-        return Record({name: join_components(values) for name, values in published.items()})
+        return Record({name: stepper.domain.as_array(gathered[name]) for name in sorted(gathered)})

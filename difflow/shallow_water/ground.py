@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import concrete, is_traced, require
+from difflow.base.arrays import concrete, require
+from difflow.base.display import Described
 from difflow.base.errors import InputError
-from difflow.base.fields import Field
+from difflow.base.fields import Field, check_values
 from difflow.base.maths import reciprocal, safe_sqrt
-from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
 from difflow.shallow_water.network import NetworkManning
 from difflow.shallow_water.places import field_on
@@ -30,7 +30,7 @@ _SOIL = {
 }
 
 
-class GreenAmpt(eqx.Module):
+class GreenAmpt(Described):
     """Infiltration at K (1 + (ψ + h) Δθ / F), where F has soaked in so far and h stands above. Each is a field.
 
     Args:
@@ -52,7 +52,7 @@ class GreenAmpt(eqx.Module):
         return jnp.where(lead > 0, drive * reciprocal(jnp.where(lead > 0, lead + root + 1e-12, 1)), root - lead)
 
 
-class DepthManning(eqx.Module):
+class DepthManning(Described):
     """Manning's n by depth: a field of `values` for each of `depths`, linear between them and held beyond."""
 
     depths: tuple[float, ...] = eqx.field(static=True)
@@ -119,8 +119,5 @@ def read_soil(soil: Any, mesh: Mesh) -> GreenAmpt | None:
 
 def read_field(value: Any, name: str, mesh: Mesh, is_good: Callable[[np.ndarray], Any], cure: str) -> Field:
     field, _ = field_on(mesh, value, name)
-    zones = field.values if isinstance(field, Zoned) else {}
-    for label, leaf in ({f'{name} in zone "{zone}"': item for zone, item in zones.items()} or {name: field}).items():
-        if not is_traced(leaf):
-            require(is_good(np.asarray(leaf)), np.asarray(leaf), label, cure)
+    check_values(field, is_good, name, cure)
     return field

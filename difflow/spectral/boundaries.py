@@ -2,38 +2,48 @@
 
 from typing import Any
 
-import equinox as eqx
+from difflow.base.display import Described
+from difflow.base.fields import as_given
+from difflow.base.time_series import Forcing, as_forcing
 
-from difflow.base.arrays import as_leaf
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing
 
-
-class Boundary(eqx.Module):
+class Boundary(Described):
     pass
 
 
 class Moving(Boundary):
-    """The velocity and the profile may each be a number, a vector, a function of position, or an array with a row
-    for each of `model.boundary_points(name)`. Only one of them may be a vector. The velocity may be a TimeSeries."""
+    """Its velocity at each node is the product of the two."""
 
     velocity: Any
     profile: Any
 
 
 class Wall(Moving):
-    """No slip. It may slide or spin at `velocity`, times a `profile` if it has one."""
+    """No slip. It may slide or spin at `velocity`, times a `profile` if it has one.
+
+    Args:
+        velocity: in m/s: a number, a vector, a function of position, a row for each of `model.boundary_points`, or
+            a TimeSeries.
+        profile: the same, but for a TimeSeries. Only one of the two may be a vector.
+    """
 
     def __init__(self, velocity: Any = None, *, profile: Any = None) -> None:
-        self.velocity = None if velocity is None else _waiting(velocity, "A Wall's velocity")
-        self.profile = None if profile is None else _waiting(profile, "A Wall's profile")
+        self.velocity = as_given(velocity, "A Wall's velocity", optional=True)
+        self.profile = as_given(profile, "A Wall's profile", optional=True)
 
 
 class Velocity(Moving):
-    """Fluid crosses at `velocity`, times a `profile` if it has one. If neither is a vector, it goes straight in."""
+    """Fluid crosses at `velocity`, times a `profile` if it has one. If neither is a vector, it goes straight in.
+
+    Args:
+        velocity: in m/s: a number, a vector, a function of position, a row for each of `model.boundary_points`, or
+            a TimeSeries.
+        profile: the same, but for a TimeSeries. Only one of the two may be a vector.
+    """
 
     def __init__(self, velocity: Any, *, profile: Any = None) -> None:
-        self.velocity = _waiting(velocity, "A Velocity")
-        self.profile = None if profile is None else _waiting(profile, "A Velocity's profile")
+        self.velocity = as_given(velocity, "A Velocity")
+        self.profile = as_given(profile, "A Velocity's profile", optional=True)
 
 
 class Outflow(Boundary):
@@ -51,8 +61,3 @@ class Symmetry(Boundary):
 
 class Periodic(Boundary):
     """Joins a boundary to another Periodic one that is its copy, shifted."""
-
-
-def _waiting(value: Any, name: str) -> Any:
-    """Functions wait for the model, which knows the positions."""
-    return value if callable(value) or isinstance(value, TimeSeries) else as_leaf(value, name)

@@ -1,21 +1,20 @@
 """The SPH model: what the user describes, checked, and prepared for a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import equinox as eqx
 from jax import Array
 
-from difflow.base.arrays import is_traced, read_number
+from difflow.base.arrays import is_traced, read_count, read_number, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import warn
 from difflow.core.model import Balance, Integral, Model
 from difflow.core.run import State
-from difflow.core.schedule import read_count
 from difflow.geometry.particles import Tank
 from difflow.geometry.solids import Shape
 from difflow.kernels.backend import Backend
-from difflow.sph import doubts, loads, reading, starting
+from difflow.sph import doubts, integrals, reading, starting
 from difflow.sph.editing import Editor
 from difflow.sph.gauges import GAUGE_UNITS
 from difflow.sph.layout import Layout, Plan, Tables, lay_out
@@ -35,7 +34,9 @@ class Fluid(Model):
     Its ledgers are `run.balance["mass"]` and `run.balance["momentum"]`.
 
     Args:
-        size, origin, periodic: of the tank, as for a Grid.
+        size: of the tank: two or three lengths, in metres.
+        origin: its lowest corner. By default zero.
+        periodic: the axes that wrap round, as "xz".
         water: the shape that starts full. Solids and bodies displace it.
         spacing: between particles, in metres. Shapes are rounded to it.
         viscosity: kinematic, in m²/s.
@@ -83,22 +84,21 @@ class Fluid(Model):
         density_diffusion: Any = 0.1,
     ) -> None:
         self.viscosity = read_number(viscosity, "viscosity", "not negative, in m²/s: 1e-6 for water")
-        self.density = read_number(density, "density", "positive, in kg/m³", 1e-30)
-        self.max_speed = read_number(max_speed, "max_speed", "positive, in m/s", 1e-30)
+        self.density = read_positive(density, "density", "in kg/m³")
+        self.max_speed = read_positive(max_speed, "max_speed", "in m/s")
         self.density_diffusion = read_number(density_diffusion, "density_diffusion", "from 0 to 0.5", 0, 0.5)
         alpha = artificial_viscosity
         self.artificial_viscosity = (
             None if alpha is None else read_number(alpha, "artificial_viscosity", "0 to 1", 0, 1)
         )
-        grid = reading.read_lattice(size, spacing, origin, periodic)
+        grid = reading.read_grid(size, spacing, origin, periodic)
         self.water, solids = water, reading.read_shapes(grid, water, solid)
         self.gravity, self.bodies = reading.read_gravity(grid, gravity), reading.read_bodies(grid, solids, bodies)
         self.boundaries = reading.read_boundaries(grid, solids, self.bodies, boundaries)
         slots = None if capacity is None else read_count(capacity, "capacity", _MOST_PARTICLES)
         shapes = tuple(solids.items()), reading.outlines(self.bodies)
         self._layout, self._tables = lay_out(Plan(grid, water, *shapes, reading.open_sides(self.boundaries), slots))
-        for doubt in doubts.of_shapes(self._layout) + self._doubts():
-            warn(doubt)
+        warn(*doubts.of_shapes(self._layout), *self._doubts())
 
     def read(self, state: Any, field: str, at: Any = None) -> Array:
         """A field of the live particles in a run's `state`, or in an `initial`; None is the model's own start.
@@ -122,10 +122,12 @@ class Fluid(Model):
 
     @property
     def geometry(self) -> Tank:
+        """The tank, which says what each row of a field is."""
         return self._layout.tank
 
     @property
     def field_units(self) -> Mapping[str, str]:
+        """The unit of each field that a run gives, by name."""
         return {"speed": "m/s", "position": "m", "velocity": "m/s", "pressure": "Pa", "density": "kg/m³"}
 
     @property
@@ -133,7 +135,7 @@ class Fluid(Model):
         return GAUGE_UNITS
 
     def _integral_unit(self, integral: Integral) -> str:
-        return loads.integral_unit(self._layout, integral)
+        return integrals.integral_unit(self._layout, integral)
 
     def _read_initial(self, initial: Any) -> dict[str, Any]:
         return starting.read_initial(self._layout, initial)
@@ -146,8 +148,7 @@ class Fluid(Model):
         return stepper, starting.first_state(stepper.forces, initial, time)
 
     def _doubts(self) -> list[str]:
-        return [] if is_traced(self) else doubts.of_speeds(self)
+        return [] if is_traced(self) else doubts.of_model(self)
 
-    def _review(self, fields: dict[str, Array], balance: dict[str, Balance]) -> None:
-        for doubt in doubts.of_results(self, fields, balance):
-            warn(doubt)
+    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
+        return doubts.of_results(self, fields, balance)
