@@ -27,4 +27,4 @@ def test_every_public_class_function_method_and_property_has_a_docstring():
                 member
             )
             bare += [f"{kind.__name__}.{name}"] * (is_code and not getattr(kind, name).__doc__)
-    assert set(bare) <= {"box_impact"}
+    assert not bare

@@ -40,7 +40,8 @@ def flow_iteration(course: Course, tolerance: Array) -> Iteration:
         # A flow in which nothing limits the step reaches the end of time, and has settled.
         return carry, ~carry.stalled & (carry.steps < course.schedule.max_steps)
 
-    return Iteration(advance, lambda carry: course.stepper.motion(carry.state), tolerance, _shortest_window(course))
+    motion, window = course.stepper.motion, _shortest_window(course)
+    return Iteration(advance, lambda carry: motion(carry.state), tolerance, window, noise=course.stepper.noise)
 
 
 def settle(course: Course, carry: Carry, tolerance: Array, derivative: str) -> tuple[Carry, Verdict]:

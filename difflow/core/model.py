@@ -200,6 +200,11 @@ class Stepper(eqx.Module):
     def motion(self, state: Any) -> tuple[Values, Values]:
         """The flow, and whatever else must settle for it to be steady, in units that make them comparable."""
 
+    @property
+    def noise(self) -> float:
+        """The share by which `motion` jitters in a steady flow, if that is more than the working precision's."""
+        return 0.0
+
     @abc.abstractmethod
     def is_wet(self, state: Any) -> Array:
         """Whether each cell holds fluid."""

@@ -65,6 +65,8 @@ class Iteration(NamedTuple):
     shortest_window: int
     # A steady drift of fewer units of rounding than this in a step is put down to rounding.
     creep: float = 0.5
+    # A change of this share with no direction is put down to rounding too.
+    noise: float = 0.0
 
     def begin(self, value: Any) -> Search:
         seen, zero, one = self.gist(value), jnp.zeros((), jnp.int32), jnp.ones((), float_type())
@@ -102,6 +104,7 @@ class Iteration(NamedTuple):
         to_go = jnp.where(heading > 0.5, jnp.maximum(slowing / jnp.maximum(1 - slowing, 1 / _MOST_WINDOWS), 1), 1)
         rounding = jnp.finfo(float_type()).eps * whole
         is_noise = (heading <= 0.9) & (distance < rounding * jnp.maximum(_ROUNDING_UNITS, 2 * jnp.sqrt(steps)))
+        is_noise |= (heading <= 0) & (distance < self.noise * whole)
         is_creep = (heading > 0.9) & (distance < self.creep * rounding * steps)
         passed = (change * to_go <= self.tolerance) | (is_noise & (slowing > 0.6)) | (is_creep & (slowing > 0.9))
 

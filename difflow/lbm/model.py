@@ -1,5 +1,6 @@
 """The lattice Boltzmann model: what the user describes, checked, and prepared for a run."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -179,10 +180,11 @@ class LatticeBoltzmann(Model):
         return {name: field for name, field in fields.items() if field is not None}
 
     def _begin(self, initial: Fresh | Saved, time: Compensated, backend: Backend, key: Array | None = None) -> Any:
-        stepper = preparation.prepare(self, backend, key)
+        stepper = preparation.prepare(self, initial, backend, key)
         state = starting.first_state(stepper, initial, time)
         if self.storage == "full":
             return stepper, state
+        stepper = dataclasses.replace(stepper, is_packed=True)
         return refusing_gradients((stepper, state._replace(populations=packed(state.populations))))
 
     def _split(self, team: Team) -> Split:

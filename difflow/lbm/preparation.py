@@ -9,6 +9,7 @@ from jax import Array, lax
 from difflow.base.arrays import float_type
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
+from difflow.base.fields import unzoned
 from difflow.base.time_series import TimeSeries
 from difflow.kernels.backend import Backend
 from difflow.kernels.random import seeds_of
@@ -20,6 +21,7 @@ from difflow.lbm.links import Layout
 from difflow.lbm.pacing import side_pressures, time_step
 from difflow.lbm.rim import Tables, account_names
 from difflow.lbm.splitting import check_size
+from difflow.lbm.state import Fresh, Saved
 from difflow.lbm.stepper import Edge, FluidStepper, on_rim
 from difflow.lbm.units import BOLTZMANN, Units
 from difflow.lbm.update import Medium, Update
@@ -37,10 +39,10 @@ class Vessel(NamedTuple):
     by_link: frozenset[tuple[str, str]]
 
 
-def prepare(model: "LatticeBoltzmann", backend: Backend, key: Array | None) -> FluidStepper:
+def prepare(model: "LatticeBoltzmann", initial: Fresh | Saved, backend: Backend, key: Array | None) -> FluidStepper:
     domain, spacing = GridDomain(model._layout, model._tables.team), model.grid.spacing[0]
     step = lax.stop_gradient(time_step(model, model._pace.thaw()[0], jnp))
-    units = Units(jnp.full_like(step, spacing), step, model.density, mean_pressure(model.boundaries))
+    units = Units(jnp.full_like(step, spacing), step, model.density, _datum(model.boundaries, initial))
 
     force = jax.tree.map(
         lambda leaf: leaf * (step / units.speed) if leaf.dtype.kind == "f" else leaf, model.acceleration
@@ -54,6 +56,13 @@ def prepare(model: "LatticeBoltzmann", backend: Backend, key: Array | None) -> F
     medium = Medium(model.viscosity / spacing / units.speed, (), model.smagorinsky, agitation, seeds, None)
     vessel = Vessel(model._layout, model._tables, model.boundaries, model._by_link)
     return assemble(vessel, units, medium, force, model.collision, backend)
+
+
+def _datum(boundaries: dict[str, Any], initial: Fresh | Saved) -> Array:
+    """Populations keep their digits only near it. With no side to set it, it is where the fluid starts."""
+    if side_pressures(boundaries, jnp) or (isinstance(initial, Fresh) and initial.pressure is None):
+        return mean_pressure(boundaries)
+    return initial.units.datum if isinstance(initial, Saved) else jnp.mean(unzoned(initial.pressure))
 
 
 def mean_pressure(boundaries: dict[str, Any]) -> Array:

@@ -28,7 +28,7 @@ from difflow.lbm.lattice import SOUND_SPEED
 from difflow.lbm.rim import account_names
 from difflow.lbm.splitting import regrouped
 from difflow.lbm.state import Fluid, Saved
-from difflow.lbm.storage import Packed, unpacked
+from difflow.lbm.storage import NOISE, Packed, unpacked
 from difflow.lbm.units import Units
 from difflow.lbm.update import LinkTerms, Medium, Update, is_subsonic
 
@@ -66,6 +66,7 @@ class FluidStepper(Stepper):
     swap: Transfer | None
     update: Update = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
+    is_packed: bool = eqx.field(static=True, default=False)
 
     @property
     def fixed_step(self) -> Array:
@@ -139,6 +140,10 @@ class FluidStepper(Stepper):
     def motion(self, state: Fluid) -> tuple[Values, Values]:
         density, velocity = self.moments(state)
         return velocity, SOUND_SPEED * density
+
+    @property
+    def noise(self) -> float:
+        return NOISE if self.is_packed else 0.0
 
     def is_wet(self, state: Fluid) -> Array:
         return self.is_fluid
@@ -246,7 +251,7 @@ class FluidStepper(Stepper):
             terms = jax.tree.map(lambda table: Stacked(table) if table.ndim else table, terms)
             rim, force = self.edge.rim, self.edge.force or medium.force
             at_rim = (medium._replace(force=force, velocity=on_rim(self.domain, medium.velocity, rim)), terms)
-        kernel, seed = (Packed(update), (scramble(state.steps),)) if state.populations.itemsize == 2 else (update, ())
+        kernel, seed = (Packed(update), (scramble(state.steps),)) if self.is_packed else (update, ())
         arguments = (state.populations, self.words, moving, (*seed, medium, None), rim, (*seed, *at_rim))
         slabs = self.domain.slabs
         stream = stream_cells if slabs is None else functools.partial(stream_slabs, slabs, self.swap)

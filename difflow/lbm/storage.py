@@ -19,6 +19,8 @@ from difflow.kernels.random import scramble
 
 STORAGES = ("full", "float16")
 _SCALE = 2.0**15
+# Of a steady flow, with a margin.
+NOISE = 3e-3
 
 
 def read_storage(storage: Any) -> str:

@@ -18,7 +18,7 @@ def channel(inlet, grid=CHANNEL, **options):
 
 @jax.jit
 def prepared(model):
-    return prepare(model, Backend("xla"), None)
+    return prepare(model, model._read_initial(None), Backend("xla"), None)
 
 
 def pushes(model):

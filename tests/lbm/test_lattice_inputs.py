@@ -7,6 +7,7 @@ import difflow as dfl
 from difflow import lbm, shapes
 from difflow.kernels.backend import Backend
 from difflow.lbm.preparation import prepare
+from difflow.lbm.state import Fresh
 
 GRID = dfl.Grid(size=(1.0, 0.5), cells=(10, 5))
 
@@ -24,7 +25,9 @@ def test_it_reports_its_step_mach_number_and_relaxation_time():
 
 def test_an_edited_model_takes_the_step_of_one_built_with_its_values():
     edited = eqx.tree_at(lambda m: m.viscosity, build(), jax.numpy.asarray(3.0))
-    step = jax.jit(lambda viscosity: prepare(build(viscosity=viscosity), Backend("xla"), None).fixed_step)
+    step = jax.jit(
+        lambda viscosity: prepare(build(viscosity=viscosity), Fresh(None, None), Backend("xla"), None).fixed_step
+    )
     assert edited.time_step == build(viscosity=3.0).time_step == pytest.approx(float(step(3.0)), rel=1e-6)
 
 

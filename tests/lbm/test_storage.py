@@ -39,7 +39,19 @@ def test_a_force_too_small_for_the_last_digit_still_drives_poiseuilles_flow():
     grid = dfl.Grid(size=(0.25, 1), cells=(8, 32), periodic="x")
     model = lbm.LatticeBoltzmann(grid, viscosity=0.1, max_speed=1.0, acceleration=(0.8, 0), storage="float16")
     y = grid.coordinates[1]
-    assert_allclose(dfl.simulate(model, until=8).fields["velocity"][..., 0], 4 * y * (1 - y), atol=0.01)
+    assert_allclose(dfl.steady_state(model).fields["velocity"][..., 0], 4 * y * (1 - y), atol=0.01)
+
+
+@pytest.mark.parametrize("storage", ["full", "float16"])
+def test_the_pressure_of_the_air_changes_no_closed_flow(storage):
+    gentle = 0.3 * np.stack(vortices(*box().grid.coordinates), axis=-1)
+    gauge, absolute = (
+        dfl.simulate(box(storage=storage), initial={"velocity": gentle, "pressure": pressure}, until=0.5)
+        for pressure in (0.0, 101_325.0)
+    )
+    assert_allclose(absolute.fields["velocity"], gauge.fields["velocity"], atol=0.003)
+    later = dfl.simulate(box(storage=storage), initial=absolute.state, until=0.6)
+    assert_allclose(later.fields["pressure"], 101_325, atol=1)
 
 
 def test_the_kernels_lower_for_cuda(launcher):

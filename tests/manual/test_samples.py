@@ -14,7 +14,7 @@ from experiments import spectral_validation, speed_tables
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if samples(page)}
 # The others take a minute or more each.
-QUICK = ("README", "extending", "files", "shallow_water", "simulating", "terrain")
+QUICK = ("README", "extending", "files", "lattice_boltzmann", "shallow_water", "simulating", "terrain")
 
 
 def check_readme(names):
