@@ -50,4 +50,4 @@ def _of_closed_box(model: "LatticeBoltzmann", mass: Balance, speed: float) -> It
 @jax.jit
 def _extremes(speed: Array, pressure: Array) -> Array:
     """The top speed, and the range of an even slope with the pressure's spread: sharp corners have no bound."""
-    return jnp.stack([speed.max(), 12**0.5 * jnp.std(pressure)])
+    return jnp.stack([speed.max(), 12**0.5 * jnp.std(pressure - pressure.min())])

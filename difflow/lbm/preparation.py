@@ -62,7 +62,10 @@ def _datum(boundaries: dict[str, Any], initial: Fresh | Saved) -> Array:
     """Populations keep their digits only near it. With no side to set it, it is where the fluid starts."""
     if side_pressures(boundaries, jnp) or (isinstance(initial, Fresh) and initial.pressure is None):
         return mean_pressure(boundaries)
-    return initial.units.datum if isinstance(initial, Saved) else jnp.mean(unzoned(initial.pressure))
+    if isinstance(initial, Saved):
+        return initial.units.datum
+    pressure = jnp.ravel(unzoned(initial.pressure))
+    return pressure[0] + jnp.mean(pressure - pressure[0])
 
 
 def mean_pressure(boundaries: dict[str, Any]) -> Array:
