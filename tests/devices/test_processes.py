@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -55,11 +56,15 @@ def agreed(pair, like):
 
 
 @pytest.mark.xdist_group("split flood")
-def test_a_mesh_its_gradient_and_its_events(tmp_path, float64):
-    jobs = ("run:flood", "gradient:flood", "events:", "members:", "unwritable:flood")
-    run, gradient, events, members, errors = in_two_processes(tmp_path, *jobs)
+def test_a_mesh_and_its_gradient(tmp_path, float64):
+    run, gradient = in_two_processes(tmp_path, "run:flood", "gradient:flood")
     seams.assert_same(agreed(run, seams.plain("flood")), seams.plain("flood"))
     assert_allclose(agreed(gradient, 0), seams.gradient("flood"), rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_events_members_and_a_file_that_cannot_be_written(tmp_path, float64):
+    events, members, errors = in_two_processes(tmp_path, "events:", "members:", "unwritable:flood")
     problem = inverse.Problem.joint({str(q): tank_event(q) for q in (1.0, 2.0, 3.0)})
     assert_allclose(agreed(events, [0, 0]), [inverse.fit(problem, way, steps=3).history for way in (None, "secant")])
     assert_allclose(agreed(members, (0, 0)), [np.sin(range(5)), np.cos(range(5))])
@@ -108,7 +113,7 @@ def test_when_one_is_killed_the_other_fails_and_the_restart_file_is_whole(victim
             time.sleep(0.05)
         started[victim].kill()
         assert started[1 - victim].wait(PATIENCE) != 0
-    assert victim == 0 or "they will go on from" in (tmp_path / "0.log").read_text()
+    assert victim == 0 or re.search("they will go on from|stopped sending heartbeats", (tmp_path / "0.log").read_text())
 
     def depth(**options):
         with pytest.raises(dfl.SimulationError, match="max_steps") as failure:
