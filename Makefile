@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# CUDA 13 needs NVIDIA's driver 580 or later.
-DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
-CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda || echo cuda12))
+# CUDA 13 needs NVIDIA's driver 580 or later, and cards of compute capability 7.5 or more.
+CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	awk -F, '/^[0-9]/ { cards++; old += ($$1 + 0 < 580 || $$2 + 0 < 7.5) } END { if (cards) print (old ? "cuda12" : "cuda") }')
 
 .PHONY: demo install test test-slow check docs
 
