@@ -234,7 +234,8 @@ def _gradient(
 ) -> Any:
     outcome = _records(arrays, recipe, subject, more)
     _check_shapes(outcome, misfits)
-    return share * _cost(outcome, misfits) + sum(map(jnp.vdot, seeds, outcome.predicted)), outcome
+    seeded = sum(map(functools.partial(jnp.vdot, precision="highest"), seeds, outcome.predicted))
+    return share * _cost(outcome, misfits) + seeded, outcome
 
 
 @functools.partial(jax.jit, static_argnums=2)

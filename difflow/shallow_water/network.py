@@ -64,7 +64,9 @@ class NetworkManning(Described):
 
         @jnp.vectorize
         def factor(*inputs: Array) -> Array:
-            return jnp.exp(network(jnp.stack(inputs)).reshape(()))
+            # By default a GPU may round a matrix product's factors to three digits.
+            with jax.default_matmul_precision("highest"):
+                return jnp.exp(network(jnp.stack(inputs)).reshape(()))
 
         def at(depth: Array) -> Array:
             return base * factor(*jnp.broadcast_arrays(depth, *features))

@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from meshes import lowered_for_cuda
 from numpy.testing import assert_allclose
 
 import difflow as dfl
@@ -24,6 +25,13 @@ def test_the_table_is_the_networks_law_with_its_base_and_features():
     x = CHANNEL.centroids[:, 0]
     exact = np.outer(np.exp(-0.5 * np.linspace(-1, 1, 5)), (0.02 + x / 1e4) * np.exp(0.25 * (x > 200)))
     assert_allclose(sw.ShallowWater(CHANNEL, manning=law).manning.table(), exact, rtol=1e-5)
+
+
+def test_the_networks_products_keep_all_their_digits_on_a_gpu():
+    law = sw.NetworkManning(eqx.nn.MLP(1, "scalar", 6, 2, jnp.tanh, key=jax.random.key(0)), DEPTHS)
+    text = lowered_for_cuda(jax.grad(lambda law: law.table().sum()), law)
+    products = [row for row in text.splitlines() if "stablehlo.dot_general" in row]
+    assert products and all("HIGHEST" in row for row in products)
 
 
 @pytest.mark.parametrize(
