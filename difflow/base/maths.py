@@ -83,7 +83,7 @@ def at_least(x: Array, floor: float) -> Array:
 def maximum(a: Array, b: Array) -> Array:
     """max(a, b). At a tie the derivative is the mean of both sides, as a central difference finds.
 
-    `jnp.maximum` does the same, but spends two divisions on it.
+    `jnp.maximum` does the same, but spends two divisions on it. In a GPU's kernels both pass over a NaN.
     """
     return jnp.maximum(a, b)
 

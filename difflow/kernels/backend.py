@@ -55,7 +55,8 @@ def choose_backend(
 def obstacle_to(launcher: str) -> str | None:
     device, (oldest, _) = default_device(), _LAUNCHERS[launcher]
     if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
-        return f'JAX runs on "{device.device_kind}" (for an NVIDIA GPU, install the "cuda" extra)'
+        cure = 'for an NVIDIA GPU, install the "cuda" extra, or "cuda12" with a driver before 580'
+        return f'JAX runs on "{device.device_kind}" ({cure})'
     if float(device.compute_capability) < oldest:
         return f"{launcher} needs compute capability {oldest}, and this GPU has {device.compute_capability}"
     return None if has_launcher(launcher) else f"JAX {jax.__version__} has no {launcher}"

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from difflow.base.errors import InputError
+
 # The cells of one warp on a GPU, whose sums need no barrier.
 BLOCK = 32
 # The cells that rest or wake together.
 TILE = 128
+_MOST_ADDRESSES = 2**31 - 1
 
 
 class Placed(NamedTuple):
@@ -40,6 +43,15 @@ Load = Callable[[Any, Any], Any]
 
 # body(ids, load, refs): `refs` stand for flat arrays, which only `load(ref, index)` may read.
 Body = Callable[[Array, Load, list[Any]], Results]
+
+
+def check_addresses(arrays: list[Any]) -> None:
+    """They are int32, and would wrap round in silence."""
+    if (longest := max((array.size for array in arrays), default=0)) > _MOST_ADDRESSES:
+        raise InputError(
+            f"This run needs an array of {longest:,} values, over the limit of {_MOST_ADDRESSES:,} on each device. "
+            "Use fewer cells, or more devices."
+        )
 
 
 def lane_ids() -> jax.ShapeDtypeStruct:

@@ -15,12 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from difflow.base.errors import InputError
 from difflow.kernels.backend import Backend
 from difflow.kernels.body import BLOCK
 from difflow.kernels.hardware_maths import on_hardware
 
 # Mosaic's programs are four warps.
 LEAST_LANES = 4 * BLOCK
+# CUDA's limit on a grid's second axis.
+_MOST_MEMBERS = 65_535
 
 
 class _Batch(NamedTuple):
@@ -59,6 +62,11 @@ def call(
             program(_Lanes(width // LEAST_LANES), found[: len(inputs)], [targets[place] for place in order])
 
         lead = tuple(batch.members for batch in batches)
+        if math.prod(lead) > _MOST_MEMBERS:
+            raise InputError(
+                f"The batch has {math.prod(lead):,} members, over Mosaic's limit of {_MOST_MEMBERS:,} on each device. "
+                'Run it in parts, as jax.lax.map does with batch_size=, or use backend="xla".'
+            )
         likes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arguments]
         with scalar_code.context():
             run = mosaic.as_gpu_kernel(

@@ -11,7 +11,7 @@ from jax import Array, lax
 from difflow.base.arrays import float_type
 from difflow.kernels import mosaic, triton
 from difflow.kernels.backend import Backend
-from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, lane_ids, stand_in
+from difflow.kernels.body import BLOCK, TILE, Body, Load, Placed, Results, check_addresses, lane_ids, stand_in
 from difflow.kernels.soft_maximum import LEAST, Partial, finish, joined, rescaled
 
 # A light kernel's program takes several tiles, or launching would take longer than resting. They lie about as far apart
@@ -142,6 +142,7 @@ def _by_warp(
     # Those that are arrays start with their values.
     outputs += [jnp.zeros(1, float_type())] * has_alarm
     outputs[: onto is not None] = [] if onto is None else [onto]
+    check_addresses([*arrays, *outputs])
     stride = min(_STRIDE, sets)
     turns = min(_TURNS if block == TILE else 1, -(-sets // stride))
 

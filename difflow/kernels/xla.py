@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from difflow.base.arrays import float_type
 from difflow.kernels.backend import default_device
-from difflow.kernels.body import Body, Placed, Results
+from difflow.kernels.body import Body, Placed, Results, check_addresses
 from difflow.kernels.plain_maths import with_plain_maths
 from difflow.kernels.soft_maximum import soft_maximum
 
@@ -18,6 +18,7 @@ _FEWEST_FOR_PLAIN_MATHS = 2000
 
 
 def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None) -> Results:
+    check_addresses(arrays)
     ids = jnp.arange(size, dtype=jnp.int32)
 
     def load(array: Array, index: Any) -> Any:

@@ -10,9 +10,9 @@ from difflow.kernels import backend
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(capability, *launchers):
-        client = SimpleNamespace(platform_version="CUDA 13")
-        card = SimpleNamespace(platform="gpu", client=client, compute_capability=capability)
+    def pretend(capability, *launchers, runtime="CUDA 13"):
+        client = SimpleNamespace(platform_version=runtime)
+        card = SimpleNamespace(platform="gpu", client=client, compute_capability=capability, device_kind="a card")
         monkeypatch.setattr(backend, "default_device", lambda: card)
         monkeypatch.setattr(backend, "has_launcher", launchers.__contains__)
 
@@ -32,6 +32,11 @@ def test_auto_takes_one_that_works(machine, capability, launchers, chosen):
     machine(capability, *launchers)
     found = backend.choose_backend("auto", "reverse")
     assert (found.name, found.launcher) == chosen
+
+
+def test_an_amd_card_takes_xla(machine):
+    machine("gfx942", "triton", "mosaic", runtime="PJRT C API\nrocm 70000")
+    assert backend.choose_backend("auto", "reverse").name == "xla"
 
 
 def test_a_named_one_never_falls_back(machine):

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from meshes import jittered
+from meshes import jittered, lowered_for_cuda
 from numpy.testing import assert_allclose
 
+from difflow import InputError
 from difflow.geometry.layout import Layout
 from difflow.kernels.backend import Backend, choose_backend
-from difflow.kernels.inputs import Linked, Sparse, pack_links
+from difflow.kernels.inputs import Linked, Sparse, Stacked, pack_links
 from difflow.kernels.map_cells import map_cells
 
 LAYOUT = Layout(jittered((1, 1), (11, 5), "mixed"))
@@ -84,3 +85,34 @@ def test_a_gradient_is_right_after_one_by_other_inputs_of_the_same_traced_call()
 
     for function in (total, jax.checkpoint(total), jax.jit(total)):
         assert [jax.grad(function, place)(jnp.ones(3), jnp.full(3, 2.0))[0] for place in (0, 1)] == [2, 1]
+
+
+def test_a_batch_fits_cudas_grid_or_is_refused(launcher):
+    def lower(*members):
+        def function(values):
+            return map_cells(product, values, values, size=3, backend=choose_backend(launcher, "reverse"))[0]
+
+        for _ in members:
+            function = jax.vmap(function)
+        return lowered_for_cuda(function, jax.ShapeDtypeStruct((*members, 3), jnp.float32))
+
+    lower(255, 257)
+    if launcher == "triton":
+        lower(65_536)
+    else:
+        with pytest.raises(InputError, match="65,536 members"):
+            lower(256, 256)
+
+
+def last(stack):
+    return stack[-1], None, None
+
+
+@pytest.mark.parametrize("name", ["xla", "interpret"])
+def test_an_array_that_int32_cannot_address_is_refused(name):
+    def function(values):
+        return map_cells(last, Stacked(values), size=10**9, backend=Backend(name))
+
+    jax.eval_shape(function, jax.ShapeDtypeStruct((2 * 10**9,), jnp.float32))
+    with pytest.raises(InputError, match="3,000,000,000 values"):
+        jax.eval_shape(function, jax.ShapeDtypeStruct((3 * 10**9,), jnp.float32))
