@@ -46,6 +46,5 @@ def test_bytes_grow_with_the_seam_and_not_the_volume(name, is_gradient):
 
 @each(FORWARD)
 def test_memory_falls_with_the_devices(name, is_gradient):
-    """A mesh's fields are whole on each device at the start and the end, in the user's order."""
-    (cells, one, _), (_, four, _) = (program(name, 4, count, is_gradient) for count in (1, 4))
-    assert four < 0.29 * one + (16 * cells if name == "river" else 0)
+    (_, one, _), (_, four, _) = (program(name, 4, count, is_gradient) for count in (1, 4))
+    assert four < 0.29 * one
