@@ -59,7 +59,20 @@ def obstacle_to(launcher: str) -> str | None:
         return f'JAX runs on "{device.device_kind}" ({cure})'
     if float(device.compute_capability) < oldest:
         return f"{launcher} needs compute capability {oldest}, and this GPU has {device.compute_capability}"
-    return None if has_launcher(launcher) else f"JAX {jax.__version__} has no {launcher}"
+    if not has_launcher(launcher):
+        return f"JAX {jax.__version__} has no {launcher}"
+    if launcher == "triton" and not _triton_knows_card():
+        return f'the triton of JAX {jax.__version__} does not know the card "{device.device_kind}"'
+    return None
+
+
+def _triton_knows_card() -> bool:
+    """From JAX 0.11 it goes by the card's name. Before 0.11.2 it knows only a list, with no L40S or RTX 3090 in it."""
+    try:
+        getattr(importlib.import_module(_LAUNCHERS["triton"][1]), "get_gpu_info", lambda: None)()
+    except ValueError:
+        return False
+    return True
 
 
 @functools.cache

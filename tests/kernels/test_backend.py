@@ -1,5 +1,6 @@
 """Which launcher "auto" takes, by the card and by what JAX has."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +11,12 @@ from difflow.kernels import backend
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(capability, *launchers, runtime="CUDA 13"):
+    def pretend(capability, *launchers, runtime="CUDA 13", **triton):
         client = SimpleNamespace(platform_version=runtime)
         card = SimpleNamespace(platform="gpu", client=client, compute_capability=capability, device_kind="a card")
         monkeypatch.setattr(backend, "default_device", lambda: card)
         monkeypatch.setattr(backend, "has_launcher", launchers.__contains__)
+        monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", SimpleNamespace(**triton))
 
     return pretend
 
@@ -37,6 +39,20 @@ def test_auto_takes_one_that_works(machine, capability, launchers, chosen):
 def test_an_amd_card_takes_xla(machine):
     machine("gfx942", "triton", "mosaic", runtime="PJRT C API\nrocm 70000")
     assert backend.choose_backend("auto", "reverse").name == "xla"
+
+
+def test_a_card_that_triton_does_not_know_by_name_goes_without_it(machine):
+    def refuse():
+        raise ValueError("Unsupported GPU device kind: a card")
+
+    machine("8.6", "triton", "mosaic", get_gpu_info=lambda: "known")
+    assert backend.choose_backend("auto", "reverse").launcher == "triton"
+    machine("12.0", "triton", "mosaic", get_gpu_info=refuse)
+    assert backend.choose_backend("auto", "reverse").launcher == "mosaic"
+    machine("8.6", "triton", "mosaic", get_gpu_info=refuse)
+    assert backend.choose_backend("auto", "reverse").name == "xla"
+    with pytest.raises(dfl.InputError, match='does not know the card "a card"'):
+        backend.choose_backend("triton", "reverse")
 
 
 def test_a_named_one_never_falls_back(machine):
