@@ -39,6 +39,7 @@ def with_plain_maths(function: Callable[[], Any]) -> Any:
 
 
 def inverse(x: Array) -> Array:
+    """Beyond 1e31 in float32 its corrections are subnormal, and survive only if XLA fuses them into their sums."""
     found = _from_bits(_FORMATS[x.itemsize].inverse - _bits(x), x)
     for _ in range(_FORMATS[x.itemsize].steps):
         error = 1 - x * found

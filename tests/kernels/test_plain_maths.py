@@ -23,6 +23,8 @@ CASES = {
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", CASES)
 def test_within_three_units_of_rounding(name, dtype, float64):
+    # As users run it. Unoptimised, XLA may not fuse products into sums, which the largest divisors need.
+    jax.config.update("jax_disable_most_optimizations", False)
     function, exact, values = CASES[name]
     values = np.append(values, np.nan).astype(dtype)
     plain = jax.jit(lambda x: with_plain_maths(lambda: function(x)))
