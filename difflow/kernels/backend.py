@@ -55,7 +55,7 @@ def choose_backend(
 def obstacle_to(launcher: str) -> str | None:
     device, (oldest, _) = default_device(), _LAUNCHERS[launcher]
     if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
-        cure = 'for an NVIDIA GPU, install the "cuda" extra, or "cuda12" with a driver before 580'
+        cure = 'for an NVIDIA GPU, install the "cuda" extra, or "cuda12" before driver 580 or before Turing'
         return f'JAX runs on "{device.device_kind}" ({cure})'
     if float(device.compute_capability) < oldest:
         return f"{launcher} needs compute capability {oldest}, and this GPU has {device.compute_capability}"
