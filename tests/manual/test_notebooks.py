@@ -9,7 +9,9 @@ NOTEBOOKS = sorted(Path(__file__).parents[2].glob("notebooks/*.ipynb"))
 
 
 def pictures(notebook):
-    return sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+    """Those that sliders draw are not stored."""
+    cells = [cell for cell in notebook.cells if "ipywidgets.interactive" not in cell.source]
+    return sum("image/png" in output.get("data", {}) for cell in cells for output in cell.get("outputs", []))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -22,4 +24,7 @@ def test_notebooks_run_at_a_small_size(path, real_data, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     monkeypatch.chdir(path.parent)
     stored = pictures(notebook := nbformat.read(path, as_version=4))
-    assert pictures(nbclient.NotebookClient(notebook, timeout=600).execute()) == stored > 0
+    client = nbclient.NotebookClient(notebook, timeout=600)
+    # While it plays a widget's front end, the client can miss the kernel's reply and wait for ever.
+    client.comm_open_handlers.clear()
+    assert pictures(client.execute()) == stored > 0
