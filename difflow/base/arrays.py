@@ -46,7 +46,8 @@ def concrete(value: Any, name: str, *, finite: bool = True) -> np.ndarray:
             value = np.ma.filled(value.astype(np.float64), np.nan)
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.80}.") from None
+        cure = " For one gauge, take its .series(name)." * callable(getattr(value, "series", None))
+        raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.80}.{cure}") from None
     if finite:
         require(np.isfinite(array), array, name, "It must be finite.")
     return array

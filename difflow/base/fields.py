@@ -1,7 +1,7 @@
 """Fields as users give them: a number, an array per cell, a function of position or a Zoned."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -56,6 +56,8 @@ def as_field(
     coordinates = list(centres.T) if isinstance(centres, np.ndarray) else centres
     tail = (components,) if components else ()
     allowed = (tail, (*coordinates[0].shape, *tail))
+    if isinstance(value, Mapping):
+        raise InputError(f"{name} is {value!r:.80}. For a value in each region, give Zoned(mesh.regions, values).")
     if isinstance(value, Zoned) and not components:
         field, shape, remainder = value, value._zone_of_cell.shape, remainder_of(0.0)
     else:

@@ -1,6 +1,7 @@
 """Times as users give them (seconds, durations or dates) turned into seconds."""
 
 import datetime
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,10 +12,19 @@ from difflow.base.errors import InputError
 
 Date = datetime.datetime
 
+DURATIONS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    "ms": 0.001,
+}
+_DURATION = re.compile(rf"\s*(\d+\.?\d*|\.\d+)\s*({'|'.join(DURATIONS)})\s*")
+
 
 def as_seconds(times: Any, name: str, start: Any = None) -> tuple[np.ndarray, Date | None]:
     """Seconds in float64, and the date of t = 0 if there is one: `start`, or else the first date."""
-    kind = _kind(times)
+    kind = _kind(times := _without_units(times))
     if kind == "number":
         return concrete(times, name), None if start is None else _dates(start, "start")[0].to_pydatetime()
     import pandas as pd
@@ -54,6 +64,14 @@ def common_start(starts: Iterable[Date | None]) -> Date | None:
     return next(iter(dates), None)
 
 
+def _without_units(times: Any) -> Any:
+    """Seconds for "6 h", or for a list of such."""
+    if isinstance(times, list | tuple) and any(isinstance(time, str) for time in times):
+        return [_without_units(time) for time in times]
+    match = _DURATION.fullmatch(times) if isinstance(times, str) else None
+    return float(match[1]) * DURATIONS[match[2]] if match else times
+
+
 def _kind(times: Any) -> str:
     if is_traced(times):
         return "number"
@@ -77,6 +95,6 @@ def _dates(times: Any, name: str) -> Any:
             raise ValueError
     except (TypeError, ValueError):
         raise InputError(
-            f"{name} must be seconds, durations or dates such as 2024-03-31T06:00, not {times!r:.80}."
+            f'{name} must be seconds, durations such as "6 h", or dates such as 2024-03-31T06:00, not {times!r:.80}.'
         ) from None
     return dates

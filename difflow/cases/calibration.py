@@ -9,8 +9,9 @@ import numpy as np
 
 from difflow import observe
 from difflow.base.arrays import Hashed
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.time_series import TimeSeries
+from difflow.base.times import DURATIONS
 from difflow.base.zoned import Zoned
 from difflow.cases import places, series
 from difflow.cases.entries import Entry
@@ -20,8 +21,8 @@ from difflow.inverse import Observed, Prior, Smooth, TotalVariation, Unknown
 from difflow.inverse.misfit import LOSSES
 from difflow.inverse.priors import FieldPrior
 from difflow.inverse.unknowns import Part, Selection
-from difflow.io.units import DURATIONS, LENGTHS
-from difflow.shallow_water import ShallowWater
+from difflow.io.units import LENGTHS
+from difflow.shallow_water import ShallowWater, doubts
 
 _PRIORS = {"Prior": Prior, "Smooth": Smooth, "TotalVariation": TotalVariation}
 
@@ -41,6 +42,14 @@ _OPTIONS = {"tied": Entry.flag, "scale": Entry.positive, "prior": _read_prior}
 
 def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, gauges: Points | None) -> Observed:
     """`gauges` are the output's, which serve if it has no points of its own."""
+    data = _observed(entry, model, crs, clock, gauges)
+    if data.points is not None:
+        found = doubts.of_readings(model, data.observer.field, data.points, data.values, data.names)
+        warn(*(str(entry.error(doubt)) for doubt in found))
+    return data
+
+
+def _observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, gauges: Points | None) -> Observed:
     kind = ["marks", "field"] if "marks" in entry else ["series", "flow_rate"] if "flow_rate" in entry else None
     entry.table([*(kind or ["series", "points", "field", "marks", "flow_rate"]), "sigma", "loss"])
     observed = functools.partial(
@@ -54,7 +63,7 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
         if "flow_rate" in entry:
             known = [*model.boundaries, *model.structures, *model.mesh.lines]
             place = places.name_or(lambda item: places.line(item, crs), entry["flow_rate"], known)
-            names, times, values = _during(entry["series"], clock, None)
+            names, times, values = _during(entry["series"], clock, "m³/s", None)
             if len(names) > 1:
                 raise InputError(f"the series has the columns {', '.join(names)}. Pick one with column = ...")
             (observer := observe.FlowRate(place, times, start=clock.start))._check(model)
@@ -62,7 +71,8 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
         if "points" in entry or gauges is None:
             gauges = read_points(entry["points"], model.mesh)
         is_inline = "times" in entry["series"]
-        names, times, values = _during(entry["series"], clock, gauges.names if is_inline else None)
+        unit = model.field_units[field]
+        names, times, values = _during(entry["series"], clock, unit, gauges.names if is_inline else None)
         names = gauges.names if len(names) == len(gauges.names) == 1 else names
         for name in (name for name in names if name not in gauges.names):
             cure = "Name each point as its column, or pick columns with columns = [...]."
@@ -71,8 +81,8 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
         return observed(observe.Gauges(field, points, times, start=clock.start), values, names=names)
 
 
-def _during(entry: Entry, clock: Clock, names: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
-    found = series.records(entry, clock.start, names=names)
+def _during(entry: Entry, clock: Clock, unit: str, names: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+    found = series.records(entry, clock.start, unit, names=names)
     if not (inside := (found.times >= 0) & (found.times <= clock.until)).any():
         raise entry.error(
             f"its times go from {found.times[0]:g} to {found.times[-1]:g} s, but the run from 0 to {clock.until:g} s. "
@@ -97,9 +107,9 @@ def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[s
                 raise item["bounds"].wrong("the lowest and the highest, as [0.01, 0.2] or [0.0, inf]")
             limits = zip(ends, (-np.inf, np.inf), strict=True)
             options["bounds"] = tuple(None if end.value == limit else end.number() for end, limit in limits)
-        found[path] = Unknown(functools.partial(_select, path), **options)
+        found[path] = Unknown(functools.partial(select, path), **options)
         with item.blamed():
-            _select(path, model)
+            select(path, model)
             subject = model, model._read_initial(None)
             if isinstance(found[path].prior, FieldPrior):
                 plain = dataclasses.replace(found[path], prior=None)
@@ -124,11 +134,14 @@ def _check_length(entry: Entry, parts: list[Part]) -> None:
         entry.positive(DURATIONS if isinstance(part.space.support, Hashed) else LENGTHS)
 
 
-def _select(path: str, node: Any) -> Any:
+def select(path: str, node: Any) -> Any:
     """Walks by the names that a case file uses. A name may itself hold dots."""
     left = path
     while left:
         parts = _parts(node)
+        if isinstance(node, Zoned) and left not in parts:
+            # As the path of a zone's leaf has it.
+            left = left.removeprefix("values.")
         fitting = [name for name in parts if f"{left}.".startswith(f"{name}.")]
         if not fitting:
             done = path.removesuffix(left).rstrip(".")

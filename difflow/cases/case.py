@@ -57,6 +57,7 @@ class Case:
     data: tuple[Observed, ...] = ()
     _max_steps: int | None = None
     _fitting: dict[str, Any] = field(default_factory=dict)
+    _folds: Any = None
 
     def problem(self, **options: Any) -> Problem:
         """The calibration that the case describes.

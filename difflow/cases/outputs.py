@@ -7,14 +7,13 @@ import numpy as np
 
 from difflow import observe
 from difflow.base.errors import InputError
-from difflow.base.times import Date
+from difflow.base.times import DURATIONS, Date
 from difflow.cases import places, series
 from difflow.cases.case import Output
 from difflow.cases.entries import Entry
 from difflow.cases.points import Points, read_points
 from difflow.core.observer import Observer
 from difflow.io.ugrid_results import UGRID
-from difflow.io.units import DURATIONS
 from difflow.shallow_water import ShallowWater
 
 MAPS = ("peak_depth", "peak_speed", "peak_hazard", "arrival_time")

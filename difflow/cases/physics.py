@@ -23,6 +23,9 @@ from difflow.shallow_water.weather import read_rain
 
 _CONDITIONS = (sw.Wall, sw.Discharge, sw.Velocity, sw.Stage, sw.Radiation, sw.NormalDepth, sw.RatingCurve, sw.Outflow)
 _STRUCTURES = (sw.Weir, sw.Culvert, sw.Buildings)
+# By key, the unit of its series.
+_FORCINGS = {"discharge": "m³/s", "stage": "m", "wave": "m", "slope": None, "opening": None}
+_VECTOR_FORCINGS = {"velocity": "m/s", "crest": "m", "discharges": "m³/s"}
 _RASTER_ENDINGS = (".tif", ".tiff", ".asc", ".tif.gz", ".asc.gz")
 # 500 mm/h. A gauge's smallest total, 0.2 mm, is more than this if it is taken for a rate.
 _CLOUDBURST = 500 / 3.6e6
@@ -82,19 +85,17 @@ class Physics:
 
     @functools.cached_property
     def _readers(self) -> Readers:
-        def forcing(entry: Entry) -> Any:
-            return series.forcing(entry, self.start)
+        def forcing(unit: str | None, is_vector: bool = False) -> Callable[[Entry], Any]:
+            return lambda entry: series.forcing(entry, self.start, unit, is_vector=is_vector)
 
         return {
-            **dict.fromkeys(("discharge", "stage", "wave", "slope", "opening"), forcing),
-            **dict.fromkeys(
-                ("velocity", "crest", "discharges"), lambda e: series.forcing(e, self.start, is_vector=True)
-            ),
+            **{name: forcing(unit) for name, unit in _FORCINGS.items()},
+            **{name: forcing(unit, is_vector=True) for name, unit in _VECTOR_FORCINGS.items()},
             **dict.fromkeys(("position", "footprint"), self._place),
             **dict.fromkeys(("start", "end"), places.point),
             **dict.fromkeys(("suction", "moisture_deficit"), self.field),
             "conductivity": lambda entry: self.field(entry, places.RATES),
-            "concentration": lambda entry: {name: forcing(item) for name, item in entry.table().items()},
+            "concentration": lambda entry: {name: forcing("kg/m³")(item) for name, item in entry.table().items()},
             "line": lambda entry: places.name_or(lambda item: places.line(item, self.crs), entry, self.mesh.lines),
             "one_way": Entry.flag,
         }
@@ -152,8 +153,9 @@ class Physics:
         is_table = is_path and not entry.value.lower().endswith(_RASTER_ENDINGS)
         if not (is_table or any(key in entry for key in ("file", "times", "values"))):
             return self.field(entry, places.RATES)
-        found = series.records(entry, self.start, ["totals"])
-        if entry.get("totals", False).flag():
+        are_totals = entry.get("totals", False).flag()
+        found = series.records(entry, self.start, "m" if are_totals else None, ["totals"])
+        if are_totals:
             if len(found.names) > 1 or len(found.times) < 2:
                 raise entry.error("totals need one column and two or more rows. Pick the column with column = ...")
             times = np.insert(found.times, 0, 2 * found.times[0] - found.times[1])
@@ -161,8 +163,8 @@ class Physics:
                 warn(str(entry.error(f"{gaps} of its totals are gaps, which count as no rain.")))
             return sw.Rain(times, (np.nan_to_num(found.values[:, 0]) / np.diff(times)).tolist(), start=self.start)
         rain: TimeSeries = found.series()
-        if (most := float(np.nanmax(found.values))) > _CLOUDBURST:
-            cure = "Give its unit; or if each row is the depth that fell since the last, add totals = true."
+        if (most := float(np.nanmax(found.values))) > _CLOUDBURST or found._units[0] not in (None, "m/s"):
+            cure = "Give its unit, as mm/h; or if each row is the depth that fell since the last, add totals = true."
             warn(str(entry.error(f"it reaches {3.6e6 * most:,.0f} mm/h. {cure}")))
         return rain
 

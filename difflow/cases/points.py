@@ -1,5 +1,6 @@
 """Named points, such as gauges and high-water marks: written out, or in a table."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +41,11 @@ def read_points(entry: Entry, mesh: Mesh, *, with_values: bool = False) -> Point
             raise entry.wrong("one or more points")
         rows = [item.numbers() if with_values else places.point(item) for item in named.values()]
         found = Points(tuple(named), np.array(rows))
-    with entry.blamed():
+    try:
         mesh.locate(found.rows[:, :2])
+    except InputError as refusal:
+        named = re.sub(r"^Point (\d+)", lambda match: f'The point "{found.names[int(match[1])]}"', str(refusal))
+        raise entry.error(named) from None
     return found
 
 

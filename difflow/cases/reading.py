@@ -17,7 +17,9 @@ from difflow.cases.outputs import Clock, read_output
 from difflow.cases.peka2d import read_peka2d
 from difflow.cases.physics import Physics, is_raster
 from difflow.geometry import reference
-from difflow.inverse.fitting import MOST_STEPS, WIDTHS
+from difflow.inverse import Observed
+from difflow.inverse.fitting import METHODS, MOST_STEPS
+from difflow.inverse.validation import hidden_by_fold
 from difflow.shallow_water import ShallowWater
 
 FORMAT_VERSION = 1
@@ -58,12 +60,13 @@ def read_case(path: PathLike, *, output: PathLike | None = None) -> Case:
     record |= {f"observed_{number}": item.observer for number, item in enumerate(data)}
     case = Case(path, model, initial, clock.until, record, written, start, data=data)
 
-    readers = {"steps": _read_steps, "tolerance": _read_tolerance, "optimiser": _read_optimiser}
-    (calibration := top.get("calibration", {})).table(["unknowns", *readers])
+    readers = {"steps": _read_steps, "tolerance": _read_tolerance, "optimiser": lambda entry: entry.choice(METHODS)}
+    (calibration := top.get("calibration", {})).table(["unknowns", "folds", *readers])
     return dataclasses.replace(
         case,
         unknowns=read_unknowns(calibration.get("unknowns", {}), model),
         _fitting={name: read(calibration[name]) for name, read in readers.items() if name in calibration},
+        _folds=_read_folds(calibration["folds"], data) if "folds" in calibration else None,
         _max_steps=top["max_steps"].count() if "max_steps" in top else None,
     )
 
@@ -106,15 +109,20 @@ def _read_tolerance(entry: Entry) -> float:
     return share
 
 
-def _read_optimiser(entry: Entry) -> str | None:
-    return name if (name := entry.choice(["l-bfgs", *WIDTHS])) in WIDTHS else None
+def _read_folds(entry: Entry, data: tuple[Observed, ...]) -> Any:
+    folds: Any = entry.value
+    if isinstance(folds, list):
+        folds = [[name.label() for name in fold.items()] for fold in entry.items()]
+    with entry.blamed():
+        hidden_by_fold(data, folds if isinstance(folds, list) else (folds := entry.count()))
+    return folds
 
 
 def _read_crs(entry: Entry) -> str | None:
     if (crs := places.read_crs(entry)) == places.LOCAL:
         return crs
     with entry.blamed():
-        reference.read_target(crs)
+        reference.read_target(crs, "it")
     return crs
 
 

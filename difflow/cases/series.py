@@ -1,5 +1,6 @@
 """The times and the series of a case file, all on one clock."""
 
+import dataclasses
 import datetime
 import re
 from collections.abc import Collection
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from difflow.base.time_series import TimeSeries
-from difflow.base.times import Date, as_rising_seconds, as_seconds
+from difflow.base.times import DURATIONS, Date, as_rising_seconds, as_seconds
 from difflow.cases.entries import Entry
 from difflow.cases.places import file_of
 from difflow.io.gauges import GaugeRecords, read_gauges
-from difflow.io.units import DURATIONS, READINGS, plain
+from difflow.io.units import READINGS, plain, si_unit
 
 _NO_START = "it has dates, but the case has no start. Add start = 2024-03-14T00:00:00 above the first [heading]."
 
@@ -41,8 +42,10 @@ def factor(unit: Entry, known: dict[str, float]) -> float:
     return known.get(plain(unit.text())) or known[unit.choice(known)]
 
 
-def records(entry: Entry, start: Date | None, extra: Collection[str] = (), names: Any = None) -> GaugeRecords:
-    """A gauge file, or `times` and `values`. `names` are the columns to read if it names none."""
+def records(
+    entry: Entry, start: Date | None, unit: str | None, extra: Collection[str] = (), names: Any = None
+) -> GaugeRecords:
+    """A gauge file, or `times` and `values`, of what is measured in `unit`. `names` are the default columns."""
     if isinstance(entry.value, dict) and "file" not in entry:
         entry.table(["file", "times", "values", "unit", "time_unit", "datum", *extra])
         clock, values = times(entry, start), np.atleast_1d(entry["values"].numbers())
@@ -51,7 +54,8 @@ def records(entry: Entry, start: Date | None, extra: Collection[str] = (), names
                 f"it has {len(clock)} times but {len(values)} values. Give one for each, with a decimal point."
             )
         values = values.reshape(len(clock), -1) * factor(entry.get("unit", "SI"), READINGS)
-        found = GaugeRecords(tuple(names or map(str, range(values.shape[1]))), clock, values, start)
+        names = tuple(names or map(str, range(values.shape[1])))
+        found = GaugeRecords(names, clock, values, start, (si_unit(entry.get("unit", "SI").text()),) * len(names))
     else:
         file, options = file_of(entry, read_gauges, extra=["column", "datum", *extra])
         if "start" in options:
@@ -61,16 +65,20 @@ def records(entry: Entry, start: Date | None, extra: Collection[str] = (), names
             found = read_gauges(file.path(), **{"start": start, "columns": columns} | options)
         if start is None and found.start is not None:
             raise entry.error(_NO_START)
-    return GaugeRecords(found.names, found.times, found.values + entry.get("datum", 0).number(), start)
+    for name, own in zip(found.names, found._units, strict=True):
+        if unit and own and own != unit:
+            cure = "Check the file and its unit, or pick another column with column = ..."
+            raise entry.error(f'it needs values in {unit}, but those of "{name}" are in {own}. {cure}')
+    return dataclasses.replace(found, values=found.values + entry.get("datum", 0).number(), start=start)
 
 
-def forcing(entry: Entry, start: Date | None, *, is_vector: bool = False) -> Any:
+def forcing(entry: Entry, start: Date | None, unit: str | None, *, is_vector: bool = False) -> Any:
     """A constant, or a TimeSeries that runs straight across the gaps."""
     if not isinstance(entry.value, dict | str):
         return entry.numbers()
     if isinstance(entry.value, str) and re.match(r"\s*[+-]?[\d.,]+(\s|$)", entry.value):
         raise entry.wrong("a number in SI units, without quotes; or a gauge file")
-    found = records(entry, start)
+    found = records(entry, start, unit)
     if len(found.names) > 1 and not is_vector:
         raise entry.error(f"it has the columns {', '.join(found.names)}. Pick one, as {{ file = ..., column = ... }}.")
     with entry.blamed():

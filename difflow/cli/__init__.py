@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="A case.toml, or a PeKa2D .DAT.", show_default=False)]
 Folder = Annotated[Path | None, typer.Option(help="The folder for results, in place of the case's own.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start again, even if there is a restart file.")]
+Fitted = Annotated[Path | None, typer.Option(help="A fit.json from calibrate, whose values replace the case's.")]
 Double = Annotated[bool, typer.Option("--float64", help="Compute in double precision, whatever the case says.")]
 BackEnd = Annotated[str, typer.Option(help="auto, xla, pallas, triton, mosaic or interpret.")]
 
@@ -39,13 +40,18 @@ def check(case: CaseFile, float64: Double = False) -> None:
 
 @app.command()
 def run(
-    case: CaseFile, output: Folder = None, fresh: Fresh = False, backend: BackEnd = "auto", float64: Double = False
+    case: CaseFile,
+    output: Folder = None,
+    fit: Fitted = None,
+    fresh: Fresh = False,
+    backend: BackEnd = "auto",
+    float64: Double = False,
 ) -> None:
     """Run a case and write its results. A run that was killed goes on from its last save."""
     from difflow.cli.running import run_case
 
     with plain_messages(), kept_programs(), _opened(case, output, float64) as opened:
-        run_case(opened, backend=backend, fresh=fresh)
+        run_case(opened, fit=fit, backend=backend, fresh=fresh)
 
 
 @app.command()

@@ -1,21 +1,15 @@
 """`difflow calibrate`."""
 
-import json
 from pathlib import Path
-from typing import Any
-
-import jax
-import numpy as np
 
 from difflow import inverse
 from difflow.base.errors import InputError
 from difflow.cases.case import Case
 from difflow.cases.entries import Entry
+from difflow.cases.fitted import values_text
 from difflow.cli.resuming import resumed
 from difflow.cli.writing import list_files, write_text
-from difflow.inverse.result import RANK
-
-FORMAT_VERSION = 1
+from difflow.inverse.validation import held_out, hidden_by_fold
 
 
 def case_beside(path: Path) -> Path:
@@ -36,25 +30,17 @@ def calibrate_case(case: Case, *, backend: str = "auto", fresh: bool = False) ->
     fit = resumed(lambda: inverse.fit(problem, restart=restart, **case._fitting), restart, fresh)
     print(f"\n{fit}")
     files = [write_text(folder / "fit.txt", str(fit)), write_text(folder / "fit.json", values_text(fit))]
+    fit.save(folder / "fit.npz")
     fit.plot(folder / "fit.png")
-    list_files(folder, [*files, folder / "fit.png"])
+    if fit.converged and case._folds is not None:
+        print("\nFitting again without each fold of gauges...")
+        errors = held_out(problem, fit, hidden_by_fold(problem.data, case._folds), **case._fitting)
+        print(errors)
+        write_text(folder / "fit.txt", f"{fit}\n\n{errors}")
+    list_files(folder, [*files, folder / "fit.npz", folder / "fit.png"])
     if fit.converged:
         restart.unlink(missing_ok=True)
+        print(f'\nFor maps and series with these values: difflow run "{case.path}" --fit "{folder / "fit.json"}"')
     else:
         print("The fit has not settled. With more steps in [calibration], the same command goes on from here.")
     return fit
-
-
-def values_text(fit: Any) -> str:
-    content = {"difflow_format": FORMAT_VERSION, "converged": bool(fit.converged), "loss": float(fit.loss)}
-    content["values"] = _by_path(fit.values)
-    if sum(map(np.size, jax.tree.leaves(fit.values))) <= RANK:
-        content["stderr"] = _by_path(fit.stderr)
-    return json.dumps(content, indent=2, ensure_ascii=False)
-
-
-def _by_path(tree: Any) -> dict[str, Any]:
-    """JSON has no infinity, so a value that is not determined has null for its error."""
-    leaves = jax.tree.leaves_with_path(tree)
-    found = {jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf) for path, leaf in leaves}
-    return {path: np.where(np.isfinite(leaf), leaf, None).tolist() for path, leaf in found.items() if "._" not in path}  # pyright: ignore

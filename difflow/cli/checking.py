@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from difflow.base.arrays import float_type
+from difflow.base.display import counted
 from difflow.base.errors import point_text, warn
 from difflow.base.fields import per_cell
 from difflow.base.time_series import find_time_series, forcing_values
@@ -16,6 +17,7 @@ from difflow.cli.writing import check_writers
 from difflow.core.outcome import begin
 from difflow.core.request import read_request
 from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
 from difflow.shallow_water import Discharge, Stage, Wall
 
@@ -45,7 +47,7 @@ def check_case(case: Case) -> str:
         "Steps": f"about {float(f'{case.until / step:.2g}'):,.0f} of {step:.2g} s, {flood}",
         "Memory": f"about {_size(memory)} of arrays on the device",
         "Snapshots": _streamed(case),
-        "Observed": "; ".join(map(repr, case.data)),
+        "Observed": "; ".join(map(_readings, case.data)),
         "Unknowns": ", ".join(case.unknowns),
         "Results": str(case._output.folder),
     }
@@ -59,6 +61,11 @@ def warn_if_dry(case: Case) -> None:
     has_inlet = any(isinstance(item, Discharge | Stage) for item in model.boundaries.values())
     if not (has_inlet or model.sources or model.rain is not None or _first_depth(case).any()):
         warn(f"{case.path} starts dry, and nothing lets water in. Give it an initial stage, an inflow or rain.")
+
+
+def _readings(data: Observed) -> str:
+    span = "" if data.times is None else f" from {data.times[0]:,.10g} to {data.times[-1]:,.10g} s"
+    return f"{data!r}, {counted(int(data._is_measured.sum()), 'reading')}{span}"
 
 
 def _on_cells(case: Case, field: Any) -> np.ndarray:

@@ -1,12 +1,14 @@
 """`difflow run`."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
 from difflow.base.arrays import float_type
-from difflow.base.errors import SimulationError
+from difflow.base.errors import SimulationError, warn
 from difflow.cases.case import Case
+from difflow.cases.fitted import with_fitted
 from difflow.cli.checking import warn_if_dry
 from difflow.cli.resuming import resumed
 from difflow.cli.writing import check_writers, list_files, write_results, write_text
@@ -16,9 +18,14 @@ from difflow.core.simulate import simulate
 _MOST_LISTED = 30
 
 
-def run_case(case: Case, *, backend: str = "auto", fresh: bool = False) -> Run:
+def run_case(case: Case, *, fit: Path | None = None, backend: str = "auto", fresh: bool = False) -> Run:
     """What was recorded is written even if the run fails or is interrupted."""
     output, restart, began = case._output, case._output.folder / "run.restart", time.perf_counter()
+    if fit is not None:
+        case = with_fitted(case, fit)
+    elif (earlier := output.folder / "fit.json").is_file():
+        warn(f'This run has the case\'s own values. For the fitted ones, add --fit "{earlier}".')
+    title = f"{case.path}" + f" with the values of {fit}" * (fit is not None)
     check_writers(case)
     warn_if_dry(case)
 
@@ -30,12 +37,12 @@ def run_case(case: Case, *, backend: str = "auto", fresh: bool = False) -> Run:
 
     def conclude(run: Run) -> None:
         speed = f"{time.perf_counter() - began:.0f} s on the {run.backend} back end, in {float_type()}"
-        report = "\n\n".join([f"{case.path}: {run.status}\nIt took {speed}.", *_ledgers(run), *_misfits(case, run)])
+        report = "\n\n".join([f"{title}: {run.status}\nIt took {speed}.", *_ledgers(run), *_misfits(case, run)])
         if run.ok:
             print(f"\n{report}")
         list_files(output.folder, [write_text(output.folder / "run.txt", report), *write_results(case, run)])
 
-    print(f"Running {case.path}: {len(case.model.mesh.areas):,} cells for {case.until:,.10g} s. Compiling first...")
+    print(f"Running {title}: {len(case.model.mesh.areas):,} cells for {case.until:,.10g} s. Compiling first...")
     try:
         run = resumed(work, restart, fresh)
     except (SimulationError, KeyboardInterrupt) as ending:

@@ -61,9 +61,12 @@ class Locator:
         boxed = np.flatnonzero(np.all(below.any(axis=1) & above.any(axis=1), axis=-1))
         holding = boxed[contains(self._nodes[self._cells[boxed]], point)]
         if not holding.size:
+            both = np.array([point, point[::-1]])
+            fits = np.all((self._nodes.min(axis=0) <= both) & (both <= self._nodes.max(axis=0)), axis=1)
+            cure = "are x and y swapped?" if fits[1] > fits[0] else "move the point, or check its coordinate system."
             raise InputError(
                 f"Point {index} at {point_text(point)} is outside the mesh, "
                 f"{self._tree.query(point)[0]:.4g} m from the nearest cell's centre. The mesh spans "
-                f"{extent_text(self._nodes)}: move the point, or check its coordinate system."
+                f"{extent_text(self._nodes)}: {cure}"
             )
         return int(holding[0])

@@ -57,10 +57,10 @@ def in_metres(system: Any) -> tuple[Any, float]:
     return parse(description), factor
 
 
-def read_target(to_crs: Any) -> Any:
+def read_target(to_crs: Any, name: str = "to_crs") -> Any:
     target = horizontal(parse(to_crs))
     if not target.is_projected or target.axis_info[0].unit_conversion_factor != 1:
-        raise InputError(f'to_crs is "{target.name}", which is not a map in metres. Choose one such as a UTM zone.')
+        raise InputError(f'{name} is "{target.name}", which is not a map in metres. Choose one such as a UTM zone.')
     return target
 
 

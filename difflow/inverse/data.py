@@ -33,7 +33,7 @@ class Observed:
         self,
         observer: FieldObserver,
         values: Any,
-        sigma: Any = 1.0,
+        sigma: Any,
         *,
         names: Sequence[str] | None = None,
         loss: str = "squared",
@@ -65,7 +65,7 @@ class Observed:
             raise InputError(f"There are {len(self.names)} names for {count} points. Give one for each.")
 
     def __repr__(self) -> str:
-        if boundary := getattr(self.observer, "boundary", None):
+        if boundary := getattr(self.observer, "_place", None):
             return f'{type(self.observer).__name__} at "{boundary}"'
         is_map = self.points is None and self.times is None and self.values.size > 1
         where = "in every cell" if is_map else f"at {len(self.names):,} points"
@@ -128,7 +128,7 @@ class Extent(Observed):
         self,
         observer: FieldObserver,
         flooded: Any,
-        sigma: Any = 1.0,
+        sigma: Any,
         *,
         threshold: Any,
         names: Sequence[str] | None = None,

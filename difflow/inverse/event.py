@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from difflow.base.arrays import float_type
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError, unknown_name, warn
+from difflow.base.time_series import find_time_series
 from difflow.core.model import Model
 from difflow.core.observer import FieldObserver, Observer
 from difflow.core.placement import brought, place
@@ -80,6 +81,7 @@ class Event:
             raise InputError(f"data must be a list of one or more Observed, not {data!r:.80}.")
         for item in data:
             item.observer._check(model)
+        _warn_if_undated(model, data)
         self.model, self.key = as_arrays(model), options.pop("key", None)
         placement = place(self.model, options.pop("devices", None))
         self.team = None if placement is None else placement.spread.team
@@ -121,7 +123,7 @@ class Event:
         except InputError as error:
             # It stands in the data's place, but is none of them.
             raise InputError(str(error).replace('Observer "data[0]"', "The observer")) from None
-        return self.with_data([Observed(observer, np.zeros(shape))])
+        return self.with_data([Observed(observer, np.zeros(shape), 1.0)])
 
     def subject(self, arrays: Arrays) -> tuple[Model, Any]:
         """The model and the initial state with these values."""
@@ -190,6 +192,17 @@ class Event:
 
     def _leaves(self, arrays: Arrays) -> list[Array]:
         return [_device(arrays[label]) for label in self._labels]
+
+
+def _warn_if_undated(model: Model, data: Sequence[Observed]) -> None:
+    """A gauge file's seconds count from its own first row, which need not be the inflow's."""
+    date = next((series.start for series in find_time_series(model).values() if series.start), None)
+    for item in data:
+        if date and item.times is not None and getattr(item.observer, "start", None) is None:
+            warn(
+                f"The times of {item!r} have no date, so they count from the model's, {date}. Give the observer "
+                "start=, as start=records.start, and read every file with the same start=."
+            )
 
 
 def _device(values: Any) -> Array:

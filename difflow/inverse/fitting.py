@@ -23,6 +23,8 @@ from difflow.inverse.storing import Summary
 
 # Gauss-Newton's methods, by the share of a typical change that their slopes are taken across.
 WIDTHS = {"levenberg-marquardt": 0.0, "secant": 0.1}
+DEFAULT_METHOD = "l-bfgs"
+METHODS = [DEFAULT_METHOD, *WIDTHS]
 MOST_STEPS, _MOST_FOR_MARQUARDT = 10**9, 500
 
 
@@ -39,7 +41,7 @@ def fit(
     """Minimise the problem's loss from the model's own values, and return the best values found.
 
     Args:
-        optimiser: by default L-BFGS; "levenberg-marquardt" for few unknowns, or "secant" if the flow is too rough
+        optimiser: by default "l-bfgs"; "levenberg-marquardt" for few unknowns, or "secant" if the flow is too rough
             for gradients; or any from optax. That moves a rescaled vector, in which 0.05 is a change of about 5 %.
             Each step is cut back to the bounds.
         steps: the most steps to take.
@@ -51,6 +53,7 @@ def fit(
     A trial whose simulation fails is rejected. On Ctrl-C the KeyboardInterrupt has the best so far as `.fit`.
     """
     check_method(problem, optimiser, start)
+    optimiser = None if optimiser == DEFAULT_METHOD else optimiser
     steps, began = read_count(steps, "steps", MOST_STEPS), time.perf_counter()
     tolerance = float(read_number(tolerance, "tolerance", "a share of the loss, as 1e-3", 0, 1))
     if start is not None:
@@ -119,11 +122,11 @@ def check_options(caller: str, options: Mapping[str, Any], own: Sequence[str]) -
 def check_method(problem: Problem, optimiser: object, start: object = None) -> None:
     if not isinstance(problem, Problem):
         raise InputError(f"fit needs an inverse.Problem, not {problem!r:.80}.")
-    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser not in list(WIDTHS):
+    if not isinstance(optimiser, optax.GradientTransformation | None) and optimiser not in METHODS:
         raise InputError(
-            f"The optimiser is {optimiser!r:.80}. Give {quoted(WIDTHS)}, or one from optax, such as optax.adam(0.05)."
+            f"The optimiser is {optimiser!r:.80}. Give {quoted(METHODS)}, or one from optax, such as optax.adam(0.05)."
         )
-    if isinstance(optimiser, str) and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
+    if optimiser in list(WIDTHS) and (count := len(problem._parameters.start)) > _MOST_FOR_MARQUARDT:
         raise InputError(
             f'"{optimiser}" takes a run for each number, and is for up to {_MOST_FOR_MARQUARDT}. '
             f"This problem has {count:,}: leave the optimiser out."

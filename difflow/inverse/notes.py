@@ -8,11 +8,14 @@ import numpy as np
 from difflow.base.errors import quoted
 from difflow.inverse.data import Extent, root_mean_square
 from difflow.inverse.parameters import FEW
+from difflow.inverse.report import data_units
 from difflow.inverse.uncertainty import NINETY_FIVE, Uncertainty
 
 _POOR_FIT = 2.0
 _ENTANGLED = 0.95
 _OUTLIER = 4.0
+# In sigmas: a common error so large is a slip, and no fault of the physics.
+_OFFSET = 10.0
 # Of a normal error of unit sigma.
 _MEDIAN_SQUARE = 0.455
 # Shares of the prior's variance removed: under the first a number rests on its prior, under the second a cell does.
@@ -104,7 +107,14 @@ def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
 def _of_errors(fit: Any) -> Iterator[str]:
     if (scatter := _scatter(fit)) > _POOR_FIT:
         yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."
-    for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
+    for data, errors, unit in zip(fit.problem.data, fit._errors(fit._best), data_units(fit.problem), strict=True):
+        scaled = (errors / data.sigma)[data._is_measured]
+        if scaled.size and ((scaled > _OFFSET).all() or (scaled < -_OFFSET).all()):
+            yield (
+                f"{data!r}: the model is always too {'high' if scaled[0] > 0 else 'low'}, by "
+                f"{abs(np.nanmean(errors)):.3g} {unit} on average. Check the data's field, unit and datum."
+            )
+            continue
         if data.loss != "squared" and (count := int(np.sum(np.abs(errors) > _OUTLIER * data.sigma))):
             which = "1 value is" if count == 1 else f"{count:,} values are"
             verdict = "counts as an outlier" if count == 1 else "count as outliers"

@@ -76,19 +76,24 @@ def cross_validate(
     if "restart" in options:
         raise InputError("cross_validate makes several fits, so it takes no restart.")
     check_options("cross_validate", options, ["folds"])
-    masks = _hidden_by_fold(problem.data, folds)
-    whole, fits = fit(problem, optimiser, **options), []
+    masks = hidden_by_fold(problem.data, folds)
+    return held_out(problem, fit(problem, optimiser, **options), masks, optimiser=optimiser, **options)
+
+
+def held_out(problem: Problem, whole: Fit, masks: list[list[np.ndarray]], **options: Any) -> CrossValidation:
+    """Beside the fit to all the data, one without each fold's."""
+    fits = []
     predicted, errors = ([np.full(item.values.shape, np.nan) for item in problem.data] for _ in range(2))
     for hidden in masks:
         kept = [item._without(mask) for item, mask in zip(problem.data, hidden, strict=True)]
-        fits.append(fit(problem._with_data(kept), optimiser, **options))
+        fits.append(fit(problem._with_data(kept), **options))
         for number, found in enumerate(whole._errors(fits[-1]._best)):
             np.copyto(errors[number], found, where=hidden[number])
             np.copyto(predicted[number], fits[-1].predicted[number], where=hidden[number])
     return CrossValidation(whole, fits, predicted, errors)
 
 
-def _hidden_by_fold(data: Sequence[Observed], folds: Any) -> list[list[np.ndarray]]:
+def hidden_by_fold(data: Sequence[Observed], folds: Any) -> list[list[np.ndarray]]:
     gauges = [_gauges(item) for item in data]
     measured = list(dict.fromkeys(gauge for own in gauges for gauge in own if gauge is not None))
     if len(measured) < 2:
@@ -119,7 +124,7 @@ def _hidden_by_fold(data: Sequence[Observed], folds: Any) -> list[list[np.ndarra
 def _gauges(item: Observed) -> list[Any]:
     """For each point what identifies its gauge, or None if it cannot be left out."""
     if item.points is None:
-        return [getattr(item.observer, "boundary", None)]
+        return [getattr(item.observer, "_place", None)]
     is_used = np.moveaxis(item._is_measured, int(item.times is not None), 0).reshape(len(item.points), -1).any(axis=1)
     return [
         tuple(point) if used else None for point, used in zip(item.points.tolist(), np.asarray(is_used), strict=True)

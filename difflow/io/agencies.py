@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from difflow.base.errors import InputError, warn
+from difflow.base.times import DURATIONS
 from difflow.io import dates, numbers
 from difflow.io.table import Row, find_header, trimmed
-from difflow.io.units import DURATIONS, READINGS, plain
+from difflow.io.units import READINGS, plain
 
 _USGS_PARAMETERS = {
     "00045": ("rainfall", "in"),

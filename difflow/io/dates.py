@@ -6,8 +6,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from difflow.base.errors import InputError
 
+_DAY = 86400
 CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
@@ -27,6 +30,23 @@ def clock_seconds(cell: str) -> float | None:
     if (match := CLOCK.fullmatch(cell)) is None:
         return None
     return 3600 * int(match[1]) + 60 * int(match[2]) + float((match[3] or "0").replace(",", "."))
+
+
+def past_midnight(seconds: np.ndarray, cells: Sequence[tuple[int, str]]) -> np.ndarray:
+    """Times of day with no dates, which go on into the next day where they fall by half a day or more."""
+    changes = np.diff(seconds, prepend=seconds[0])
+    wraps = changes <= -_DAY / 2
+    is_newest_first = (changes <= 0).all() and not wraps.any()
+    if seconds.max() > _DAY or is_newest_first:
+        return seconds
+    is_new = np.isin(np.arange(len(seconds)), np.unique(seconds, return_index=True)[1])
+    if (falls := (changes < 0) & ~wraps & is_new).any():
+        (_, before), (line, cell) = cells[falls.argmax() - 1], cells[falls.argmax()]
+        raise InputError(
+            f'line {line} goes back from "{before}" to "{cell}", and with no dates that may be another day. '
+            "Add the dates, or sort the rows on a 24-hour clock."
+        )
+    return seconds + _DAY * np.cumsum(wraps)
 
 
 def read_dates(cells: Sequence[tuple[int, str]], day_first: bool | None, time_zone: str | None) -> Any:

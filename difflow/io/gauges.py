@@ -3,20 +3,20 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.errors import InputError, quoted, unknown_name, warn
 from difflow.base.files import PathLike
 from difflow.base.time_series import TimeSeries
-from difflow.base.times import Date, as_seconds
+from difflow.base.times import DURATIONS, Date, as_seconds
 from difflow.io import dates, numbers
 from difflow.io.agencies import Published, read_published
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
 from difflow.io.table import Row, Table, below_header, open_table, padded, read_cell, split_table, trimmed
-from difflow.io.units import DURATIONS, READINGS, plain, split_unit
+from difflow.io.units import READINGS, in_brackets, looks_like_unit, plain, si_unit, split_unit
 
 _MOST_VALUES = 2**27
 _WANTED = (
@@ -42,6 +42,8 @@ class GaugeRecords:
     times: np.ndarray
     values: np.ndarray
     start: Date | None
+    # The SI unit of each gauge, or None where none was stated.
+    _units: tuple[str | None, ...] = field(repr=False)
 
     def series(self, name: str | None = None) -> TimeSeries:
         """One gauge as a forcing, which runs straight across the gaps.
@@ -124,12 +126,25 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
             'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
         )
     else:
-        scale = _split_unit(headers[0], DURATIONS, time_unit, "time_unit")[1]
-        seconds, origin = as_seconds([_seconds(*time, decimal, scale) for time in times], "its times", start)
-    names, scales = zip(*(_split_unit(headers[column], READINGS, unit, "unit") for column in chosen), strict=True)
+        seconds, origin = as_seconds(_undated(times, headers[0], time_unit, decimal), "its times", start)
+    names, units = zip(*(_split_unit(headers[column], READINGS, unit, "unit") for column in chosen), strict=True)
+    for name in (name for name, own in zip(names, units, strict=True) if own is None):
+        if looks_like_unit(in_brackets(name) or ""):
+            warn(f'The unit of the gauge "{name}" is not known, so it is read as SI. Convert it, or pass unit=.')
+    scales = [READINGS[own or "si"] for own in units]
     cure = "pass columns=[...] to read only the gauges"
     values = np.array([[read_cell(row, column, headers, decimal, cure) for column in chosen] for row in rows])
-    return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin)
+    return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin, tuple(map(si_unit, units)))
+
+
+def _undated(times: list[tuple[int, str]], header: str, time_unit: str | None, decimal: str) -> np.ndarray:
+    unit = _split_unit(header, DURATIONS, time_unit, "time_unit")[1]
+    seconds = np.array([_seconds(*time, decimal, DURATIONS[unit or "s"]) for time in times])
+    if all(dates.CLOCK.fullmatch(cell) for _, cell in times):
+        return dates.past_midnight(seconds, times)
+    if unit is None and in_brackets(header):
+        raise InputError(f'the unit of the times in "{header}" is not known. Pass time_unit="s", "min", "h" or "d".')
+    return seconds
 
 
 def _with_known_unit(header: str) -> str:
@@ -147,8 +162,8 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
         unit = gauges[name].unit
         if unit is None and options.unit is None:
             raise InputError(f'the file gives no unit that is known for "{name}". Pass unit=, such as "m" or "ft".')
-        scale = _split_unit(f"{name} ({unit})" if unit else "", READINGS, options.unit, "unit")[1]
-        columns.append((name, scale, published.readings[gauges[name]]))
+        unit = _split_unit(f"{name} ({unit})" if unit else "", READINGS, options.unit, "unit")[1]
+        columns.append((name, unit or "si", published.readings[gauges[name]]))
     every = [row for _, _, rows in columns for row in rows]
     decimal = options.decimal or numbers.find_decimal(((row.line, row.cells[1]) for row in every), published.delimiter)
     zone = options.time_zone or published.time_zone
@@ -159,17 +174,17 @@ def _read_published(published: Published, options: _Options) -> GaugeRecords:
         raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
     start = min(part.min() for part in stamps) if options.start is None else options.start
     series, origin = [], None
-    for (name, scale, rows), part in zip(columns, stamps, strict=True):
+    for (name, unit, rows), part in zip(columns, stamps, strict=True):
         seconds, origin = _seconds_since(part, start)
         readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
-        series.append(_in_order(seconds + gauges[name].delay, readings * scale, rows))
+        series.append(_in_order(seconds + gauges[name].delay, readings * READINGS[unit], rows))
     times = np.unique(np.concatenate([seconds for seconds, _ in series]))
     if len(times) * len(names) > _MOST_VALUES:
         raise InputError(f"it has {len(names):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer.")
     values = np.full((len(times), len(names)), np.nan)
     for column, (seconds, readings) in enumerate(series):
         values[np.searchsorted(times, seconds), column] = readings[:, 0]
-    return GaugeRecords(tuple(names), times, values, origin)
+    return GaugeRecords(tuple(names), times, values, origin, tuple(si_unit(unit) for _, unit, _ in columns))
 
 
 def _seconds_since(stamps: Any, start: Any) -> tuple[np.ndarray, Date | None]:
@@ -221,16 +236,15 @@ def _headers(heading: list[list[str]]) -> list[str]:
     units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
     if len(heading) > 1 and any(units[1:]) and all(map(_is_unit_cell, units[1:])):
         units += [""] * len(heading[-2])
-        is_known = [plain(unit) in READINGS | DURATIONS for unit in units]
         return [
-            name + f" ({unit})" * (known and not name.endswith((f"({unit})", f"[{unit}]")))
-            for name, unit, known in zip(heading[-2], units, is_known, strict=False)
+            name + f" ({unit})" * (unit not in ("", "-") and not name.endswith((f"({unit})", f"[{unit}]")))
+            for name, unit in zip(heading[-2], units, strict=False)
         ]
     return heading[-1] if heading else []
 
 
 def _is_unit_cell(cell: str) -> bool:
-    return cell in ("", "-") or plain(cell) in READINGS
+    return cell in ("", "-") or plain(cell) in READINGS or looks_like_unit(cell)
 
 
 def _choose(headers: list[str], rows: list[Row], columns: Sequence[str] | None) -> list[int]:
@@ -255,16 +269,16 @@ def _is_remarks(rows: list[Row], column: int) -> bool:
     return not all(map(numbers.is_reading, cells)) and not any(re.search(r"\d", cell) for cell in cells)
 
 
-def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, float]:
-    """A column's name and its factor to SI, from "level (cm)", "level [cm]" or "level_cm"."""
+def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, str | None]:
+    """A column's name and its unit, which is the `default` if the header has none."""
     if default is not None and plain(default) not in known:
         raise unknown_name("Unit", default, f"what {option} takes", known)
     name, unit = split_unit(header, known)
     if unit is None:
-        return header, known[plain(default)] if default else 1.0
+        return header, plain(default) if default else None
     if default is not None and known[plain(default)] != known[unit]:
         raise InputError(f'{option}="{default}" contradicts the header "{header}". Leave {option} out.')
-    return name, known[unit]
+    return name, unit
 
 
 def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:

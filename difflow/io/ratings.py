@@ -11,7 +11,7 @@ from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
 from difflow.io.table import Row, below_header, find_header, open_table, padded, read_cell, split_table, trimmed
-from difflow.io.units import DISCHARGES, FOOT, LENGTHS, split_unit
+from difflow.io.units import DISCHARGES, FOOT, LEVELS, split_unit
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
 _STAGE = re.compile(r"(stage|level|height|h)(?![a-z])", re.IGNORECASE)
@@ -78,7 +78,7 @@ def _usgs_table(text: str) -> _Table | None:
         raise InputError("it is not a rating of discharge by stage. Download the base or the expanded (exsa) rating.")
     rows = [row for row in rows if not is_widths(row.cells) and row.cells != header.cells]
     labels = dict(re.findall(r'RATING_(INDEP|DEP) .*PARAMETER="+([^"]*)', text))
-    scales = [_unit(labels.get("INDEP", ""), LENGTHS) or FOOT, _unit(labels.get("DEP", ""), DISCHARGES) or FOOT**3]
+    scales = [_unit(labels.get("INDEP", ""), LEVELS) or FOOT, _unit(labels.get("DEP", ""), DISCHARGES) or FOOT**3]
     return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], scales
 
 
@@ -92,7 +92,7 @@ def _plain_table(text: str) -> _Table:
     headers = heading[-1] if heading else ["stage", "discharge"]
     stages, flows = (
         [c for c, header in enumerate(headers) if name.match(header) or _unit(header, known)]
-        for name, known in ((_STAGE, LENGTHS), (_DISCHARGE, DISCHARGES))
+        for name, known in ((_STAGE, LEVELS), (_DISCHARGE, DISCHARGES))
     )
     if len(headers) == 2:
         columns = [1, 0] if flows == [0] or stages == [1] else [0, 1]
@@ -102,7 +102,7 @@ def _plain_table(text: str) -> _Table:
         raise InputError(f'it has {len(headers)} columns. Keep two, or name one "stage" and one "discharge".')
     if "/" in (header := headers[columns[1]]) and not _unit(header, DISCHARGES):
         raise InputError(f'the unit of column "{header}" is not known. Convert it to one of {quoted(DISCHARGES)}.')
-    scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LENGTHS, DISCHARGES), strict=True)]
+    scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LEVELS, DISCHARGES), strict=True)]
     rows = [row for row in table.rows if trimmed(row.cells) not in heading]
     return headers, padded(rows, headers), table.delimiter, columns, scales
 

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from difflow.base.times import DURATIONS
+
 FOOT, US_FOOT = 0.3048, 1200 / 3937
 LENGTHS = {
     **dict.fromkeys(("m", "metres", "meters"), 1.0),
@@ -17,32 +19,49 @@ MAP_LENGTHS = {
     **dict.fromkeys(("us survey foot", "us survey feet"), US_FOOT),
     **{"foot": FOOT, "km": 1000.0},
 }
-DURATIONS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
-    "ms": 0.001,
-}
+# A level's unit is often run together with its datum, as in mAOD.
+_DATUMS = ("aod", "ahd", "asl", "amsl", "msl", "nap", "+nap", "nn", "+nn", "ünn", "nhn", "ünhn", "ngf", "navd88")
+LEVELS = {**LENGTHS, **{unit + datum: LENGTHS[unit] for unit in ("m", "cm", "ft") for datum in _DATUMS}}
 DISCHARGES = {
     **dict.fromkeys(("m3/s", "cumecs"), 1.0),
     **dict.fromkeys(("cfs", "ft3/s"), FOOT**3),
-    "l/s": 0.001,
+    **{f"m3/{period}": 1 / DURATIONS[period] for period in ("sec", "min", "h", "hr", "d", "day")},
+    **{f"l/{period}": 0.001 / DURATIONS[period] for period in ("s", "sec", "min", "h")},
+    # Megalitres: no gauge counts millilitres by the day.
+    **dict.fromkeys(("ml/d", "ml/day"), 1000 / DURATIONS["d"]),
+    "kcfs": 1000 * FOOT**3,
 }
-# All that a gauge may measure: lengths, speeds, discharges, rates of rain and concentrations.
-READINGS = {
-    **LENGTHS,
-    **DISCHARGES,
-    **dict.fromkeys(("si", "m/s", "kg/m3", "g/l"), 1.0),
-    **{"ft/s": FOOT, "cm/s": 0.01, "mm/s": 0.001},
+SPEEDS = {
+    **{"m/s": 1.0, "ft/s": FOOT, "cm/s": 0.01, "mm/s": 0.001, "km/h": 1 / 3.6, "mph": 0.44704, "knots": 1852 / 3600},
     **{
         f"{depth}/{period}": LENGTHS[depth] / DURATIONS[period]
         for depth in ("mm", "cm", "in")
         for period in ("min", "h", "hr", "hour", "d", "day")
     },
+}
+_CONCENTRATIONS = {
+    **dict.fromkeys(("kg/m3", "g/l"), 1.0),
     **dict.fromkeys(("mg/l", "g/m3"), 1e-3),
     **dict.fromkeys(("μg/l", "ug/l", "mg/m3"), 1e-6),
 }
+_BY_SI_UNIT = {"m": LEVELS, "m³/s": DISCHARGES, "m/s": SPEEDS, "kg/m³": _CONCENTRATIONS}
+# All that a gauge may measure.
+READINGS = {**LEVELS, **DISCHARGES, **SPEEDS, **_CONCENTRATIONS, "si": 1.0}
+_IN_BRACKETS = re.compile(r"[(\[]\s*([^()\[\]]*[^()\[\] -])\s*[)\]]$")
+
+
+def si_unit(unit: str | None) -> str | None:
+    """What a reading in this unit is converted to, if that is known."""
+    return next((si for si, units in _BY_SI_UNIT.items() if plain(unit or "") in units), None)
+
+
+def in_brackets(header: str) -> str | None:
+    return match[1] if (match := _IN_BRACKETS.search(header)) else None
+
+
+def looks_like_unit(text: str) -> bool:
+    """As "acre-ft/d" does, but not "left bank", nor "u/s" for upstream."""
+    return bool(re.fullmatch(r"(?![ud]/s)[^/ ]*[^\W\d][^/ ]*/[^\W\d]+\d?|mgd|gpm|dm|km|yd", plain(text)))
 
 
 def plain(unit: str) -> str:

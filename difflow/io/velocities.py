@@ -10,9 +10,9 @@ import numpy as np
 
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
+from difflow.base.times import DURATIONS
 from difflow.io import numbers
 from difflow.io.table import Row, Table, open_table, read_cell, split_table
-from difflow.io.units import DURATIONS
 from difflow.io.velocity_columns import (
     COMPONENTS,
     MARKERS,

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 
 from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.base.times import DURATIONS
 from difflow.io import numbers
 from difflow.io.table import Row, Table, padded, split_line, trimmed
-from difflow.io.units import DURATIONS, LENGTHS, plain
+from difflow.io.units import LENGTHS, plain
 
 Columns = Mapping[str, str | int | None]
 POSITIONS, COMPONENTS, MARKERS = ("x", "y", "z"), ("u", "v", "w"), ("flags", "mask", "valid")

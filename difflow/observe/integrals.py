@@ -14,20 +14,16 @@ from difflow.geometry.locate import as_line, as_points
 from difflow.observe.timed import AtTimes, read_times
 
 
-class _OverBoundary(AtTimes):
-    boundary: Any = eqx.field(static=True)
+class _OfPlace(AtTimes):
+    _place: eqx.AbstractVar[Any]
     start: Date | None = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
     _points: ClassVar[None] = None
     _dry_meaning: ClassVar[str] = ""
 
-    def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
-        self.boundary = str(boundary)
-        self._times, self.start = read_times(times, f"The times of a {self.field}", start)
-
     @property
     def _integral(self) -> Integral:
-        return Integral(self.field, self.boundary)
+        return Integral(self.field, self._place)
 
     def _check(self, model: Model) -> None:
         self._unit(model)
@@ -43,6 +39,18 @@ class _OverBoundary(AtTimes):
 
     def _finish(self, stepper: Stepper, gathered: Any) -> Record:
         return Record(self._rows(gathered))
+
+
+class _OverBoundary(_OfPlace):
+    boundary: Any = eqx.field(static=True)
+
+    def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
+        self.boundary = str(boundary)
+        self._times, self.start = read_times(times, f"The times of a {self.field}", start)
+
+    @property
+    def _place(self) -> Any:
+        return self.boundary
 
 
 class Force(_OverBoundary):
@@ -79,7 +87,7 @@ class Torque(_OverBoundary):
         return Integral(self.field, self.boundary, self.about)
 
 
-class Motion(_OverBoundary):
+class Motion(_OfPlace):
     """A rigid body's "position", "velocity", "orientation" or "spin": (times, components), or its last value.
 
     The first two are its centre's. The orientation is the turn from how it started: in 2-D an angle, anticlockwise,
@@ -93,12 +101,17 @@ class Motion(_OverBoundary):
     """
 
     field: str = eqx.field(static=True)
+    body: str = eqx.field(static=True)
 
     def __init__(self, field: str, body: str, times: Any = None, *, start: Any = None) -> None:
         if field not in (known := ("position", "velocity", "orientation", "spin")):
             raise unknown_name("Field", field, "what a Motion records", known)
-        self.field = field
-        super().__init__(body, times, start=start)
+        self.field, self.body = field, str(body)
+        self._times, self.start = read_times(times, f"The times of a {field}", start)
+
+    @property
+    def _place(self) -> str:
+        return self.body
 
 
 class FlowRate(_OverBoundary):

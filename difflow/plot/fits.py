@@ -13,10 +13,12 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike, atomic_path
+from difflow.base.times import DURATIONS
 from difflow.geometry.grid import AXES, Grid
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.particles import Tank
@@ -32,9 +34,15 @@ from difflow.plot.unknowns import draw_part, drawable_parts
 _MOST_NAMED = 30
 _MOST_SERIES = 10
 _PANELS_PER_ROW = 3
+_MOST_SECONDS = 7200
 # A long reach drawn to scale would be a hairline.
 _THINNEST = 1 / 15
 _AGREEMENT = {"dry in both": "0.88", "only seen": "#d95f02", "only simulated": "#7570b3", "flooded in both": "#a6cee3"}
+_NAME_STYLE: dict[str, Any] = {
+    "fontsize": 8,
+    "parse_math": False,
+    "path_effects": [withStroke(linewidth=2, foreground="white")],
+}
 _KEY: dict[str, Any] = {"measured": (".", ""), "start": ("", ":"), "fitted": ("", "-")}
 
 
@@ -62,7 +70,7 @@ def draw_fit(result: Fit, path: PathLike | None = None) -> Figure:
             draw = _draw_marks if item.times is None or len(item.times) == 1 else _draw_series
             quantity = "arrival" if isinstance(item.observer, Arrival) else item.observer.field
             draw(ax, item, before, after, f"{quantity} ({units[number]})")
-            score = f"RMSE {result.rmse[number]:.3g}"
+            score = f"RMSE {result.rmse[number]:.3g} {units[number]}"
         ax.set_title(textwrap.fill(f"{titles[number]}: {score}", 45), fontsize=10, parse_math=False)
     for ax, part in zip(panels[len(data) :], fields, strict=False):
         draw_part(ax, result, *part)
@@ -125,22 +133,24 @@ def _draw_points(ax: Axes, result: Fit, axes: tuple[int, ...]) -> None:
         points, few = item.points[:, axes], len(item.points) <= _MOST_NAMED
         ax.scatter(*points.T, s=22 if few else 3, c=colours, edgecolors="black" if few else "none", zorder=3)
         for text, point in zip(item.names, points if few else (), strict=False):
-            ax.annotate(text, tuple(point), (3, 4), textcoords="offset points", fontsize=7, parse_math=False)
+            ax.annotate(text, tuple(point), (3, 4), textcoords="offset points", **_NAME_STYLE)
 
 
 def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:
     assert item.times is not None
     measured, before, after = (_lengths(values) for values in (item.values, before, after))
     handles = [Line2D([], [], color="gray", marker=mark, linestyle=line) for mark, line in _KEY.values()]
-    texts = list(_KEY)
+    texts, start = list(_KEY), getattr(item.observer, "start", None)
+    unit = "h" if item.times[-1] > _MOST_SECONDS else "s"
+    times = item.times / DURATIONS[unit]
     for number, name in enumerate(item.names[:_MOST_SERIES]):
-        ax.plot(item.times, measured[:, number], ".", color=f"C{number}", markersize=4)
-        ax.plot(item.times, before[:, number], ":", color=f"C{number}", linewidth=1)
-        handles += ax.plot(item.times, after[:, number], color=f"C{number}", linewidth=1.2)
+        ax.plot(times, measured[:, number], ".", color=f"C{number}", markersize=4)
+        ax.plot(times, before[:, number], ":", color=f"C{number}", linewidth=1)
+        handles += ax.plot(times, after[:, number], color=f"C{number}", linewidth=1.2)
         texts.append(name)
     for text in ax.legend(handles, texts, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
         text.set_parse_math(False)
-    ax.set(xlabel="time (s)", ylabel=label)
+    ax.set(xlabel=f"time ({unit})" + (f" from {start:%Y-%m-%d %H:%M %Z}".rstrip() if start else ""), ylabel=label)
 
 
 def _draw_marks(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray, label: str) -> None:

@@ -152,7 +152,11 @@ class ShallowWater(Model):
         return integrals.integral_unit(self.mesh, [*self._places[0], *of_kind(Culvert, self.structures)], integral)
 
     def _read_initial(self, initial: Any) -> Initial:
-        return initial if isinstance(initial, Initial) else reading.read_initial(self, initial)
+        if not isinstance(initial, Initial):
+            initial = reading.read_initial(self, initial)
+            with jax.ensure_compile_time_eval():
+                warn(*doubts.of_initial(self, initial))
+        return initial
 
     def _initial_fields(self, initial: Initial) -> dict[str, Any]:
         return {"stage" if initial.is_stage else "depth": initial.level, "velocity": initial.velocity} | initial.others

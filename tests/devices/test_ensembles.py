@@ -98,7 +98,7 @@ def test_events_of_every_model_are_dealt_out(name, float64):
         model, initial = case.build(factor * contract.start(name))
         gauges = observe.Gauges(next(iter(model.field_units)), case.points)
         first = inverse.Unknown(lambda m: next(x for x in jax.tree.leaves(m) if x.dtype.kind == "f" and x.size < 9))
-        data = [inverse.Observed(gauges, np.zeros(len(case.points)))]
+        data = [inverse.Observed(gauges, np.zeros(len(case.points)), 1.0)]
         return inverse.Problem(model, initial=initial, until=case.until, unknowns={"first": first}, data=data)
 
     events = {"one": event(1.0), "two": event(1.1)}

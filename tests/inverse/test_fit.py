@@ -136,7 +136,7 @@ def test_check_gradient_passes_a_right_gradient_and_catches_a_wrong_one(float64,
         (lambda: problem(values=EXACT * np.nan), "All the measured values are gaps"),
         (lambda: problem(sigma=0), "sigma is 0"),
         (lambda: problem(backnd="xla"), 'Did you mean "backend"'),
-        (lambda: Observed(observe.Snapshots("depth", 1), EXACT), "needs an observer of one array"),
+        (lambda: Observed(observe.Snapshots("depth", 1), EXACT, 1), "needs an observer of one array"),
         (lambda: inverse.fit(problem(), "adam"), "optax.adam"),
     ],
 )

@@ -41,7 +41,7 @@ def fit():
         (lambda f: inverse.tune(f.problem, unknowns=3), 'Unknown "3" is not in'),
         (lambda f: inverse.tune(problem(Prior(0.1))), r"give unknowns=\['leak'\]"),
         (lambda f: Smooth(0.1, "200 m"), "a number of metres or seconds"),
-        (lambda f: Observed(GAUGES, EXACT, names=5), "names is 5"),
+        (lambda f: Observed(GAUGES, EXACT, 1, names=5), "names is 5"),
     ],
 )
 def test_mistakes_are_named(fit, call, message):
@@ -76,9 +76,9 @@ def test_one_outlier_does_not_condemn_sigma_under_a_robust_loss():
 
 def test_an_extent_takes_one_image_or_one_gauge():
     flooded = np.arange(5) < 2
-    assert Extent(observe.Gauges("depth", POINTS, [1.0]), flooded, threshold=0.1).values.shape == (1, 5)
-    assert Extent(observe.Gauges("depth", POINTS[:1], TIMES), [0, 1, 1], threshold=TIMES).values.shape == (3, 1)
-    assert repr(Extent(observe.Peak("depth"), flooded, threshold=0.1)).endswith("depth in every cell")
+    assert Extent(observe.Gauges("depth", POINTS, [1.0]), flooded, 1, threshold=0.1).values.shape == (1, 5)
+    assert Extent(observe.Gauges("depth", POINTS[:1], TIMES), [0, 1, 1], 1, threshold=TIMES).values.shape == (3, 1)
+    assert repr(Extent(observe.Peak("depth"), flooded, 1, threshold=0.1)).endswith("depth in every cell")
 
 
 @pytest.mark.slow
