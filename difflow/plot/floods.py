@@ -11,6 +11,7 @@ from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under
+from difflow.plot.maps import label_map
 
 DRY_DEPTH = 0.01
 _PIXELS = 2000
@@ -54,9 +55,7 @@ class Canvas:
         self._window = Window.around(mesh, size, size, is_snapped=False)
         self._cells, self.ax = cells_under(mesh, self._window), new_axes(*high - low) if ax is None else ax
         self.draw(_shading(mesh, np.zeros(len(mesh.areas)) if bed is None else bed), cmap="gray", clim=(-0.3, 1.05))
-        self.ax.set(xlabel="x (m)", ylabel="y (m)")
-        self.ax.ticklabel_format(useOffset=False, style="plain")
-        self.ax.locator_params(nbins=6)
+        label_map(self.ax)
 
     def pixels(self, values: np.ndarray) -> np.ndarray:
         return np.append(values, np.nan).astype(np.float32)[self._cells]
@@ -69,7 +68,7 @@ class Canvas:
 def new_axes(width: float, height: float) -> Axes:
     """In a figure shaped to suit."""
     scale = min(7.2 / width, 5.5 / height)
-    return plt.subplots(figsize=(max(scale * width, 2) + 2, max(scale * height, 1) + 1), layout="constrained")[1]
+    return plt.subplots(figsize=(max(scale * width, 2) + 2, max(scale * height, 1) + 1), layout="compressed")[1]
 
 
 def add_bar(ax: Axes, image: Any, label: str, highest: float) -> None:

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.ticker import MaxNLocator
 
 from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
@@ -86,9 +87,24 @@ def _draw_mesh(mesh: Mesh, values: Any, ax: Axes | None, style: dict[str, Any]) 
     ax.add_collection(cells)
     ax.update_datalim(mesh.nodes)
     ax.margins(0.01)
+    label_map(ax)
+    return cells, ax
+
+
+def label_map(ax: Axes) -> None:
     ax.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
     ax.ticklabel_format(useOffset=False, style="plain")
-    return cells, ax
+    ax.xaxis.set_major_locator(_Eastings(steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+class _Eastings(MaxNLocator):
+    """Matplotlib leaves room for labels of about four digits, and an easting has six or seven."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        axis: Any = self.axis
+        digits = max(len(f"{vmin:.0f}"), len(f"{vmax:.0f}"), 4) + 2 * (abs(vmax - vmin) < 10)
+        self.set_params(nbins=min(max(4 * axis.get_tick_space() // digits, 1), 9))
+        return super().tick_values(vmin, vmax)
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -87,7 +87,10 @@ def test_version_1_reads_alike_however_it_was_saved(read, saved, tmp_path):
         ("bed = 2.0", 'bed = "cas.toml"', 'line 5, .*does not exist. Did you mean "case.toml"'),
         ("bed = 2.0", "bed = 2.0\nbed = 3.0", "line 6, .*twice"),
         ("rough = 0.05", "rough = 30", "line 6, .*Strickler"),
-        ("[62.5, 7.5]", "[625, 7.5]", "line 25, output.gauges.points"),
+        ("[62.5, 7.5]", "[625, 7.5]", 'line 25, output.gauges.points: The point "Old Mill"'),
+        ("[62.5, 7.5]", "[7.5, 62.5]", "line 25, .*x and y swapped"),
+        ("[1.0, 3.0]", '[1.0, 3.0], unit = "cm"', "line 21, .*needs values in m³/s, but .* are in m"),
+        ("[calibration.unknowns]", "[calibration]\nfolds = 2\n[calibration.unknowns]", "line 39, calibration.folds"),
         ("[0.01, 0.1]", "[0.03, 0.1]", "line 39, .*outside its bounds"),
         ("version = 1", "version = 2\nnew = 1", "Upgrade difflow"),
         ("version = 1", "", "version = 1"),
@@ -97,6 +100,18 @@ def test_version_1_reads_alike_however_it_was_saved(read, saved, tmp_path):
 def test_a_slip_is_named_with_its_line_and_its_cure(read, old, new, message):
     with pytest.raises(dfl.InputError, match=f"(?s)case.toml.*{message}"):
         read(KEPT.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2.66] }", "0.66] }", 'stages at "Wall" lie under the bed.*datum'),
+        ("2.66] }", '52.66] }\nfield = "depth"', 'depths at "Wall" look like levels'),
+    ],
+)
+def test_readings_from_another_datum_are_doubted(read, old, new, message):
+    with pytest.warns(dfl.InputWarning, match=f"line 34.*{message}"):
+        read(KEPT.replace("bed = 2.0", "bed = 52.0").replace("stage = 2.5", "stage = 52.5").replace(old, new))
 
 
 def test_an_oversized_case_is_refused(read):
@@ -257,7 +272,7 @@ def test_a_slip_in_the_calibration_is_named(read, lines, message):
 
 
 def test_the_default_optimiser_can_be_named(read):
-    assert read(case(rest='[calibration]\noptimiser = "L-BFGS"'))._fitting == {"optimiser": None}
+    assert read(case(rest='[calibration]\noptimiser = "L-BFGS"'))._fitting == {"optimiser": "l-bfgs"}
 
 
 def test_a_double_precision_case_reads_under_x64(read):

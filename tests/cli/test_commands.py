@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import difflow as dfl
+from difflow import inverse
+from difflow.cases.fitted import with_fitted
 from difflow.cli import app
 
 KEPT = Path(__file__).parents[1] / "kept"
@@ -65,6 +67,29 @@ def test_a_bare_peka2d_case_says_how_to_calibrate_it(tmp_path):
     assert result.exit_code == 1 and 'peka2d = "reach.DAT"' in result.output
 
 
+def test_a_case_takes_a_fit_of_version_1():
+    fitted = with_fitted(dfl.read_case(KEPT / "case_1.toml"), KEPT / "fit_1.json")
+    assert fitted.model.manning.values == pytest.approx({"smooth": 0.04, "rough": 0.05}, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("manning.smooth", "manning.smoth", 'Did you mean "smooth"'),
+        ("manning.smooth", "manning", "several parts"),
+        ("0.039999743948840205", "[0.03, 0.04]", r"shape \(2,\), but shape \(\)"),
+        ("0.039999743948840205", "null", "must be finite"),
+        ("0.039999743948840205", "0,04", "not JSON"),
+        ('format": 1', 'format": 2', "Upgrade difflow"),
+        ('"values"', '"value"', "holds no fitted values"),
+    ],
+)
+def test_a_fit_that_does_not_suit_is_refused(command, tmp_path, old, new, message):
+    (tmp_path / "fit.json").write_text((KEPT / "fit_1.json").read_text().replace(old, new))
+    code, output = command("run", CASE, "--fit", str(tmp_path / "fit.json"))
+    assert code == 1 and re.search(f"fit.json.*{message}", output)
+
+
 @pytest.mark.slow
 def test_a_failed_run_keeps_its_records_then_resumes_and_a_changed_one_starts_afresh(command, tmp_path):
     import rasterio
@@ -105,9 +130,16 @@ def test_calibrate_resumes_and_recovers_the_value_behind_a_run(command, tmp_path
     text = re.sub("marks = .*\nsigma = 0.05", 'series = "twin/gauges_stage.csv"\nsigma = 0.001', CASE)
     code, output = command("calibrate", text + "[calibration]\nsteps = 1\n")
     assert code == 0 and "has not settled" in output
-    code, output = command("calibrate", text)
+    code, output = command("calibrate", text + "[calibration]\nfolds = 2\n")
     assert code == 0 and "Going on" in output and "afresh" not in output
     folder = tmp_path / "flume_results"
     saved, kept = (json.loads(path.read_text()) for path in (folder / "fit.json", KEPT / "fit_1.json"))
     assert saved.keys() == kept.keys() and saved["values"] == pytest.approx({"manning.smooth": 0.04}, rel=0.01)
-    assert (folder / "fit.png").stat().st_size > 10_000 and (folder / "fit.txt").read_text() in output
+    assert (folder / "fit.png").stat().st_size > 10_000
+    assert all(part in output for part in (folder / "fit.txt").read_text().split("\n\n")) and "held out" in output
+    assert inverse.load(folder / "fit.npz", dfl.read_case(tmp_path / "flume.toml").problem()).converged
+
+    assert "For the fitted ones, add --fit" in command("run", text)[1]
+    command("run", text, "--fit", str(folder / "fit.json"))
+    twin, again = (dfl.read_gauges(place / "gauges_stage.csv").values for place in (tmp_path / "twin", folder))
+    assert_allclose(again, twin, atol=1e-4)

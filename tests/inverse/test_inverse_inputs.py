@@ -7,6 +7,7 @@ from tanks import POINTS, Tanks, exact_depth
 
 import difflow as dfl
 from difflow import inverse, lbm, observe
+from difflow import shallow_water as sw
 from difflow.inverse import Extent, Observed, Prior, Problem, Smooth, Unknown
 
 TIMES = np.array([0.5, 1.0, 2.0])
@@ -72,6 +73,25 @@ def test_one_outlier_does_not_condemn_sigma_under_a_robust_loss():
     report = str(inverse.fit(problem(data=Observed(GAUGES, wild, 0.01, loss="huber"))))
     assert "1 value is over 4 sigma" in report and "times sigma" not in report
     assert "times sigma" in str(inverse.fit(problem(data=Observed(GAUGES, EXACT + noise, 0.01, loss="huber"))))
+
+
+def test_data_from_another_datum_are_not_blamed_on_sigma():
+    report = str(inverse.fit(problem(data=Observed(GAUGES, EXACT + 50, 0.01)), "l-bfgs", steps=2))
+    assert "always too low" in report and "datum" in report and "Multiply" not in report
+
+
+def test_undated_readings_beside_a_dated_inflow_are_doubted():
+    inflow = dfl.TimeSeries(["2024-03-14T06:00", "2024-03-14T07:00"], [1.0, 2.0])
+    mesh = dfl.Mesh.rectangle(size=(4, 1), cells=(4, 1))
+    river = sw.ShallowWater(mesh, manning=0.03, boundaries={"left": sw.Discharge(inflow)})
+
+    def pose(**options):
+        data = [Observed(observe.Gauges("depth", [(0.5, 0.5)], ["30 min", "1h"], **options), [[1], [2]], 0.1)]
+        return Problem(river, until="1 h", unknowns={"n": Unknown(lambda m: m.manning)}, data=data)
+
+    assert pose(start=inflow.start).data[0].times.tolist() == [1800, 3600]
+    with pytest.warns(dfl.InputWarning, match="have no date, so they count from the model's, 2024-03-14 06:00"):
+        pose()
 
 
 def test_an_extent_takes_one_image_or_one_gauge():

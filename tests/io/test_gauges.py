@@ -43,6 +43,7 @@ SAME = {
     "units": "time [h],Bridge (cm),Wehr Süd_mm\n0,125,2500\n0.5,150,\n1,-75,3000\n",
     "row of units": "time,Bridge,Wehr Süd\nmin,cm,m\n0,125,2.5\n30,150,\n60,-75,3\n",
     "units twice": "time (s),Bridge (m),Wehr Süd\ns,m,-\n" + CLEAN.split("\n", 1)[1],
+    "datums": CLEAN.replace("Bridge", "Bridge (mAOD)").replace("Süd", "Süd [m ü. NN]"),
     "row numbers": ",time,Bridge,Wehr Süd\n0,0,1.25,2.5\n1,1800,1.5,\n2,3600,-0.75,3\n",
     "time last": "Bridge,Wehr Süd,time\n1.25,2.5,0\n1.5,,1800\n-0.75,3,3600\n",
     "remarks": "time,Bridge,Wehr Süd,Remarks\n0,1.25,2.5,ok\n1800,1.5,,lost\n3600,-0.75,3,\n",
@@ -78,6 +79,34 @@ def test_options_settle_what_a_file_leaves_open(read):
 
 
 @pytest.mark.parametrize(
+    "unit, in_si", [("m³/h", 1 / 3600), ("l/min", 1 / 60_000), ("ML/d", 0.011574), ("kcfs", 28.317), ("knots", 0.51444)]
+)
+def test_units_are_converted(read, unit, in_si):
+    assert read(f"time,a ({unit})\n0,1\n").values.item() == pytest.approx(in_si, rel=1e-4)
+
+
+@pytest.mark.parametrize("heading", ["time,a (acre-ft/d)", "time,a\ns,acre-ft/d"])
+def test_an_unknown_unit_warns_but_a_remark_does_not(read, heading):
+    with pytest.warns(dfl.InputWarning, match="acre-ft/d.*read as SI"):
+        read(f"{heading}\n0,1\n")
+    assert read("time,a (left bank),b (u/s)\n0,1,2\n").names == ("a (left bank)", "b (u/s)")
+
+
+@pytest.mark.parametrize(
+    "clock, hours, values",
+    [
+        ("23:00 00:00 01:30", [23, 24, 25.5], [0, 1, 2]),
+        ("23:00 24:00 00:30", [23, 24, 24.5], [0, 1, 2]),
+        ("18:00 06:00 18:00", [18, 30, 42], [0, 1, 2]),
+        ("03:00 02:00 01:00", [1, 2, 3], [2, 1, 0]),
+    ],
+)
+def test_times_of_day_go_on_past_midnight(read, clock, hours, values):
+    gauges = read("time,a\n" + "".join(f"{time},{row}\n" for row, time in enumerate(clock.split())))
+    assert_array_equal([gauges.times / 3600, gauges.values[:, 0]], [hours, values])
+
+
+@pytest.mark.parametrize(
     "content, message",
     [
         ("t,a\n01/02/2024,1\n", "line 2.*day_first"),
@@ -94,8 +123,10 @@ def test_options_settle_what_a_file_leaves_open(read):
         ("t,a\n", "holds a time and then a number"),
         (b"PK\x03\x04....", "workbook"),
         (b"0,1\n" * (2**24 + 1), "over the limit"),
+        ("Zeit [Std],a\n0,1\n", 'times in "Zeit .Std." is not known. Pass time_unit'),
+        ("t,a\n11:00,1\n12:00,2\n1:00,3\n", 'line 4 goes back from "12:00" to "1:00"'),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_an_unclear_table_names_the_cause(content, message, read):
     with pytest.raises(dfl.InputError, match=rf"levels\.csv.*{message}"):
@@ -117,6 +148,7 @@ def test_what_pandas_writes_comes_back(read, rows, marks, index):
 
 
 @given(st.text('0123456789,;.\t\n -:/"#aTe()', max_size=40))
+@pytest.mark.filterwarnings("ignore::difflow.InputWarning")
 def test_any_text_is_read_or_refused_with_an_input_error(read, text):
     try:
         gauges = read(text)

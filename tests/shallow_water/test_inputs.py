@@ -19,6 +19,7 @@ OVERLAPPING = MESH.replace(boundaries={"all": lambda x, y: True, "left": lambda 
         ({"manning": [0.03, 0.03, -0.03, 0.03]}, "manning is -0.03 at index 2"),
         ({"manning": 30}, "manning is 30.*Strickler"),
         ({"manning": [0.03, 0.03]}, r"shape \(2,\), but there are 4 cells"),
+        ({"manning": {"road": 0.02}}, r"give Zoned\(mesh.regions"),
         ({"bed": [0, 0, np.inf, 0]}, "bed is inf at index 2"),
         (
             {"boundaries": {"inflow": sw.Discharge(1)}},
@@ -106,6 +107,22 @@ def test_bad_values_that_pass_the_constructor_stop_the_run_with_their_place():
         dfl.simulate(edited, until=1e9)
     run = jax.jit(lambda depth: dfl.simulate(model, initial={"depth": depth}, until=1e9))(jnp.array([1, np.nan, 1, 1]))
     assert not run.ok and run.status.cell == 1 and "the depth is nan at t = 0 s" in str(run.status)
+
+
+@pytest.mark.parametrize(
+    "outlet, initial, message",
+    [
+        (sw.Stage(1.5), None, 'stage at "right" is at most 1.5 m, under a bed of 50 m'),
+        (sw.RatingCurve([0, 2], [0, 9]), None, 'stage at "right" is at most 2 m, under a bed of 50 m'),
+        (sw.NormalDepth(1000), None, "1 in 1,000 is 0.001"),
+        (sw.Stage(49), {"stage": 1.5}, "initial stage is 1.5 m, under a bed of 50 m"),
+        (sw.Stage(49), {"depth": 51.5}, 'If that is a level, give it as "stage"'),
+    ],
+)
+def test_a_slip_of_datum_is_doubted(outlet, initial, message):
+    with pytest.warns(dfl.InputWarning, match=message) as caught:
+        sw.ShallowWater(MESH, bed=50, manning=0.03, boundaries={"right": outlet})._read_initial(initial)
+    assert len(caught) == 1
 
 
 def test_a_sliver_is_reported_with_its_place_and_cost():
