@@ -78,7 +78,7 @@ def test_a_case_takes_a_fit_of_version_1():
         ("manning.smooth", "manning.smoth", 'Did you mean "smooth"'),
         ("manning.smooth", "manning", "several parts"),
         ("0.039999743948840205", "[0.03, 0.04]", r"shape \(2,\), but shape \(\)"),
-        ("0.039999743948840205", "null", "must be finite"),
+        ("0.039999743948840205", "null", "must be a number"),
         ("0.039999743948840205", "0,04", "not JSON"),
         ('format": 1', 'format": 2', "Upgrade difflow"),
         ('"values"', '"value"', "holds no fitted values"),
