@@ -23,6 +23,11 @@ STREAMED, HELD = "snapshots", "frames"
 STREAM_FILE = "snapshots.nc"
 _KEYS = ("folder", "maps", "arrival_depth", "cell_size", "snapshots", "gauges", "flow_rates", "restart_every")
 _MOST_TIMES = 10**6
+_ROUND_INTERVALS = [
+    *(digit * 10.0**power for power in range(-6, 1) for digit in (1, 2, 5)),
+    *(10, 15, 30, *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30))),
+    *(3600 * hours for hours in (1, 2, 3, 6, 12, 24, 168)),
+]
 
 
 class Clock(NamedTuple):
@@ -36,12 +41,13 @@ class Clock(NamedTuple):
         return np.append(interval * np.arange(np.ceil(self.until / interval - 1e-6)), self.until)
 
     def times(self, entry: Entry, count: int) -> np.ndarray:
-        """A table's `times` or `every`; by default `count` intervals."""
+        """A table's `times` or `every`; by default about `count` round intervals."""
         if "times" in entry and "every" in entry:
             raise entry.error('give "every" or "times", not both.')
         if "times" not in entry:
+            default = min(_ROUND_INTERVALS, key=lambda interval: abs(interval - self.until / count))
             with entry.blamed():
-                return self.every(entry.get("every", self.until / count).positive(DURATIONS))
+                return self.every(entry.get("every", default).positive(DURATIONS))
         if (found := series.times(entry, self.start))[0] < 0 or found[-1] > self.until:
             raise entry["times"].error(f"they run from {found[0]:g} to {found[-1]:g} s, beyond 0 to {self.until:g} s.")
         return found

@@ -46,6 +46,8 @@ def _of_dry_points(fit: Any) -> Iterator[str]:
                 np.array(data.names)[missed.reshape(-1, len(data.names)).any(axis=0)] if data.points is not None else ()
             )
             place = quoted(names) if len(names) else f"{missed.sum():,} cells"
+            if data.times is not None and len(data.times) > 1:
+                place += f" at {missed.reshape(len(data.times), -1).any(axis=1).sum():,} of {len(data.times):,} times"
             yield f"{data!r}: the model is dry at {place}. {data.observer._dry_meaning}"
 
 

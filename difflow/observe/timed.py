@@ -56,7 +56,7 @@ class Gauges(AtTimes):
     start: Date | None = eqx.field(static=True)
     _points: Hashed = eqx.field(static=True)
     _times: Hashed | None = eqx.field(static=True)
-    _dry_meaning: ClassVar[str] = "A gauge without fluid reads the bed, or zero in a solid, and cannot pull on the fit."
+    _dry_meaning: ClassVar[str] = "While it has no fluid a gauge reads the bed, or zero in a solid, and does not pull."
 
     def __init__(self, field: str, points: Any, times: Any = None, *, start: Any = None) -> None:
         self._times, self.start = read_times(times, "Gauge times", start)

@@ -11,7 +11,8 @@ from difflow.base.errors import InputError, unknown_name
 from difflow.core.run import Run
 from difflow.geometry.particles import Tank
 from difflow.io.labelled import fields_of
-from difflow.plot.floods import add_bar, new_axes
+from difflow.plot.floods import new_axes
+from difflow.plot.maps import add_bar
 from difflow.plot.slices import Plane
 
 # In spacings: a little over one, so that water looks whole.

@@ -24,7 +24,8 @@ from difflow.geometry.particles import Tank
 from difflow.io.labelled import fields_of, positions_in
 from difflow.io.ugrid_frames import Film, choose_field, read_film
 from difflow.plot.dots import Dots
-from difflow.plot.floods import DRY_DEPTH, Canvas, above, add_bar, new_axes, water_colours
+from difflow.plot.floods import DRY_DEPTH, Canvas, above, new_axes, water_colours
+from difflow.plot.maps import add_bar
 from difflow.plot.slices import Plane
 
 _PIXELS, _DPI = 1000, 100

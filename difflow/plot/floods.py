@@ -11,7 +11,7 @@ from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under
-from difflow.plot.maps import label_map
+from difflow.plot.maps import add_bar, label_map
 
 DRY_DEPTH = 0.01
 _PIXELS = 2000
@@ -69,12 +69,6 @@ def new_axes(width: float, height: float) -> Axes:
     """In a figure shaped to suit."""
     scale = min(7.2 / width, 5.5 / height)
     return plt.subplots(figsize=(max(scale * width, 2) + 2, max(scale * height, 1) + 1), layout="compressed")[1]
-
-
-def add_bar(ax: Axes, image: Any, label: str, highest: float) -> None:
-    clipped = highest > image.norm.vmax
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)), extend="max" if clipped else "neither")
-    bar.set_label(label, parse_math=False)
 
 
 def above(values: np.ndarray, threshold: float) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
@@ -47,8 +48,7 @@ def field(
             "Give run.geometry, or for SPH use plot.particles(run)."
         )
     if label is not None:
-        bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.015, 0, 0.018, 1)))
-        bar.set_label(label, parse_math=False)
+        add_bar(ax, drawn, label)
     return ax
 
 
@@ -89,6 +89,15 @@ def _draw_mesh(mesh: Mesh, values: Any, ax: Axes | None, style: dict[str, Any]) 
     ax.margins(0.01)
     label_map(ax)
     return cells, ax
+
+
+def add_bar(ax: Axes, image: Any, label: str, highest: float = -np.inf) -> None:
+    """As tall as the map, and as wide whatever its shape."""
+    inches_from_right = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)  # pyright: ignore
+    place = ax.inset_axes((0.12, 0, 0.14, 1), transform=blended_transform_factory(inches_from_right, ax.transAxes))
+    is_clipped = image.norm.vmax is not None and highest > image.norm.vmax
+    bar = ax.figure.colorbar(image, cax=place, extend="max" if is_clipped else "neither")
+    bar.set_label(label, parse_math=False)
 
 
 def label_map(ax: Axes) -> None:

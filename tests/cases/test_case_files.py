@@ -271,6 +271,11 @@ def test_a_slip_in_the_calibration_is_named(read, lines, message):
         read(case(rest=f"{wind}\n[calibration]\n{lines}"))
 
 
+def test_gauges_are_read_at_round_times_by_default(read):
+    times = read(case('until = "2 h"', "[output.gauges]\npoints = { a = [1, 1] }")).record["gauges_stage"].times
+    assert_array_equal(times, np.arange(0, 7201, 15))
+
+
 def test_the_default_optimiser_can_be_named(read):
     assert read(case(rest='[calibration]\noptimiser = "L-BFGS"'))._fitting == {"optimiser": "l-bfgs"}
 

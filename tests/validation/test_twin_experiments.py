@@ -48,7 +48,7 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
     print(fit)
     assert fit.converged
     assert_allclose([fit.values["n"], fit.values["u"][0]], [0.03, 0.9], rtol=0.005)
-    assert r'dry at "bank $\x$"' in str(fit) and 'dry at "wall".' in str(fit)
+    assert r'dry at "bank $\x$" at 20 of 20 times' in str(fit) and 'dry at "wall".' in str(fit)
     fit.plot(tmp_path / "fit.png")
     assert matplotlib.image.imread(tmp_path / "fit.png").std() > 0.05
 
