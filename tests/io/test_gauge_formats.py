@@ -328,8 +328,8 @@ def test_noaa_levels_without_a_sigma_need_a_unit_too(header, flags, save):
 def test_a_rating_is_in_the_units_that_it_states(save):
     stated = '# //RATING_INDEP ROUNDING="1" PARAMETER="Gage height (m)"\n# //RATING_DEP PARAMETER="Discharge (m^3/s)"\n'
     assert_allclose(dfl.read_rating(save(stated + RATING)), [[3, 6], [10, 160]])
-    with pytest.raises(dfl.InputError, match=r'"flow \(Ml/d\)" is not known'):
-        dfl.read_rating(save("stage (m),flow (Ml/d)\n1,10\n2,50\n"))
+    with pytest.raises(dfl.InputError, match=r'"flow \(af/d\)" is not known'):
+        dfl.read_rating(save("stage (m),flow (af/d)\n1,10\n2,50\n"))
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_supercritical_flow_leaves_freely():
 
 
 def test_a_stage_below_the_bed_is_a_free_overfall():
-    run = dfl.simulate(channel(sw.Discharge(10.0), sw.Stage(-50.0)), until=1500)
+    run = dfl.simulate(channel(sw.Discharge(10.0), sw.Stage(-5.0)), until=1500)
     critical = (1 / 9.81) ** (1 / 3)
     assert critical < run.fields["depth"][-1] < 1.25 * critical
     assert_allclose(run.fields["depth"] * run.fields["speed"], 1, rtol=0.05)
