@@ -172,7 +172,7 @@ def show_cylinder():
 
 
 def show_lattice():
-    from lattice_validation import steady_cylinder as on_a_lattice
+    from experiments.lattice_validation import steady_cylinder as on_a_lattice
 
     # It gains nothing here from float64.
     with jax.enable_x64(False):

@@ -64,6 +64,10 @@ class Force(_OverBoundary):
 
     field: ClassVar[str] = "force"
 
+    # Without it, type checkers make one from the fields.
+    def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
+        super().__init__(boundary, times, start=start)
+
 
 class Torque(_OverBoundary):
     """The torque of the fluid on a body or a wall, in N m: (times, 3). In 2-D (times,), in N, positive anticlockwise.
@@ -144,3 +148,6 @@ class Current(_OverBoundary):
     """
 
     field: ClassVar[str] = "current"
+
+    def __init__(self, boundary: str, times: Any = None, *, start: Any = None) -> None:
+        super().__init__(boundary, times, start=start)
