@@ -10,12 +10,12 @@ pytestmark = pytest.mark.slow
 
 def test_zeta_comes_back_from_the_exact_profile():
     fit = fits.fit_zeta()
-    assert fit.converged and fit.values["zeta"] == pytest.approx(-0.025, rel=0.01)
+    assert fit.converged and fit.values["zeta"] == pytest.approx((-0.025, -0.025), rel=0.01)
 
 
 def test_a_diffusivity_comes_back_from_the_exact_charging_current():
     fit = fits.fit_diffusivity()
-    assert fit.converged and fit.values["D"] == pytest.approx(2e-9, rel=0.01)
+    assert fit.converged and fit.values["D"] == pytest.approx([2e-9, 2e-9], rel=0.01)
 
 
 def test_sixteen_charges_come_back_from_noisy_velocities():
