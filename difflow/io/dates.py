@@ -41,7 +41,7 @@ def past_midnight(seconds: np.ndarray, cells: Sequence[tuple[int, str]]) -> np.n
         return seconds
     is_new = np.isin(np.arange(len(seconds)), np.unique(seconds, return_index=True)[1])
     if (falls := (changes < 0) & ~wraps & is_new).any():
-        (_, before), (line, cell) = cells[falls.argmax() - 1], cells[falls.argmax()]
+        (_, before), (line, cell) = cells[int(falls.argmax()) - 1], cells[int(falls.argmax())]
         raise InputError(
             f'line {line} goes back from "{before}" to "{cell}", and with no dates that may be another day. '
             "Add the dates, or sort the rows on a 24-hour clock."
