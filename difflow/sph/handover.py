@@ -1,5 +1,6 @@
 """Carries a state into another tank than the one that made it."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +12,7 @@ from scipy import ndimage
 from difflow.base.arrays import is_traced, maths_of
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, point_text, quoted
+from difflow.geometry.particles import Tank
 from difflow.sph.layout import Layout
 
 _BY_SLOT = ("velocity", "pressure", "_place", "_remainder", "_is_live")
@@ -56,17 +58,22 @@ def handed_over(state: dict[str, Any], old: Layout, new: Layout) -> dict[str, An
 
 
 def check_placed(layout: Layout, points: Any) -> dict[str, Array]:
-    """Of water that is given by position. It may come from a run, and so press into a solid's outermost layer."""
+    """Of water that is given by position. It may come from a run, and so press into a wall's outermost layer."""
     grid, place = layout.grid, points - np.array([layout.grid.origin])
-    is_buried = _is_in(np.asarray(ndimage.minimum_filter(layout.tank.solid, 3, mode="nearest"), bool), layout, place)
+    middle = np.array([grid.size]) / 2
+    is_outside = (~np.array([grid._wraps]) & (abs(place - middle) > middle + grid.spacing)).any(axis=1)
+    is_buried = _is_in(_core_of(layout.tank), layout, place)
     if is_traced(points):
-        middle = np.array([grid.size]) / 2
-        is_outside = ~np.array([grid._wraps]) & (jnp.abs(place - middle) > middle + grid.spacing)
-        return {"_is_misplaced": is_buried.any() | is_outside.any()}
-    if len(points):
-        grid.locate(layout.tank.wrapped(points))
+        return {"_is_misplaced": (is_outside | is_buried).any()}
+    span = f"{point_text(grid.origin)} to {point_text(np.add(grid.origin, grid.size))}"
+    _refuse(is_outside, place, layout, "outside the tank", f"It spans {span}: check their unit and origin.")
     _refuse(is_buried, place, layout, "inside a solid", "Leave them out, or move the solid.")
     return {}
+
+
+@functools.lru_cache(maxsize=4)
+def _core_of(tank: Tank) -> np.ndarray:
+    return np.asarray(ndimage.minimum_filter(tank.solid, 3, mode="nearest"), bool)
 
 
 def _check_alike(old: Layout, new: Layout) -> None:
@@ -85,11 +92,12 @@ def _check_alike(old: Layout, new: Layout) -> None:
 
 
 def _is_in(cells: np.ndarray, layout: Layout, place: Any) -> Any:
-    return maths_of(place).asarray(cells)[layout.tank._cells_from_origin(place)]
+    """With no such cells, a traced run holds no table of them."""
+    return maths_of(place).asarray(cells)[layout.tank._cells_from_origin(place)] if cells.any() else np.False_
 
 
 def _refuse(is_wrong: Any, place: Any, layout: Layout, where: str, cure: str) -> None:
-    if len(points := np.asarray(place)[np.asarray(is_wrong)] + layout.grid.origin):
+    if len(points := np.asarray(place)[np.broadcast_to(is_wrong, len(place))] + layout.grid.origin):
         first = point_text(points[0])
         raise InputError(f"{len(points):,} of the particles would start {where}, the first at {first}. {cure}")
 

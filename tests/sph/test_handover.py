@@ -1,5 +1,7 @@
 """A state that goes on in another tank."""
 
+import contextlib
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -90,11 +92,20 @@ def test_water_with_no_room_fails_a_traced_run(first, change):
     assert go_on(tank().remove(first.state, Box((0, 0), (0.2, 1)))).ok
 
 
+FLOOR = {"solid": Box((0, 0), (1, 0.3)), "water": None, "bodies": None, "capacity": 1}
+PLACES = {(0.5, 0.5): None, (1.02, 0.5): None, (0.5, 0.05): "inside a solid", (1.12, 0.5): "outside the tank"}
+
+
+@pytest.mark.parametrize("place, where", PLACES.items())
+def test_given_positions_may_press_into_a_wall_but_not_lie_behind_it(place, where):
+    with pytest.raises(dfl.InputError, match=where) if where else contextlib.nullcontext():
+        assert_allclose(at_once(tank(**FLOOR), {"position": [place]}).fields["position"], [place])
+
+
 @pytest.mark.slow
-def test_traced_positions_with_no_room_fail_the_run():
-    model = tank(solid=Box((0, 0), (1, 0.3)), water=None, bodies=None, capacity=1)
-    places = np.array([[(0.5, 0.5)], [(0.5, 0.05)], [(1.5, 0.5)]])
-    assert_array_equal(jax.vmap(lambda place: at_once(model, {"position": place}).ok)(places), [True, False, False])
+def test_traced_positions_are_held_to_the_same_rule():
+    found = jax.vmap(lambda place: at_once(tank(**FLOOR), {"position": place[None]}).ok)(np.array(list(PLACES)))
+    assert_array_equal(found, [where is None for where in PLACES.values()])
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, eqx.filter_jit])
