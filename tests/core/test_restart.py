@@ -284,7 +284,7 @@ def kill_once(code, is_under_way, folder):
         while process.poll() is None and time.monotonic() < deadline and not is_under_way():
             time.sleep(0.02)
         process.kill()
-    assert process.returncode == -signal.SIGKILL
+    assert process.returncode == -signal.SIGKILL and is_under_way()
 
 
 def saved(path, name):
@@ -296,12 +296,14 @@ def saved(path, name):
 
 @pytest.mark.slow
 def test_a_killed_run_leaves_its_frames_and_resumes(tmp_path):
-    code = "simulate(Ponds(step=2**-20), folder, restart=folder / 'run', restart_every=0.2)"
+    # Enough steps for some seconds. Each takes a GPU far longer.
+    step = 2**-20 if jax.default_backend() == "cpu" else 2**-15
+    code = f"simulate(Ponds(step={step}), folder, restart=folder / 'run', restart_every=0.2)"
     kill_once(code, lambda: saved(tmp_path / "run", "clock/high") > 0.6, tmp_path)
     times, depths = frames(tmp_path)
     assert 6 < len(times) < 41
-    resumed = simulate(Ponds(step=2**-20), tmp_path, restart=tmp_path / "run")
-    unbroken = simulate(Ponds(step=2**-20), tmp_path / "unbroken")
+    resumed = simulate(Ponds(step=step), tmp_path, restart=tmp_path / "run")
+    unbroken = simulate(Ponds(step=step), tmp_path / "unbroken")
     jax.tree.map(assert_array_equal, (resumed.fields, resumed.records), (unbroken.fields, unbroken.records))
     assert_array_equal(frames(tmp_path)[1], frames(tmp_path / "unbroken")[1])
     assert_array_equal(depths, frames(tmp_path)[1][: len(times)])

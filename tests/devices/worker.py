@@ -16,9 +16,9 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_disable_most_optimizations", True)
 address = f"127.0.0.1:{PORT}"
-jax.distributed.initialize(
-    address, 2, NUMBER, coordinator_bind_address=address, heartbeat_timeout_seconds=10, shutdown_timeout_seconds=10
-)
+# Short waits notice a killed process soon, but a busy machine can overrun them.
+waits = ("heartbeat_timeout_seconds", "shutdown_timeout_seconds") if sys.argv[4].startswith("endless") else ()
+jax.distributed.initialize(address, 2, NUMBER, coordinator_bind_address=address, **dict.fromkeys(waits, 10))
 
 import seams  # noqa: E402
 from devices.test_ensembles import tank_event  # noqa: E402
@@ -73,10 +73,13 @@ def interrupted_fit(_):
     """Only one process gets the signal, in its third step."""
     steps = itertools.count()
 
-    def update(updates, state, _=None):
+    def count():
         if next(steps) == 2 and NUMBER == 1:
             signal.raise_signal(signal.SIGINT)
-        return -1e-3 * np.sign(updates), state
+
+    def update(updates, state, _=None):
+        jax.debug.callback(count)
+        return -1e-3 * jax.numpy.sign(updates), state
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
