@@ -87,7 +87,8 @@ if __name__ == "__main__":
     if given.job:
         print(json.dumps(on_card(given.job)))
     elif given.gpu:
-        for kind in given.gpu:
-            in_turn(__spec__.name, [*(["copy", "potential"] if kind == "run" else []), *(f"{n} {kind}" for n in LARGE)])
+        batches = [["copy", "potential"] * (kind == "run") + [f"{n} {kind}" for n in LARGE] for kind in given.gpu]
+        if failed := [job for jobs in batches for job, report in in_turn(__spec__.name, jobs).items() if not report]:
+            raise SystemExit(f"These failed: {', '.join(failed)}. The gradients need 60 GB of the card to be free.")
     else:
         on_virtual_devices()
