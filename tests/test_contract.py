@@ -37,6 +37,8 @@ class Case(NamedTuple):
     is_step_given: bool = False
     kernels: tuple = ("Stencil_forward", "Stencil_adjoint")
     leak: float = 1e-12
+    # Which of the values leave no trace in a steady flow. An open one forgets its start, which comes last.
+    forgotten: tuple = (-1,)
 
 
 REACH = jittered((100, 35), (9, 4), "mixed")
@@ -207,6 +209,7 @@ CASES = {
         (0.03, 0.2, 25.0, 0.7, 1.0, 1.0, 0.1, 0.4, 1.0, 0.1, 1.0, 0.01, 1.5, 10.0, 0.01, 0.5, 1.0),
         8.0,
         np.array([(21, 11), (71, 22)]),
+        forgotten=(6, -1),  # Saturated soil has no use for its suction.
     ),
     "spectral": Case(
         build_bend,
@@ -348,17 +351,20 @@ def test_the_ledger_closes(name, float64):
 def test_the_steady_gradient_matches_central_differences(name, float64):
     def loss(values):
         model, initial = CASES[name].build(values, steady=True)
-        return squares(name, dfl.steady_state(model, initial=initial, tolerance=1e-12).fields)
+        fields = dict(dfl.steady_state(model, initial=initial, tolerance=1e-12).fields)
+        fields.pop("infiltrated", None)  # It grows for ever.
+        return squares(name, fields)
 
     if not CASES[name].build(start(name))[0]._can_settle:
         with pytest.raises(dfl.InputError, match="simulate"):
             loss(start(name))
         return
     function = jax.jit(jax.value_and_grad(loss))
-    # Along one line, on which each value moves the loss as much as any other. An open flow forgets the last.
-    gradient = function(start(name))[1]
-    assert np.all(np.abs(gradient[:-1]) > 1e-5) and abs(gradient[-1]) < 1e-6
-    line = 1e-5 * np.append(np.abs(gradient * start(name))[:-1].min() / gradient[:-1], start(name)[-1])
+    gradient, line = np.asarray(function(start(name))[1]), 1e-5 * np.array(start(name))
+    felt = np.delete(np.arange(len(line)), CASES[name].forgotten)
+    assert np.all(np.abs(gradient[felt]) > 1e-5) and np.all(np.abs(np.delete(gradient, felt)) < 1e-6)
+    # Along one line, on which each value moves the loss as much as any other.
+    line[felt] = np.abs(gradient * line)[felt].min() / gradient[felt]
     difference = (function(start(name) + line)[0] - function(start(name) - line)[0]) / 2
     assert_allclose(gradient @ line, difference, rtol=1e-4)
 
