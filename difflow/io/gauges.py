@@ -15,6 +15,7 @@ from difflow.base.times import DURATIONS, Date, as_seconds
 from difflow.io import dates, numbers
 from difflow.io.agencies import Published, read_published
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
+from difflow.io.stacked import refuse_stacked, warn_if_alternating
 from difflow.io.table import Row, Table, below_header, open_table, padded, read_cell, split_table, trimmed
 from difflow.io.units import READINGS, in_brackets, looks_like_unit, plain, si_unit, split_unit
 
@@ -127,6 +128,7 @@ def _read_table(text: str, options: _Options) -> GaugeRecords:
         )
     else:
         seconds, origin = as_seconds(_undated(times, headers[0], time_unit, decimal), "its times", start)
+    warn_if_alternating(headers, rows, seconds, sorted(set(range(1, len(headers))) - set(chosen)))
     names, units = zip(*(_split_unit(headers[column], READINGS, unit, "unit") for column in chosen), strict=True)
     for name in (name for name, own in zip(names, units, strict=True) if own is None):
         if looks_like_unit(in_brackets(name) or ""):
@@ -218,6 +220,7 @@ def _line_up(table: Table) -> tuple[list[str], list[Row]]:
     width = max(len(trimmed(row.cells)) for row in rows)
     headers = trimmed(headers) or ["time", *map(str, range(1, width))]
     rows = padded(rows, headers)
+    refuse_stacked(headers, rows)
     named = [column for column, header in enumerate(headers) if _TIME_NAME.match(header)]
     time = named[0] if named else 0
     if not named and not any(row.cells[0] for row in rows):

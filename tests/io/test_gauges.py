@@ -69,6 +69,48 @@ def test_names_stay_as_typed_and_wrapped_cells_are_one(read):
     assert_allclose(table.values, [[1, 0.02, 3], [4, 0.05, 6]])
 
 
+def stacked(header, *labels):
+    return f"time,{header},flow\n" + "".join(f"{60 * row},{label},{row}.5\n" for row, label in enumerate(labels))
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": ["flow"]}], ids=["all", "picked"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        stacked("site", "Main", "Brook"),
+        stacked("Station Name", "Mill Lane", "", "Weir 2", ""),
+        stacked("gauge", "G1", "G1", "G2", "G2"),
+        stacked("gauge_id", 101, 102, 101, 102),
+        stacked("Parameter", "level", "flow", "level"),
+        "date,site,flow\n2025-11-03,Main,15\n2025-11-03,Brook,1\n",
+        "id,time,flow\n7,0,15\n7,60,50\n8,30,1\n8,90,3\n",
+    ],
+)
+def test_stacked_gauges_are_not_read_as_one(read, content, options):
+    with pytest.raises(dfl.InputError, match=r"stacks several gauges.*on line 2 and.*pivot"):
+        read(content, **options)
+
+
+def test_words_that_take_turns_under_any_header_are_doubted(read):
+    with pytest.warns(dfl.InputWarning, match='"Lieu" takes turns between "Pont", "Gué"'):
+        read("time,Lieu,flow\n0,Pont,15\n60,Pont,50\n30,Gué,1\n90,Gué,3\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        stacked("site", "Main", "MAIN", "", "n/a"),
+        stacked("gauge", 120, 121, 120, 121),
+        stacked("Station", 1.5, 1.25, 1.5, 1.25),
+        stacked("id", 1, 2, 3, 4),
+        stacked("id", "ab", "cd", "ef", "gh"),
+        stacked("quality", "Good", "Suspect", "Good", "Good"),
+    ],
+)
+def test_one_site_readings_row_numbers_and_flags_are_no_stack(read, content):
+    assert_array_equal(read(content).series("flow").values, [0.5, 1.5, 2.5, 3.5])
+
+
 def test_options_settle_what_a_file_leaves_open(read):
     text = "date,a,b\n01/02/2024 06:00,1,2\n02/02/2024 06:00,3,4\n"
     gauges = read(text, day_first=True, start="2024-02-01", columns=["b"], unit="ft")
