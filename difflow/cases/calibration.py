@@ -1,6 +1,8 @@
 """The measurements of a case file, and the unknowns to fit to them."""
 
+import contextlib
 import dataclasses
+import datetime
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -50,6 +52,8 @@ def read_observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clo
 
 
 def _observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, gauges: Points | None) -> Observed:
+    if "datum" in entry and "series" in entry:
+        raise entry["datum"].error("it belongs to the series, as series = { file = ..., datum = 12.5 }.")
     kind = ["marks", "field"] if "marks" in entry else ["series", "flow_rate"] if "flow_rate" in entry else None
     entry.table([*(kind or ["series", "points", "field", "marks", "flow_rate"]), "sigma", "loss"])
     observed = functools.partial(
@@ -84,11 +88,21 @@ def _observed(entry: Entry, model: ShallowWater, crs: str | None, clock: Clock, 
 def _during(entry: Entry, clock: Clock, unit: str, names: Any) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     found = series.records(entry, clock.start, unit, names=names)
     if not (inside := (found.times >= 0) & (found.times <= clock.until)).any():
+        own, run = _span(clock, found.times[0], found.times[-1]), _span(clock, 0, clock.until)
         raise entry.error(
-            f"its times go from {found.times[0]:g} to {found.times[-1]:g} s, but the run from 0 to {clock.until:g} s. "
-            "Check start, until and the time_unit."
+            f"its times go from {own}, but the run from {run}. "
+            f"Check start, until{'' if clock.start is None else ', day_first'} and the time_unit."
         )
     return found.names, found.times[inside], found.values[inside]
+
+
+def _span(clock: Clock, first: float, last: float) -> str:
+    if clock.start is not None:
+        # Times that were given in the wrong unit may be past any date.
+        with contextlib.suppress(OverflowError, ValueError):
+            ends = (clock.start + datetime.timedelta(seconds=float(time)) for time in (first, last))
+            return " to ".join(f"{end:%Y-%m-%d %H:%M}" for end in ends)
+    return f"{first:g} to {last:g} s"
 
 
 def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[str, Unknown]:

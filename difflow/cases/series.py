@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from difflow.base.errors import InputError
 from difflow.base.time_series import TimeSeries
 from difflow.base.times import DURATIONS, Date, as_rising_seconds, as_seconds
 from difflow.cases.entries import Entry
@@ -16,6 +17,8 @@ from difflow.io.gauges import GaugeRecords, read_gauges
 from difflow.io.units import READINGS, plain, si_unit
 
 _NO_START = "it has dates, but the case has no start. Add start = 2024-03-14T00:00:00 above the first [heading]."
+# The options that the reader's errors ask for, each with a value as TOML spells it.
+_EXAMPLES = {"day_first": "true", "decimal": '","', "time_zone": '"UTC"', "time_unit": '"h"', "unit": '"m"'}
 
 
 def seconds(entry: Entry, start: Date | None, unit: float = 1.0) -> float:
@@ -61,15 +64,33 @@ def records(
         if "start" in options:
             raise entry["start"].error("the start is for the whole case. Move it above the first [heading].")
         columns = [entry["column"].label()] if "column" in entry else names
-        with entry.blamed():
-            found = read_gauges(file.path(), **{"start": start, "columns": columns} | options)
+        path = file.path()
+        try:
+            found = read_gauges(path, **{"start": start, "columns": columns} | options)
+        except InputError as error:
+            raise entry.error(_for_a_case(str(error))) from None
         if start is None and found.start is not None:
             raise entry.error(_NO_START)
     for name, own in zip(found.names, found._units, strict=True):
         if unit and own and own != unit:
             cure = "Check the file and its unit, or pick another column with column = ..."
             raise entry.error(f'it needs values in {unit}, but those of "{name}" are in {own}. {cure}')
-    return dataclasses.replace(found, values=found.values + entry.get("datum", 0).number(), start=start)
+    return dataclasses.replace(found, values=found.values + _datums(entry.get("datum", 0), found.names), start=start)
+
+
+def _for_a_case(message: str) -> str:
+    """The reader's cures are written for Python."""
+    if asked := re.search(rf"\b[Pp]ass ({'|'.join(_EXAMPLES)})\b", message):
+        return f"{message} In a case file, write it as {{ file = ..., {asked[1]} = {_EXAMPLES[asked[1]]} }}."
+    return message
+
+
+def _datums(entry: Entry, names: tuple[str, ...]) -> float | np.ndarray:
+    """One for all columns, or a table with each one's own."""
+    if not isinstance(entry.value, dict):
+        return entry.number()
+    entry.table(names)
+    return np.array([entry[name].number() for name in names])
 
 
 def forcing(entry: Entry, start: Date | None, unit: str | None, *, is_vector: bool = False) -> Any:

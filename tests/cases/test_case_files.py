@@ -114,6 +114,35 @@ def test_readings_from_another_datum_are_doubted(read, old, new, message):
         read(KEPT.replace("bed = 2.0", "bed = 52.0").replace("stage = 2.5", "stage = 52.5").replace(old, new))
 
 
+def staff_gauges(read, options, beside=""):
+    rest = f"""[[observed]]
+series = {{ file = "a.csv"{options} }}
+points = {{ Weir = [90, 5], Ford = [10, 5] }}
+sigma = 0.1
+{beside}"""
+    return read(case("start = 2025-11-03T06:00:00", rest), a_csv="date,Ford (cm),Weir\n03/11/2025 06:01,150,0.5\n")
+
+
+def test_each_gauge_may_have_its_own_datum(read):
+    found = staff_gauges(read, ", day_first = true, datum = { Weir = 2, Ford = 3 }")
+    assert dict(zip(found.data[0].names, found.data[0].values[0], strict=True)) == {"Ford": 4.5, "Weir": 2.5}
+
+
+@pytest.mark.parametrize(
+    ("options", "beside", "message"),
+    [
+        (", day_first = true, datum = { Weir = 2 }", "", '"Ford" is missing'),
+        (", day_first = true, datum = { Weir = 2, Frod = 3 }", "", 'Did you mean "Ford"'),
+        (", day_first = true", "datum = 2", "belongs to the series"),
+        ("", "", "reads two ways.*day_first = true }"),
+        (", day_first = false", "", "from 2025-03-11 06:01 .* run from 2025-11-03 06:00 .*day_first"),
+    ],
+)
+def test_a_slip_in_measured_series_gets_a_cure_that_a_case_can_take(read, options, beside, message):
+    with pytest.raises(dfl.InputError, match=f"line.*{message}"):
+        staff_gauges(read, options, beside)
+
+
 def test_an_oversized_case_is_refused(read):
     with pytest.raises(dfl.InputError, match="over the limit"):
         read(KEPT + "#" * 2**22)
