@@ -7,6 +7,7 @@ from difflow.base.errors import InputError
 from difflow.cases.case import Case
 from difflow.cases.entries import Entry
 from difflow.cases.fitted import values_text
+from difflow.cli.checking import warn_of_inflows
 from difflow.cli.resuming import resumed
 from difflow.cli.writing import list_files, write_text
 from difflow.inverse.validation import held_out
@@ -26,6 +27,7 @@ def case_beside(path: Path) -> Path:
 def calibrate_case(case: Case, *, backend: str = "auto", fresh: bool = False) -> inverse.Fit:
     problem, folder = case.problem(backend=backend), case._output.folder
     restart = folder / "fit.restart"
+    warn_of_inflows(case)
     print(f"Calibrating {case.path}: {', '.join(case.unknowns)}. Compiling first...")
     fit = resumed(lambda: inverse.fit(problem, restart=restart, **case._fitting), restart, fresh)
     print(f"\n{fit}")

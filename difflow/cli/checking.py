@@ -19,28 +19,29 @@ from difflow.core.request import read_request
 from difflow.core.schedule import make_schedule, observer_times, read_max_steps
 from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
-from difflow.shallow_water import Discharge, Stage, Wall
+from difflow.shallow_water import Discharge, NormalDepth, Stage, Wall
 
 # In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
 _DEPTH, _SPEED = 1.0, 2.0
 # The first state, the present one, the next, and a step's fluxes and slopes; by order.
 _STATES = {1: 5, 2: 9}
+# Metres. An inlet may lie in a pool, a little under the outlet's bed.
+_UPHILL = 0.5
 
 
 def check_case(case: Case) -> str:
     model, mesh = case.model, case.model.mesh
     check_writers(case)
     memory, (cell, step, is_assumed) = _memory(case), _shortest_step(case)
-    warn_if_dry(case)
+    warn_of_inflows(case)
     bed, sides = _on_cells(case, model.bed), np.sqrt(mesh.areas)
-    conditions = {name: type(model.boundaries.get(name, Wall())).__name__ for name in mesh.boundaries}
     flood = f"if water {_DEPTH:g} m deep passes it at {_SPEED:g} m/s" if is_assumed else "at the case's own depths"
     rows = {
         "Cells": f"{len(sides):,}, from {sides.min():.3g} to {sides.max():.3g} m across",
         "Extent": f"{point_text(mesh.nodes.min(axis=0))} to {point_text(mesh.nodes.max(axis=0))}",
         "System": f"{mesh.crs or 'none'!s:.80}",
         "Bed": f"{bed.min():.6g} to {bed.max():.6g} m",
-        "Boundaries": ", ".join(f"{name} ({kind})" for name, kind in conditions.items()) or "walls all round",
+        "Boundaries": f"\n{'':15}".join(_boundary(case, name, bed) for name in mesh.boundaries) or "walls all round",
         "Regions": ", ".join(f"{name} ({mask.sum():,} cells)" for name, mask in mesh.regions.items()),
         "Run": f"{case.until:,.10g} s from {case.start or 't = 0'}, order {model.order}, {float_type()}",
         "Limiting cell": mesh.describe(cell),
@@ -56,7 +57,41 @@ def check_case(case: Case) -> str:
     return "\n".join(f"{title:15}{text}" for title, text in rows.items() if text)
 
 
-def warn_if_dry(case: Case) -> None:
+def warn_of_inflows(case: Case) -> None:
+    _warn_if_dry(case)
+    _warn_if_uphill(case)
+
+
+def _warn_if_uphill(case: Case) -> None:
+    """A mesh's boundaries are often bare numbers, and so easily swapped."""
+    conditions = {name: item for name, item in case.model.boundaries.items() if not isinstance(item, Wall)}
+    inlets = [name for name, item in conditions.items() if isinstance(item, Discharge)]
+    outlets = [name for name in conditions if name not in inlets]
+    if not (inlets and outlets and all(isinstance(conditions[name], NormalDepth) for name in outlets)):
+        return
+    bed = _on_cells(case, case.model.bed)
+    floors = {name: bed[_cells_along(case, name)].min() for name in conditions}
+    inlet, outlet = max(inlets, key=floors.__getitem__), min(outlets, key=floors.__getitem__)
+    if floors[outlet] > floors[inlet] + _UPHILL:
+        warn(
+            f'{case.path} lets water in at "{inlet}", on a bed of {floors[inlet]:g} m, and out at "{outlet}", on a '
+            f"higher one of {floors[outlet]:g} m. If the two are swapped, exchange their names."
+        )
+
+
+def _boundary(case: Case, name: str, bed: np.ndarray) -> str:
+    kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, _cells_along(case, name)
+    if not len(cells):
+        return f"{name} ({kind})"
+    lowest = cells[bed[cells].argmin()]
+    return f"{name} ({kind}), lowest at {point_text(case.model.mesh.centroids[lowest])}, on a bed of {bed[lowest]:g} m"
+
+
+def _cells_along(case: Case, boundary: str) -> np.ndarray:
+    return case.model.mesh._faces[boundary] // case.model.mesh.cells.shape[1]
+
+
+def _warn_if_dry(case: Case) -> None:
     model = case.model
     has_inlet = any(isinstance(item, Discharge | Stage) for item in model.boundaries.values())
     if not (has_inlet or model.sources or model.rain is not None or _first_depth(case).any()):
@@ -83,7 +118,7 @@ def _shortest_step(case: Case) -> tuple[int, float, bool]:
     bed, gravity = _on_cells(case, model.bed), float(model.gravity)
     for name, condition in model.boundaries.items():
         if isinstance(condition, Stage):
-            cells = mesh._faces[name] // mesh.cells.shape[1]
+            cells = _cells_along(case, name)
             depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
     speed = np.hypot(*np.asarray(model._read_initial(case.initial).velocity).T)
     waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)

@@ -9,7 +9,7 @@ from difflow.base.arrays import float_type
 from difflow.base.errors import SimulationError, warn
 from difflow.cases.case import Case
 from difflow.cases.fitted import with_fitted
-from difflow.cli.checking import warn_if_dry
+from difflow.cli.checking import warn_of_inflows
 from difflow.cli.resuming import resumed
 from difflow.cli.writing import check_writers, list_files, write_results, write_text
 from difflow.core.run import Run
@@ -27,7 +27,7 @@ def run_case(case: Case, *, fit: Path | None = None, backend: str = "auto", fres
         warn(f'This run has the case\'s own values. For the fitted ones, add --fit "{earlier}".')
     title = f"{case.path}" + f" with the values of {fit}" * (fit is not None)
     check_writers(case)
-    warn_if_dry(case)
+    warn_of_inflows(case)
 
     def work() -> Run:
         options = {"max_steps": case._max_steps, "restart": restart, "restart_every": output.restart_every}

@@ -22,7 +22,10 @@ def check_writers(case: Case) -> None:
     """So that what cannot be written is known before the run."""
     output = case._output
     if output.maps:
-        optional("rasterio", "geo")
+        try:
+            optional("rasterio", "geo")
+        except ImportError as error:
+            raise ImportError(f"{case.path} writes maps, unless its [output] has maps = []. {error}") from None
         _window(case.model.mesh, output.cell_size)
     if "ugrid" in output.formats:
         optional("netCDF4", "geo")

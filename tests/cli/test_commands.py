@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import jax
@@ -40,6 +41,30 @@ def test_check_reports_the_cost_and_the_doubts_and_writes_nothing(command, tmp_p
     assert re.search("Cells +40,", output) and "Limiting cell" in output and "Memory" in output
     assert "Warning: The time series" in output and "with 1 warning." in output
     assert not (tmp_path / "flume_results").exists()
+
+
+@pytest.mark.parametrize(("inlet", "outlet"), [("left", "right"), ("right", "left")])
+def test_check_places_the_boundaries_and_doubts_an_outlet_above_the_inlet(command, inlet, outlet):
+    text = f"""version = 1
+until = 60
+manning = 0.03
+bed = {{ upper = 3, lower = 1 }}
+[mesh]
+size = [20, 2]
+cells = [2, 1]
+regions = {{ upper = [[0, 0], [10, 0], [10, 2], [0, 2]], rest = "lower" }}
+[boundaries]
+{inlet} = {{ type = "Discharge", discharge = 1 }}
+{outlet} = {{ type = "NormalDepth", slope = 0.01 }}"""
+    code, output = command("check", text)
+    assert code == 0 and re.search(r"right \(\w+\), lowest at \(15, 1\), on a bed of 1 m", output)
+    assert ('out at "left", on a higher one of 3 m' in output) == ("Warning" in output) == (inlet == "right")
+
+
+def test_without_the_geo_extra_the_maps_are_named_as_the_cause(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    code, output = command("check")
+    assert code == 1 and "maps = []" in output and "[geo]" in output
 
 
 def test_check_refuses_too_many_unknowns_for_the_optimiser(command):
