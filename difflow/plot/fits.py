@@ -101,7 +101,7 @@ def _draw_map(ax: Axes, result: Fit) -> None:
     _draw_points(ax, result, (0, 1))
     if np.divide(*np.sort(np.ptp(mesh.nodes, axis=0))) < _THINNEST:
         ax.set_aspect("auto")
-    ax.set_title("The fitted flow and the measured points (white where the model stays dry)", fontsize=10)
+    ax.set_title("The fitted flow and the measured points (white points stay dry in the model)", fontsize=10)
 
 
 def _draw_slice(ax: Axes, result: Fit) -> None:
