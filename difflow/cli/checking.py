@@ -81,8 +81,6 @@ def _warn_if_uphill(case: Case) -> None:
 
 def _boundary(case: Case, name: str, bed: np.ndarray) -> str:
     kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, _cells_along(case, name)
-    if not len(cells):
-        return f"{name} ({kind})"
     lowest = cells[bed[cells].argmin()]
     return f"{name} ({kind}), lowest at {point_text(case.model.mesh.centroids[lowest])}, on a bed of {bed[lowest]:g} m"
 
