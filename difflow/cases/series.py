@@ -81,7 +81,7 @@ def records(
 def _for_a_case(message: str) -> str:
     """The reader's cures are written for Python."""
     if asked := re.search(rf"\b[Pp]ass ({'|'.join(_EXAMPLES)})\b", message):
-        return f"{message} In a case file, write it as {{ file = ..., {asked[1]} = {_EXAMPLES[asked[1]]} }}."
+        return f"{message} In a case file, options look like {{ file = ..., {asked[1]} = {_EXAMPLES[asked[1]]} }}."
     return message
 
 
