@@ -70,7 +70,7 @@ def _warn_if_uphill(case: Case) -> None:
     if not (inlets and outlets and all(isinstance(conditions[name], NormalDepth) for name in outlets)):
         return
     bed = _on_cells(case, case.model.bed)
-    floors = {name: bed[_cells_along(case, name)].min() for name in conditions}
+    floors = {name: bed[case.model.mesh._cells_along(name)].min() for name in conditions}
     inlet, outlet = max(inlets, key=floors.__getitem__), min(outlets, key=floors.__getitem__)
     if floors[outlet] > floors[inlet] + _UPHILL:
         warn(
@@ -80,13 +80,9 @@ def _warn_if_uphill(case: Case) -> None:
 
 
 def _boundary(case: Case, name: str, bed: np.ndarray) -> str:
-    kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, _cells_along(case, name)
+    kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, case.model.mesh._cells_along(name)
     lowest = cells[bed[cells].argmin()]
     return f"{name} ({kind}), lowest at {point_text(case.model.mesh.centroids[lowest])}, on a bed of {bed[lowest]:g} m"
-
-
-def _cells_along(case: Case, boundary: str) -> np.ndarray:
-    return case.model.mesh._faces[boundary] // case.model.mesh.cells.shape[1]
 
 
 def _warn_if_dry(case: Case) -> None:
@@ -116,7 +112,7 @@ def _shortest_step(case: Case) -> tuple[int, float, bool]:
     bed, gravity = _on_cells(case, model.bed), float(model.gravity)
     for name, condition in model.boundaries.items():
         if isinstance(condition, Stage):
-            cells = _cells_along(case, name)
+            cells = mesh._cells_along(name)
             depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
     speed = np.hypot(*np.asarray(model._read_initial(case.initial).velocity).T)
     waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)

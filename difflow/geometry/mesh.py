@@ -284,6 +284,9 @@ class Mesh:
                 "if water should cross."
             )
 
+    def _cells_along(self, boundary: str) -> np.ndarray:
+        return self._faces[boundary] // self.cells.shape[1]
+
     def _select_faces(self, name: str, rule: Any) -> np.ndarray:
         if callable(rule):
             chosen = _as_mask(self._at(self._outer_midpoints(), rule), len(self._outer), f'Boundary "{name}"')

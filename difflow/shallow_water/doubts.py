@@ -45,7 +45,7 @@ def of_model(model: "ShallowWater") -> Iterator[str]:
         if (crest := _highest(weir.crest)) < sill:
             yield f'The crest of "{name}" is at most {crest:g} m, under a bed of {sill:g} m or more. {_DATUM}'
     for name, (what, level, slack) in levels.items():
-        if level < (floor := bed[mesh._faces[name] // width].min()) - slack:
+        if level < (floor := bed[mesh._cells_along(name)].min()) - slack:
             yield f'The {what} at "{name}" is at most {level:g} m, under a bed of {floor:g} m or more. {_DATUM}'
     for name, culvert in culverts.items():
         ends = mouths(mesh, name, culvert, [weir.line.array for weir in weirs.values()])
@@ -85,7 +85,7 @@ def of_readings(
 
 def of_results(model: "ShallowWater", fields: dict[str, Array], volume: Balance) -> Iterator[str]:
     for name in (name for name, item in of_kind(Outflow, model.boundaries).items() if item.froude is None):
-        cells = model.mesh._faces[name] // model.mesh.cells.shape[1]
+        cells = model.mesh._cells_along(name)
         depth, speed = (np.asarray(fields[field][cells]) for field in ("depth", "speed"))
         wet = depth > WET_DEPTH
         if not wet.any() or -volume.boundaries[name] < 0.01 * volume.final:
