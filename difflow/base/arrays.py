@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.errors import InputError
+
+Tree = TypeVar("Tree")
 
 
 def float_type() -> np.dtype:
@@ -133,6 +135,16 @@ class Frozen(eqx.Module):
     def on_host(self) -> np.ndarray:
         """The floats, in the precision that they were frozen in. They must be concrete."""
         return np.asarray(self.bits).view(f"f{self.bits.dtype.itemsize}")
+
+
+def frozen(tree: Tree) -> Tree:
+    """With its NumPy floats as Frozen. Traced ones stay, and keep their derivatives."""
+
+    def is_number(leaf: object) -> bool:
+        return isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
+
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(lambda leaf: Frozen.of(leaf) if is_number(leaf) else leaf, tree)
 
 
 def thawed(tree: Any) -> Any:

@@ -79,6 +79,15 @@ def at_least(x: Array, floor: float) -> Array:
     return jnp.where(x <= floor, floor, x)
 
 
+def at_most(x: Array, ceiling: float) -> Array:
+    return jnp.where(x >= ceiling, ceiling, x)
+
+
+def towards(start: Array | float, end: Array | float, share: Array) -> Array:
+    """That share of the way from one to the other."""
+    return start + share * (end - start)
+
+
 @jax.custom_jvp
 def maximum(a: Array, b: Array) -> Array:
     """max(a, b). At a tie the derivative is the mean of both sides, as a central difference finds.
@@ -104,6 +113,21 @@ def minimum(a: Array, b: Array) -> Array:
 def positive_part(x: Array) -> Array:
     """max(x, 0), with half the derivative at zero."""
     return maximum(x, jnp.zeros_like(x))
+
+
+@jax.custom_jvp
+def above_zero(x: Array) -> Array:
+    """As `at_least(x, 0)`, in one instruction, which in a GPU's kernels passes over a NaN."""
+    return jnp.maximum(x, jnp.zeros_like(x))
+
+
+above_zero.defjvp(lambda x, change: (above_zero(x[0]), jnp.where(x[0] > 0, change[0], 0)))
+
+
+def ramp(x: Array, start: float, end: float) -> Array:
+    """0 up to `start` and 1 from `end` on, with no corner at either."""
+    share = 1 - above_zero(1 - above_zero((x - start) * (1 / (end - start))))
+    return share * share * (3 - 2 * share)
 
 
 def choose(condition: Array, first: Any, second: Any) -> Any:

@@ -1,5 +1,6 @@
 """The [mesh] of a case file: where its cells come from, and the names of its parts."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from difflow.geometry.features import label
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
 from difflow.geometry.raster import Raster
+from difflow.geometry.reference import seen_from
 from difflow.io.meshes import read_mesh
 
 _SOURCES = ("file", "raster", "outline", "size")
@@ -18,6 +20,8 @@ _PARTS = ("without", "boundaries", "regions", "lines")
 _MOST_CLASSES = 256
 # Of an edge's length. Under a half, so that a line along one side leaves out the first edge round the corner.
 _NEAR = 0.45
+
+Region = Callable[[np.ndarray, np.ndarray], np.ndarray] | np.ndarray
 
 
 def mesh_of(entry: Entry, crs: str | None, terrain: Raster | None) -> Mesh:
@@ -97,44 +101,52 @@ def _along(entry: Entry, mesh: Mesh, crs: str | None) -> np.ndarray:
     return edges[near]
 
 
-def _regions(entry: Entry, mesh: Mesh, crs: str | None) -> dict[str, np.ndarray]:
+def _regions(entry: Entry, mesh: Mesh, crs: str | None) -> dict[str, Region]:
     if "raster" in entry:
-        classes = _classes(entry, mesh, crs, ())
-        if len(values := np.unique(classes)) > _MOST_CLASSES:
+        classes = places.raster(entry, crs, ())
+        if len(values := np.unique(classes.nearest(*mesh.centroids.T))) > _MOST_CLASSES:
             raise entry.error(f"the raster has {len(values):,} values. Land cover may have {_MOST_CLASSES} classes.")
-        return {label(value): classes == value for value in values}
+        return {label(value): _among(classes, [value]) for value in values}
     if "file" in entry:
-        groups = places.area(entry, crs, ["by", "rest"]).by(entry["by"].text())
-        masks = {name: mesh._select_cells(name, test) for name, test in groups.items()}
+        found = places.area(entry, crs, ["by", "rest"]).by(entry["by"].text())
     else:
         named = {name: item for name, item in entry.table().items() if name != "rest"}
         whole = {**mesh.regions, **{name: _region(item, mesh, crs) for name, item in named.items()}}
-        masks = {name: _less(whole[name], item.get("without", []), whole) for name, item in named.items()}
+        found = {name: _less(whole[name], _named(item.get("without", []), whole), mesh) for name, item in named.items()}
     if "rest" in entry:
-        if (rest := entry["rest"].text()) in masks:
+        if (rest := entry["rest"].text()) in found:
             raise entry["rest"].error(f'"{rest}" is a region already. Choose another name.')
-        masks[rest] = ~np.any([np.zeros(len(mesh.areas), bool), *masks.values()], axis=0)
-    return masks
+        found[rest] = _less(lambda x, y: np.ones(x.shape, bool), list(found.values()), mesh)
+    return found
 
 
-def _region(entry: Entry, mesh: Mesh, crs: str | None) -> np.ndarray:
+def _region(entry: Entry, mesh: Mesh, crs: str | None) -> Region:
     with entry.blamed():
         if "raster" in entry:
-            mask = np.isin(_classes(entry, mesh, crs, ["classes", "without"]), entry["classes"].numbers())
+            test = _among(places.raster(entry, crs, ["classes", "without"]), entry["classes"].numbers())
         else:
-            mask = mesh._select_cells("The region", places.area(entry, crs, ["without"]))
-        if not mask.any():
+            test = places.area(entry, crs, ["without"])
+        if not mesh._select_cells("The region", test).any() and mesh._cover(test) is None:
             warn(str(entry.error("it holds no cell's centroid. Check its coordinates, or refine the mesh there.")))
-        return mask
+        return test
 
 
-def _less(mask: np.ndarray, others: Entry, regions: dict[str, np.ndarray]) -> np.ndarray:
+def _named(others: Entry, regions: dict[str, Region]) -> list[Region]:
     for other in others.items():
         if other.label() not in regions:
             raise other.error(str(unknown_name("Region", other.label(), "the mesh", regions)))
-        mask = mask & ~regions[other.label()]
-    return mask
+    return [regions[other.label()] for other in others.items()]
 
 
-def _classes(entry: Entry, mesh: Mesh, crs: str | None, extra: Any) -> np.ndarray:
-    return places.raster(entry, crs, extra).nearest(*mesh.centroids.T)
+def _less(region: Region, others: list[Region], mesh: Mesh) -> Region:
+    """A test if all are tests, so that the mesh knows where in its cells the region lies."""
+
+    def test(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        own, *taken = (seen_from(mesh.crs, part)(x, y) if callable(part) else part for part in (region, *others))
+        return own & ~np.any([np.zeros_like(own), *taken], axis=0)
+
+    return test if all(map(callable, (region, *others))) else test(*mesh.centroids.T)
+
+
+def _among(classes: Raster, values: Sequence[float] | np.ndarray) -> Region:
+    return lambda x, y: np.isin(classes.nearest(x, y), values)

@@ -20,6 +20,8 @@ from difflow.core.schedule import make_schedule, observer_times, read_max_steps
 from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
 from difflow.shallow_water import Discharge, NormalDepth, Stage, Wall
+from difflow.shallow_water.doubts import lowest_ground
+from difflow.shallow_water.resolution import terrain_text, unresolved
 
 # In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
 _DEPTH, _SPEED = 1.0, 2.0
@@ -34,13 +36,14 @@ def check_case(case: Case) -> str:
     check_writers(case)
     memory, (cell, step, is_assumed) = _memory(case), _shortest_step(case)
     warn_of_inflows(case)
-    bed, sides = _on_cells(case, model.bed), np.sqrt(mesh.areas)
+    bed, sides = lowest_ground(model), np.sqrt(mesh.areas)
     flood = f"if water {_DEPTH:g} m deep passes it at {_SPEED:g} m/s" if is_assumed else "at the case's own depths"
     rows = {
         "Cells": f"{len(sides):,}, from {sides.min():.3g} to {sides.max():.3g} m across",
         "Extent": f"{point_text(mesh.nodes.min(axis=0))} to {point_text(mesh.nodes.max(axis=0))}",
         "System": f"{mesh.crs or 'none'!s:.80}",
-        "Bed": f"{bed.min():.6g} to {bed.max():.6g} m",
+        "Bed": f"{bed.min():.6g} to {_on_cells(case, model.bed).max():.6g} m; {terrain_text(model)}",
+        "Unresolved": f"\n{'':15}".join(unresolved(model)) or "nothing found",
         "Boundaries": f"\n{'':15}".join(_boundary(case, name, bed) for name in mesh.boundaries) or "walls all round",
         "Regions": ", ".join(f"{name} ({mask.sum():,} cells)" for name, mask in mesh.regions.items()),
         "Run": f"{case.until:,.10g} s from {case.start or 't = 0'}, order {model.order}, {float_type()}",
@@ -69,7 +72,7 @@ def _warn_if_uphill(case: Case) -> None:
     outlets = [name for name in conditions if name not in inlets]
     if not (inlets and outlets and all(isinstance(conditions[name], NormalDepth) for name in outlets)):
         return
-    bed = _on_cells(case, case.model.bed)
+    bed = lowest_ground(case.model)
     floors = {name: bed[case.model.mesh._cells_along(name)].min() for name in conditions}
     inlet, outlet = max(inlets, key=floors.__getitem__), min(outlets, key=floors.__getitem__)
     if floors[outlet] > floors[inlet] + _UPHILL:
@@ -103,13 +106,13 @@ def _on_cells(case: Case, field: Any) -> np.ndarray:
 
 def _first_depth(case: Case) -> np.ndarray:
     initial = case.model._read_initial(case.initial)
-    return np.maximum(_on_cells(case, initial.level) - initial.is_stage * _on_cells(case, case.model.bed), 0)
+    return np.maximum(_on_cells(case, initial.level) - initial.is_stage * lowest_ground(case.model), 0)
 
 
 def _shortest_step(case: Case) -> tuple[int, float, bool]:
     """The limiting cell, its step, and whether the assumed flood sets it."""
     model, mesh, depth = case.model, case.model.mesh, _first_depth(case)
-    bed, gravity = _on_cells(case, model.bed), float(model.gravity)
+    bed, gravity = lowest_ground(model), float(model.gravity)
     for name, condition in model.boundaries.items():
         if isinstance(condition, Stage):
             cells = mesh._cells_along(name)

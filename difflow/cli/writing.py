@@ -26,7 +26,7 @@ def check_writers(case: Case) -> None:
             optional("rasterio", "geo")
         except ImportError as error:
             raise ImportError(f"{case.path} writes maps, unless its [output] has maps = []. {error}") from None
-        _window(case.model.mesh, output.cell_size)
+        _window(case.model.mesh, output.cell_size, case.model._terrain())
     if "ugrid" in output.formats:
         optional("netCDF4", "geo")
     if "mp4" in output.formats and not shutil.which("ffmpeg"):
@@ -52,7 +52,7 @@ def write_results(case: Case, run: Run) -> list[Path]:
     if "vtk" in output.formats:
         files.append(write_vtk(folder / "snapshots", run, HELD))
     if "peak_depth" in output.maps:
-        axes = plot.flood(run.geometry, run.records["peak_depth"], bed=run.fields["bed"], label="peak depth (m)")
+        axes = plot.flood(run, "peak_depth", label="peak depth (m)")
         with atomic_path(folder / "peak_depth.png") as scratch:
             axes.figure.savefig(scratch, dpi=150)  # pyright: ignore[reportAttributeAccessIssue]
         files.append(folder / "peak_depth.png")

@@ -151,6 +151,11 @@ class Stepper(eqx.Module):
     is_worth_unrolling: ClassVar[bool] = True
 
     @property
+    def reads_between_cells(self) -> bool:
+        """Whether a value at a point needs `gauge`, and cannot be sampled from the field."""
+        return self.domain.is_moving
+
+    @property
     def overwrites_state(self) -> bool:
         """Whether a step begins by changing the old state in place, so that XLA would copy it for any later reader."""
         return False
@@ -187,6 +192,12 @@ class Stepper(eqx.Module):
     def gauge(self, state: Any, name: str, points: np.ndarray) -> tuple[Values, Array]:
         """A field at points, and whether there is fluid at each."""
         return self.sample(state, name, points), self.domain.sample(self.is_wet(state), points)
+
+    def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
+        """From a field's highest value in each cell to that at points; and whether there ever was fluid at each."""
+        domain = self.domain
+        values = peaks[domain.nearest(wetted, points)] if name in self.levels else domain.sample(peaks, points)
+        return values, domain.sample(wetted, points)
 
     def is_costly(self, name: str, everywhere: bool) -> bool:
         """Whether reading a field is worth skipping in the steps that no record needs, if there is a `longest_step`."""
@@ -305,6 +316,10 @@ class Model(Described):
     def _initial_fields(self, initial: Any) -> dict[str, Any]:
         """The leaves of what `_read_initial` returned that a fit may change, by the names that users give them."""
         return dict(initial) if isinstance(initial, Mapping) else {}
+
+    def _terrain(self) -> eqx.Module | None:
+        """What maps need to know of the ground inside the cells."""
+        return None
 
     def _elevations(self) -> Any:
         """The leaves that are heights above a datum, whose size says nothing of how far they may move."""

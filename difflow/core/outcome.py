@@ -1,5 +1,6 @@
 """What comes before a run's first step and after its last."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 from difflow.base.arrays import Hashed, float_type, is_float
 from difflow.base.errors import SimulationError, warn
 from difflow.core.model import Model
+from difflow.core.observer import FieldObserver
 from difflow.core.processes import to_host
 from difflow.core.recording import Rows, complete_rows, empty_rows
 from difflow.core.request import Inputs, Options
@@ -93,6 +95,7 @@ def delivered(options: Options, parts: dict[str, Any]) -> dict[str, Any]:
 def as_run(options: Options, parts: dict[str, Any], end: float, times: dict[str, np.ndarray]) -> Run:
     state = State(parts.pop("state"), parts.pop("clock"), end, numbering_of(options.geometry))
     hashed = tuple((name, Hashed(values)) for name, values in times.items())
+    maps = {name: item for name, item in options.observers if name in dict(options.map_units)}
     return Run(
         **parts,
         state=state,
@@ -101,11 +104,13 @@ def as_run(options: Options, parts: dict[str, Any], end: float, times: dict[str,
         _units=options.field_units,
         _map_units=options.map_units,
         _date=options.date,
+        _map_fields=tuple((n, (o.field, type(o).__name__)) for n, o in maps.items() if isinstance(o, FieldObserver)),
     )
 
 
 def conclude(model: Model, run: Run, interrupted: bool) -> Run:
     """Raise or warn as an untraced run deserves."""
+    run = dataclasses.replace(run, _terrain=model._terrain())
     if interrupted:
         interruption = KeyboardInterrupt(str(run.status))
         interruption.run = run  # pyright: ignore[reportAttributeAccessIssue]

@@ -67,6 +67,10 @@ class Run(eqx.Module):
     _units: tuple[tuple[str, str], ...] = eqx.field(static=True, repr=False)
     _map_units: tuple[tuple[str, str], ...] = eqx.field(static=True, repr=False)
     _date: Date | None = eqx.field(static=True, repr=False)
+    # Of the records that are one value a cell: the field that each follows, and the kind of observer.
+    _map_fields: tuple[tuple[str, tuple[str, str]], ...] = eqx.field(static=True, repr=False, default=())
+    # As `Model._terrain` gives it, unless the run was traced.
+    _terrain: eqx.Module | None = eqx.field(repr=False, default=None)
 
     @property
     def ok(self) -> Array:

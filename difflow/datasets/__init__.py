@@ -8,6 +8,7 @@ from difflow.datasets.marin_box import box_impact
 from difflow.datasets.meander import meandering_river
 from difflow.datasets.merewether_flood import merewether
 from difflow.datasets.monai_valley import monai
+from difflow.datasets.rhine_at_wesel import wesel
 
 __all__ = [
     "berea",
@@ -18,4 +19,5 @@ __all__ = [
     "meandering_river",
     "merewether",
     "monai",
+    "wesel",
 ]

@@ -56,8 +56,9 @@ def meandering_river(*, cell_size: float = 20.0) -> MeanderingRiver:
             "meadow": lambda x, y: ~in_channel & (x < _LENGTH / 2),
             "forest": lambda x, y: ~in_channel & (x >= _LENGTH / 2),
         },
-        bed=lambda x, y: 10 - _VALLEY_SLOPE * x + 1.2 * (2 * y / _WIDTH) ** 4 - in_channel * _CHANNEL_DEPTH * shape,
     )
+    x, y = mesh.centroids.T
+    mesh = mesh.replace(bed=10 - _VALLEY_SLOPE * x + 1.2 * (2 * y / _WIDTH) ** 4 - in_channel * _CHANNEL_DEPTH * shape)
     along = np.array([130.0, 530.0, 930.0, 210.0, 430.0, 790.0])
     aside = np.array([5.0, 5.0, 5.0, -110.0, 120.0, -120.0])
     return MeanderingRiver(mesh, _VALLEY_SLOPE, np.stack([along, _centre_line(along) + aside], axis=-1))

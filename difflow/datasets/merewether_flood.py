@@ -13,6 +13,7 @@ from difflow.datasets.merewether_houses import CHECKSUMS
 from difflow.geometry.features import Polygons
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.raster import Raster
+from difflow.geometry.scan import Window
 from difflow.io.rasters import read_raster
 from difflow.io.vectors import read_polygons
 
@@ -87,11 +88,11 @@ def merewether(*, cell_size: float | None = None) -> Merewether:
     files = {"terrain": fetch(TERRAIN), "road": fetch(ROAD), "houses": outlines[0].parent}
     terrain = read_raster(files["terrain"])
     houses, road = read_polygons(outlines, crs=terrain.crs), read_polygons(files["road"], crs=terrain.crs)
-    ground = Mesh.from_raster(terrain, cell_size=cell_size)
-    on_road = road(*ground.centroids.T)
-    mesh = ground.replace(
-        bed=_HOUSE_HEIGHT * houses(*ground.centroids.T) + np.asarray(ground.bed),
-        regions={"road": on_road, "ground": ~on_road},
+    pixels = Window(terrain.bounds[0], terrain.bounds[3], *terrain.pixel_size, *terrain.values.shape)
+    heights = terrain.values + _HOUSE_HEIGHT * houses(*pixels.centres(np.s_[:]))
+    town = Raster(heights, pixel_size=terrain.pixel_size, origin=terrain.origin, crs=terrain.crs)
+    mesh = Mesh.from_raster(town, cell_size=cell_size).replace(
+        regions={"road": road, "ground": lambda x, y: ~road(x, y)}
     )
     marks = np.loadtxt(fetch(MARKS), delimiter=",", skiprows=1)
     marks = marks[np.argsort(marks[:, 2])]

@@ -46,7 +46,6 @@ class Layout:
         neighbour, far_side: the cell across each face and that face's place in it. An outer face
             points to itself.
         normal_x, normal_y: the outward normal times the face's length, over the cell's area.
-        wall_offsets: how far along an outer face its midpoint lies from the centroid; zero for others.
     """
 
     def __init__(self, mesh: Mesh) -> None:
@@ -58,7 +57,7 @@ class Layout:
         self.areas = mesh.areas[self.order]
         self.centroids = np.take(mesh.centroids, self.order, axis=0) - self.origin
         self.perimeters = np.empty(count)
-        self.normal_x, self.normal_y, self.wall_offsets = (np.zeros((width, count)) for _ in range(3))
+        self.normal_x, self.normal_y = (np.zeros((width, count)) for _ in range(2))
         self.neighbour, self.far_side = (np.empty((width, count), np.int64) for _ in range(2))
 
         blocks = [slice(start, start + _BLOCK) for start in range(0, count, _BLOCK)]
@@ -79,12 +78,6 @@ class Layout:
         self.normal_y[:, block] = -np.take_along_axis(dx, face, axis=0) / self.areas[block]
         far_cell, self.far_side[:, block] = np.divmod(mesh._twin[cells * width + face], width)
         self.neighbour[:, block] = self.rank[far_cell]
-
-        side, cell = np.nonzero(far_cell == cells)
-        outer, centre = (face[side, cell], cell), mesh.centroids[cells[cell]]
-        reach_x, reach_y = x[outer] + dx[outer] / 2 - centre[:, 0], y[outer] + dy[outer] / 2 - centre[:, 1]
-        along = reach_x * dx[outer] + reach_y * dy[outer]
-        self.wall_offsets[side, block.start + cell] = along / np.maximum(lengths[outer], 1e-300)
         return first.astype(np.int8)
 
     def slope_weights(self, cells: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

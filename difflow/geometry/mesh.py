@@ -13,22 +13,24 @@ from difflow.base.display import counted, listed, range_text
 from difflow.base.errors import InputError, extent_text, point_text, quoted, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons, reference
+from difflow.geometry.lattices import Outline, as_quads
 from difflow.geometry.locate import Locator, as_lines
 from difflow.geometry.meshing import polygon_cells
 from difflow.geometry.nodata import is_nodata
 from difflow.geometry.raster import Raster
 from difflow.geometry.raster_cells import raster_cells
+from difflow.geometry.terrain import NodeTerrain, RasterTerrain, SampledTerrain, Terrain, cover_of, terrain_of
 
 
 class Mesh:
     """Triangles, quadrilaterals or both, in metres, with named boundaries and regions.
 
     Args:
-        nodes: (nodes, 2) coordinates. A third column is the elevation, and gives `bed`.
+        nodes: (nodes, 2) coordinates. A third column is the elevation, and gives the terrain and `bed`.
         cells: rows of 3 or 4 node numbers, from 0, either way round. Pad triangles with -1 or not.
         boundaries: by name, a test `f(x, y)` of the outer edges' midpoints, or (edges, 2) node numbers.
         regions: by name, a test `f(x, y)` of the centroids, or a mask of cells.
-        bed: the elevation of each cell, or a function `f(x, y)`.
+        bed: the elevation of each cell; or a Raster or a function `f(x, y)`, which also give the terrain inside it.
         lines: by name, (points, 2) coordinates of a line inside the mesh, such as a levee's.
         crs: the coordinate system, as text such as "EPSG:32756" or WKT. It is handed on to what is written.
 
@@ -37,7 +39,7 @@ class Mesh:
         cells: as given, but turned anticlockwise and padded with -1.
         centroids: (cells, 2), in metres. Like all arrays by cell, in the order given.
         areas: (cells,), in m².
-        bed: (cells,), in metres; None if there is none.
+        bed: (cells,), in metres; None if there is none. Of a raster or a function, it is the value at the centroid.
         crs: as text, or None.
     """
 
@@ -68,15 +70,21 @@ class Mesh:
         unpaired = np.flatnonzero(self._twin == np.arange(self._twin.size))
         self._outer = unpaired[~padding.ravel()[unpaired]]
         self._warn_of_cracks()
+        terrain = None
         if bed is None and points.shape[1] == 3:
             _refuse_nodata(points[:, 2], self.nodes, "nodes")
             bed = np.mean(points[self._corners, 2], axis=1, where=~padding)
+            terrain = NodeTerrain(points[as_quads(self._corners), 2])
         self._faces: dict[str, np.ndarray] = {}
         self._regions: dict[str, np.ndarray] = {}
+        # Of the regions that part cells.
+        self._covers: dict[str, SampledTerrain] = {}
         self.bed: np.ndarray | None = None
+        self._terrain: Terrain | None = None
         self._lines: dict[str, np.ndarray] = {}
         self.crs: str | None = None
         self._label(boundaries, regions, bed, lines, crs)
+        self._terrain = terrain or self._terrain
 
     @classmethod
     def rectangle(
@@ -117,11 +125,14 @@ class Mesh:
         """A cell on each pixel that has data, with the raster's bed and crs, and sides named as on a rectangle.
 
         Args:
-            cell_size: in metres, adjusted so that whole cells fill the raster. Their bed is the pixels' mean.
+            cell_size: in metres, adjusted so that whole cells fill the raster. Their bed is the pixels' mean,
+                and a model sees all the pixels inside them.
             within: a box (west, south, east, north), polygons or a test `f(x, y)` of the cells to keep.
             shape: "quad", or "triangle" to cut each in two.
         """
-        return cls(**raster_cells(raster, cell_size, within, shape))
+        mesh = cls(**raster_cells(raster, cell_size, within, shape))
+        mesh._terrain = RasterTerrain(raster, raster.crs)
+        return mesh
 
     @classmethod
     def from_polygon(
@@ -174,7 +185,7 @@ class Mesh:
             bared = np.flatnonzero(np.repeat(keep, width) & ~keep[self._twin // width])
             faces[boundary] = np.concatenate([faces.get(boundary, bared[:0]), bared])
         edges = {name: polygons.face_ends(self._corners, left) for name, left in faces.items() if left.size}
-        return Mesh(
+        mesh = Mesh(
             self.nodes[used],
             corners,
             {name: np.searchsorted(used, ends) for name, ends in edges.items()},
@@ -183,6 +194,9 @@ class Mesh:
             lines=self._lines,
             crs=self.crs,
         )
+        mesh._covers = {name: cover.of_cells(keep) for name, cover in self._covers.items()}
+        mesh._terrain = self._terrain and self._terrain.of_cells(keep)
+        return mesh
 
     def replace(
         self,
@@ -240,6 +254,10 @@ class Mesh:
             parts += [f"{kind}=[{listed(map(repr, names))}]"] * bool(names)
         return f"Mesh({', '.join(parts + [f'crs={self.crs!s:.40}'] * bool(self.crs))})"
 
+    @property
+    def _outline(self) -> Outline:
+        return Outline(self.nodes, as_quads(self._corners))
+
     @functools.cached_property
     def _locator(self) -> Locator:
         return Locator(self.nodes, self._corners, self.centroids)
@@ -253,7 +271,9 @@ class Mesh:
         named = {**self._faces, **{f"/{name}": mask for name, mask in self._regions.items()}}
         named |= {f"|{name}": line for name, line in self._lines.items()}
         bed = np.empty(0) if self.bed is None else self.bed
-        return digest(self.nodes, self._corners, bed, np.array([*named, self.crs or ""], "U"), *named.values())
+        finer = [part.key.hex() for part in (self._terrain, *self._covers.values()) if part]
+        names = np.array([*named, self.crs or "", *finer], "U")
+        return digest(self.nodes, self._corners, bed, names, *named.values())
 
     def _label(self, boundaries: Any, regions: Any, bed: Any, lines: Any, crs: Any) -> None:
         # Terrain that is sampled at the mesh's own coordinates must be in the mesh's system.
@@ -265,9 +285,11 @@ class Mesh:
             self._faces = {name: self._select_faces(name, rule) for name, rule in rules.items()}
         if regions is not None:
             rules = by_name(regions, "region")
-            self._regions = {name: self._select_cells(f'Region "{name}"', rule) for name, rule in rules.items()}
+            masks = {name: self._select_cells(f'Region "{name}"', rule) for name, rule in rules.items()}
+            covers = {name: self._cover(rule) for name, rule in rules.items()}
+            self._regions, self._covers = masks, {name: cover for name, cover in covers.items() if cover}
         if bed is not None:
-            self.bed = self._read_bed(bed)
+            self.bed, self._terrain = self._read_bed(bed)
 
     def _outer_keys(self) -> np.ndarray:
         return polygons.edge_keys(polygons.face_ends(self._corners, self._outer), len(self.nodes))
@@ -311,13 +333,20 @@ class Mesh:
     def _select_cells(self, name: str, rule: Any) -> np.ndarray:
         return read_only(_as_mask(self._at(self.centroids, rule), len(self.areas), name))
 
-    def _read_bed(self, bed: Any) -> np.ndarray:
+    def _cover(self, rule: Any) -> SampledTerrain | None:
+        """Where in the cells a test holds, or a region of this mesh lies: by its name or by its own mask."""
+        for name, mask in self._regions.items():
+            if rule is mask or (isinstance(rule, str) and rule == name):
+                return self._covers.get(name)
+        return cover_of(rule, self._outline, self.crs)
+
+    def _read_bed(self, bed: Any) -> tuple[np.ndarray, Terrain | None]:
         values = concrete(self._at(self.centroids, bed), "The mesh's bed", finite=False)
         if values.shape not in ((), self.areas.shape):
             raise InputError(f"bed has shape {values.shape}, but there are {len(self.areas)} cells.")
         values = np.broadcast_to(values, self.areas.shape)
         _refuse_nodata(values, self.centroids, "cells")
-        return values
+        return values, terrain_of(bed, self._outline, self.crs, "The mesh's bed")
 
     def _at(self, points: np.ndarray, field: Any) -> Any:
         return reference.seen_from(self.crs, field)(*points.T) if callable(field) else field

@@ -1,5 +1,8 @@
 """Values on a regular map grid, such as terrain or land cover."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,9 @@ from difflow.geometry.nodata import is_nodata
 
 # In pixels: a point on the rim is inside, whatever rounding did to it.
 _SLACK = 1e-6
+# A rise between two pixels that is over so many times those before and after it is a cliff.
+_CLIFF = 3.0
+_allows_gaps = ContextVar("allows_gaps", default=False)
 
 
 class Raster:
@@ -50,7 +56,8 @@ class Raster:
 
     def __call__(self, x: Any, y: Any) -> np.ndarray:
         """Bilinear values. Beside nodata and the rim, only the pixels that have a value count."""
-        self._pixels(x, y)
+        if not _allows_gaps.get():
+            self._pixels(x, y)
         return interpolate(self, x, y)
 
     def nearest(self, x: Any, y: Any) -> np.ndarray:
@@ -74,18 +81,63 @@ class Raster:
         """Each point's index into `values.ravel()`."""
         (row, column), (rows, columns) = self._place(x, y), self.values.shape
         outside = (np.minimum(row, column) < -_SLACK) | (row > rows + _SLACK) | (column > columns + _SLACK)
-        if outside.any():
+        if outside.any() and not _allows_gaps.get():
             raise InputError(
                 f"{_count(outside, x, y, 'outside the raster')}. It spans {point_text(self.bounds[:2])} to "
                 f"{point_text(self.bounds[2:])}: use a raster that covers them, or check the coordinate systems."
             )
         index = np.clip(row, 0, rows - 1).astype(np.int64) * columns + np.clip(column, 0, columns - 1).astype(np.int64)
-        if (missing := np.isnan(self.values.ravel()[index])).any():
+        if (missing := np.isnan(self.values.ravel()[index])).any() and not _allows_gaps.get():
             raise InputError(
                 f"{_count(missing, x, y, 'on nodata in the raster')}. Fill its gaps, or leave those places out "
                 "of the mesh."
             )
         return index
+
+
+@contextlib.contextmanager
+def gaps_as_nan() -> Iterator[None]:
+    """Rasters refuse no point. A cell may reach over nodata or the rim, so long as its centroid does not."""
+    token = _allows_gaps.set(True)
+    try:
+        yield
+    finally:
+        _allows_gaps.reset(token)
+
+
+def surface(raster: Raster, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The raster as ground: bilinear, but a wall or a trench keeps its pixels' height and width. NaN on nodata."""
+    (west, _, _, north), (rows, columns), values = raster.bounds, raster.values.shape, raster.values.ravel()
+    places = (north - y.ravel()) / raster.pixel_size[1], (x.ravel() - west) / raster.pixel_size[0]
+    pixels = [
+        np.clip(place, 0, count - 1).astype(np.int64) for place, count in zip(places, (rows, columns), strict=True)
+    ]
+    heights = values[pixels[0] * columns + pixels[1]]
+    offsets = [np.clip(place - pixel - 0.5, -0.5, 0.5) for place, pixel in zip(places, pixels, strict=True)]
+    moved = np.flatnonzero(np.abs(offsets[0]) + np.abs(offsets[1]) > _SLACK)
+    (row, column), (down, across) = ([part[moved] for part in parts] for parts in (pixels, offsets))
+    own, south, east = heights[moved], np.where(down < 0, -1, 1), np.where(across < 0, -1, 1)
+
+    def rise(steps_down: int, steps_across: int) -> np.ndarray:
+        i, j = row + steps_down * south, column + steps_across * east
+        is_inside = (i >= 0) & (i < rows) & (j >= 0) & (j < columns)
+        return np.where(is_inside, values.take(i * columns + j, mode="clip") - own, np.nan)
+
+    rises = rise(1, 0), rise(0, 1)
+    slopes = _unless_cliff(-rise(-1, 0), rises[0], rise(2, 0)), _unless_cliff(-rise(0, -1), rises[1], rise(0, 2))
+    most = 2 * (np.abs(slopes[0]) + np.abs(slopes[1]))
+    twist = np.clip(np.nan_to_num(rise(1, 1) - rises[0] - rises[1]), -most, most)
+    heights[moved] += np.abs(down) * (slopes[0] + np.abs(across) * twist) + np.abs(across) * slopes[1]
+    return heights.reshape(x.shape)
+
+
+def _unless_cliff(before: np.ndarray, rise: np.ndarray, two_on: np.ndarray) -> np.ndarray:
+    """Where there is no pixel ahead, the slope before goes on."""
+    # A wall of one pixel comes down again by as much as it rose, which says nothing of the ground's slope.
+    around = (np.minimum(np.abs(other), np.abs(other + rise)) for other in (before, two_on - rise))
+    return np.nan_to_num(
+        np.where(np.isnan(rise), before, np.sign(rise) * np.fmin(np.abs(rise), _CLIFF * np.fmax(*around)))
+    )
 
 
 def interpolate(raster: Raster, x: Any, y: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from difflow.geometry.mesh import Mesh
 
 # In pixels: how far rounding may have moved a node.
 _SLACK = 1e-4
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE, _PIXELS_AT_ONCE = 2**18, 2**21
 
 
 class Window(NamedTuple):
@@ -23,13 +23,23 @@ class Window(NamedTuple):
     columns: int
 
     @classmethod
-    def around(cls, mesh: Mesh, width: float, height: float, *, is_snapped: bool) -> "Window":
-        """From the mesh's own corner; or if snapped, with its edges on multiples of the pixel."""
+    def around(cls, mesh: Mesh, width: float, height: float, *, corner: tuple[float, float] | None = None) -> "Window":
+        """From the mesh's own corner, or else a whole number of pixels from the given one."""
         (west, south), (east, north) = bounds(mesh)
-        if is_snapped:
-            west, north = math.floor(west / width + _SLACK) * width, math.ceil(north / height - _SLACK) * height
+        if corner is not None:
+            west = corner[0] + math.floor((west - corner[0]) / width + _SLACK) * width
+            north = corner[1] + math.ceil((north - corner[1]) / height - _SLACK) * height
         rows, columns = (max(1, math.ceil(span - _SLACK)) for span in ((north - south) / height, (east - west) / width))
         return cls(float(west), float(north), width, height, rows, columns)
+
+    def bands(self) -> list[slice]:
+        """Of rows, few enough at a time to work on."""
+        step = max(1, _PIXELS_AT_ONCE // self.columns)
+        return [slice(first, min(first + step, self.rows)) for first in range(0, self.rows, step)]
+
+    def centres(self, rows: slice) -> tuple[np.ndarray, ...]:
+        x = self.west + (np.arange(self.columns) + 0.5) * self.width
+        return np.meshgrid(x, self.north - (np.arange(self.rows)[rows] + 0.5) * self.height)
 
     @property
     def extent(self) -> tuple[float, float, float, float]:
@@ -58,7 +68,7 @@ def own_pixel(mesh: Mesh) -> tuple[float, float] | None:
 
 
 def cells_under(mesh: Mesh, window: Window) -> np.ndarray:
-    """The cell that holds each pixel's centre, or -1. The window must cover the mesh.
+    """The cell that holds each pixel's centre, or -1.
 
     Along a row, each edge adds its cell's number on the way in and takes it off on the way out. Neighbours
     compute a shared edge alike, so no pixel falls between them.

@@ -8,35 +8,37 @@ from typing import Any
 import numpy as np
 
 from difflow.base.arrays import concrete, read_fixed
-from difflow.base.errors import InputError, unknown_name
+from difflow.base.errors import InputError
 from difflow.base.extras import optional
 from difflow.base.files import PathLike, atomic_path
 from difflow.core.run import Run
 from difflow.geometry import reference
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under, own_pixel
-from difflow.io.labelled import fields_of
+from difflow.io.maps import map_of, on_terrain
 from difflow.io.paths import output_path
 from difflow.io.pixels import MOST_PIXELS
+from difflow.shallow_water.bed import Ground
+from difflow.shallow_water.downscaling import ground_of, own_window
 
 FORMAT_VERSION = 1
 # By default small cells are resolved only so far: to this many pixels, or four for each cell.
 _USUAL_PIXELS = 2**24
-_OF_THE_GROUND = ("bed", "infiltrated")
 
 
 def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size: float | None = None) -> Path:
     """Write a compressed, north-up raster in the mesh's crs. A missing suffix, .tif, is added.
 
     Each pixel has the value of the cell under its centre. Outside the mesh it is NaN, which is the nodata value.
+    A run that followed terrain inside its cells gives each pixel its own depth, stage and bed, and is NaN where dry.
 
     Args:
         path: of the file to write.
         source: a mesh, or a run on one.
         values: a number or a vector for each cell. Or, with a run, the name of a field or of a Peak, Arrival or
             Mean of every cell; dry cells are then nodata.
-        cell_size: of a pixel, in metres. By default that of the cells if they are a raster's pixels, and
-            otherwise a round number that resolves the smaller ones.
+        cell_size: of a pixel, in metres. By default that of such terrain, or of the cells if they are a raster's
+            pixels, and otherwise a round number that resolves the smaller ones.
 
     Returns:
         The path written.
@@ -46,11 +48,17 @@ def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size:
     mesh = source.geometry if isinstance(source, Run) else source
     if not isinstance(mesh, Mesh):
         raise InputError(f"write_geotiff needs a Mesh, or a run on one, not {mesh!r:.60}. For a grid, use write_vtk.")
-    name, unit = "", ""
+    name, unit, ground = "", "", None
     if isinstance(values, str):
-        name, (values, unit) = values, _named(source, values)
-    bands, window = _bands(mesh, values), _window(mesh, read_fixed(cell_size, "cell_size"))
-    cells = cells_under(mesh, window)
+        if not isinstance(source, Run):
+            raise InputError(f'values is the name "{values}", which needs a run. With a mesh, give an array.')
+        name, (values, unit), ground = values, map_of(source, values), ground_of(source)
+    bands, window = _bands(mesh, values), _window(mesh, read_fixed(cell_size, "cell_size"), ground)
+    if isinstance(source, Run) and ground is not None:
+        images = on_terrain(source, ground, window, name, bands)
+    else:
+        cells = cells_under(mesh, window)
+        images = (np.append(band, band.dtype.type(np.nan))[cells] for band in bands)
     profile = {
         "width": window.columns,
         "height": window.rows,
@@ -68,25 +76,11 @@ def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size:
             raster.update_tags(difflow_format=FORMAT_VERSION)
             raster.descriptions = [name] if len(bands) == 1 else [f"{name} {axis}".strip() for axis in "xy"]
             raster.units = [unit] * len(bands)
-            for number, band in enumerate(bands, 1):
-                raster.write(np.append(band, band.dtype.type(np.nan))[cells], number)
+            for number, image in enumerate(images, 1):
+                raster.write(image, number)
         with atomic_path(path) as scratch:
             scratch.write_bytes(memory.getbuffer())
     return path
-
-
-def _named(run: Any, name: str) -> tuple[np.ndarray, str]:
-    """A record goes before a field of the same name."""
-    if not isinstance(run, Run):
-        raise InputError(f'values is the name "{name}", which needs a run. With a mesh, give an array.')
-    fields, maps = fields_of(run, None)[0], dict(run._map_units)
-    if name in maps:
-        values, dry, unit = np.asarray(run.records[name]), np.asarray(run.dry.get(name, False)), maps[name]
-    elif name in fields:
-        values, dry, unit = fields[name], ~np.asarray(run.wet) & (name not in _OF_THE_GROUND), dict(run._units)[name]
-    else:
-        raise unknown_name("Map", name, "the run's fields and its records of one value a cell", [*maps, *fields])
-    return np.where(dry, np.nan, values.T).T, unit
 
 
 def _bands(mesh: Mesh, values: Any) -> np.ndarray:
@@ -98,14 +92,15 @@ def _bands(mesh: Mesh, values: Any) -> np.ndarray:
     return (single if np.array_equal(single, array, equal_nan=True) else array).reshape(count, -1).T
 
 
-def _window(mesh: Mesh, cell_size: float | None) -> Window:
+def _window(mesh: Mesh, cell_size: float | None, ground: Ground | None) -> Window:
     own = own_pixel(mesh)
     width, height = own if own and not cell_size else 2 * (cell_size or _round_size(mesh),)
-    window = Window.around(mesh, width, height, is_snapped=own is None)
+    window = Window.around(mesh, width, height, corner=(0.0, 0.0) if own is None else None)
+    window = window if ground is None or cell_size else own_window(mesh, ground)
     if window.rows * window.columns > MOST_PIXELS:
         raise InputError(
-            f"Pixels of {width:g} m would make a raster of {window.columns:,} by {window.rows:,}, over the limit "
-            f"of {MOST_PIXELS:,} pixels. Give a larger cell_size."
+            f"Pixels of {window.width:g} m would make a raster of {window.columns:,} by {window.rows:,}, over the "
+            f"limit of {MOST_PIXELS:,} pixels. Give a larger cell_size."
         )
     return window
 

@@ -15,14 +15,14 @@ from difflow.kernels.plain_maths import with_plain_maths
 from difflow.kernels.soft_maximum import soft_maximum
 
 # Fewer cells run for less long than the longer code takes to compile.
-_FEWEST_FOR_PLAIN_MATHS = 2000
+FEWEST_FOR_PLAIN_MATHS = 2000
 _ROW = 64
 
 
 def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None, *, may_pad: bool = True) -> Results:
     """If it `may_pad`, the body may be given the last cell several times."""
     check_addresses(arrays)
-    is_long = size >= _FEWEST_FOR_PLAIN_MATHS and _is_on_cpu()
+    is_long = size >= FEWEST_FOR_PLAIN_MATHS and is_on_cpu()
     row = _ROW if is_long and may_pad and not _is_shared_evenly(size) else None
     spare = -size % row if row else 0
     ids = jnp.arange(size + spare, dtype=jnp.int32)
@@ -53,7 +53,7 @@ def launch(body: Body, arrays: list[Array], size: int, onto: Array | None = None
     return Results(cells, [jnp.sum(values) for values in totals], largest)
 
 
-def _is_on_cpu() -> bool:
+def is_on_cpu() -> bool:
     return default_device().platform == "cpu"
 
 
@@ -73,7 +73,7 @@ def in_one_pass(results: Any, row: int | None = None) -> Any:
     adjoint 7 to 70 times. A reduction is the one loop with several outputs, so each is summed from halves.
     """
     leaves, structure = jax.tree.flatten(results)
-    if len(leaves) < 2 or not _is_on_cpu():
+    if len(leaves) < 2 or not is_on_cpu():
         return results
     shape, zero = (len(leaves[0]) // row, row) if row else (len(leaves[0]),), jnp.zeros((), float_type())
     halves = [jnp.broadcast_to(0.5 * leaf.astype(float_type()).reshape(*shape, 1), (*shape, 2)) for leaf in leaves]

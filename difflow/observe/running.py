@@ -19,7 +19,7 @@ from difflow.geometry.locate import as_points
 class Peak(FieldObserver, RunningObserver):
     """The highest value that a field reaches: in every cell, or at `points`.
 
-    The peak stage at a point is a high-water mark. Where the point's own cell is never wetted it is
+    The peak stage at a point is a high-water mark. Where the point is never wetted it is
     read in the nearest cell that is, so that it still responds to the flow. `run.dry` marks such points.
     """
 
@@ -47,10 +47,8 @@ class Peak(FieldObserver, RunningObserver):
         (peak, wetted), domain = gathered, stepper.domain
         if self.points is None or domain.is_moving:
             return Record(domain.publish(peak), ~domain.publish(wetted))
-        dry = ~domain.sample(wetted, self.points)
-        if self.field in stepper.levels:
-            return Record(peak[domain.nearest(wetted, self.points)], dry)
-        return Record(domain.sample(peak, self.points), dry)
+        values, wet = stepper.peaks_at(self.field, peak, wetted, self.points)
+        return Record(values, ~wet)
 
 
 class Arrival(FieldObserver, RunningObserver):
@@ -75,10 +73,11 @@ class Arrival(FieldObserver, RunningObserver):
         return "s"
 
     def _probe(self, stepper: Stepper, state: Any) -> Array:
-        if self.points is not None and stepper.domain.is_moving:
+        if self.points is None:
+            return _scalar(stepper.field(state, self.field), self.field)
+        if stepper.reads_between_cells:
             return _scalar(stepper.gauge(state, self.field, self.points)[0], self.field)
-        values = _scalar(stepper.field(state, self.field), self.field)
-        return values if self.points is None else stepper.domain.sample(values, self.points)
+        return stepper.domain.sample(_scalar(stepper.field(state, self.field), self.field), self.points)
 
     def _begin(self, probe: Array, time: Array) -> Any:
         return jnp.broadcast_to(time, probe.shape), probe > self.threshold

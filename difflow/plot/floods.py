@@ -9,9 +9,12 @@ from matplotlib.colors import LightSource, ListedColormap
 
 from difflow.base.arrays import concrete
 from difflow.base.errors import InputError
+from difflow.core.run import Run
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under
+from difflow.io.maps import map_of, on_terrain
 from difflow.plot.maps import add_bar, label_map
+from difflow.shallow_water.downscaling import ground_of
 
 DRY_DEPTH = 0.01
 _PIXELS = 2000
@@ -20,7 +23,7 @@ _SHOWN_SLOPE = 0.5
 
 
 def flood(
-    mesh: Mesh,
+    mesh: Mesh | Run,
     depth: Any,
     *,
     bed: Any = None,
@@ -32,11 +35,20 @@ def flood(
     """Draw `depth` over the shaded `bed`, by default the mesh's own. Cells at or below `threshold` are clear.
 
     Any other value for each cell can take the place of the depth. `style` goes to matplotlib: cmap, clim and so on.
+    Given a run and the name of a field or a record, it draws the terrain inside the cells, as `write_geotiff` does.
     """
+    run, name, least = mesh, depth, float(concrete(threshold, "threshold"))
+    if isinstance(run, Run) and isinstance(name, str):
+        mesh, depth, bed = run.geometry, map_of(run, name)[0], run.fields.get("bed") if bed is None else bed
     if not isinstance(mesh, Mesh):
-        raise InputError(f"plot.flood needs a Mesh, such as run.geometry, not {mesh!r:.60}.")
-    water = above(_per_cell(mesh, depth, "depth"), float(concrete(threshold, "threshold")))
+        raise InputError(f"plot.flood needs a Mesh, such as run.geometry, or a run and a name; not {mesh!r:.60}.")
+    water = _per_cell(mesh, depth, "depth")
     canvas = Canvas(mesh, mesh.bed if bed is None else _per_cell(mesh, bed, "bed"), ax)
+    if isinstance(run, Run) and (ground := ground_of(run)) is not None:
+        heights, water = (on_terrain(run, ground, canvas.window, key, water[None])[0] for key in ("bed", name))
+        north, east = np.gradient(heights[::-1], canvas.window.width)
+        canvas.ax.images[0].set_data(_lit(np.array([east, north]))[::-1])
+    water = above(water, least)
     defaults = {"cmap": water_colours()} | (
         {} if {"vmin", "vmax", "norm"} & style.keys() else {"clim": (0, _top(water))}
     )
@@ -52,17 +64,20 @@ class Canvas:
     def __init__(self, mesh: Mesh, bed: np.ndarray | None, ax: Axes | None, pixels: int = _PIXELS) -> None:
         low, high = bounds(mesh)
         size = float(np.max(high - low)) / pixels
-        self._window = Window.around(mesh, size, size, is_snapped=False)
-        self._cells, self.ax = cells_under(mesh, self._window), new_axes(*high - low) if ax is None else ax
+        self.window = Window.around(mesh, size, size)
+        self._cells, self.ax = cells_under(mesh, self.window), new_axes(*high - low) if ax is None else ax
         self.draw(_shading(mesh, np.zeros(len(mesh.areas)) if bed is None else bed), cmap="gray", clim=(-0.3, 1.05))
         label_map(self.ax)
 
     def pixels(self, values: np.ndarray) -> np.ndarray:
+        """Of values by cell, or of an image already."""
+        if values.ndim == 2:
+            return values
         return np.concatenate([values, [np.nan]], axis=None, dtype=np.float32)[self._cells]
 
     def draw(self, values: np.ndarray, **style: Any) -> Any:
         style = {"interpolation": "nearest"} | style
-        return self.ax.imshow(self.pixels(values), extent=self._window.extent, **style)
+        return self.ax.imshow(self.pixels(values), extent=self.window.extent, **style)
 
 
 def new_axes(width: float, height: float) -> Axes:
@@ -100,6 +115,10 @@ def _shading(mesh: Mesh, bed: np.ndarray) -> np.ndarray:
     along_edges = (z + np.roll(z, -1, axis=1)) / 2
     dx, dy = (np.roll(corners, -1, axis=1) - corners for corners in mesh.nodes.T[:, mesh._corners])
     slope = np.nan_to_num([np.sum(along_edges * dy, axis=1), -np.sum(along_edges * dx, axis=1)]) / mesh.areas
-    slope *= _SHOWN_SLOPE / np.clip(np.quantile(np.hypot(*slope), 0.9), 1e-3, _SHOWN_SLOPE)
+    return _lit(slope)
+
+
+def _lit(slope: np.ndarray) -> np.ndarray:
+    slope = slope * (_SHOWN_SLOPE / np.clip(np.nanquantile(np.hypot(*slope), 0.9), 1e-3, _SHOWN_SLOPE))
     east, north, up = LightSource(azdeg=315, altdeg=50).direction
     return np.maximum(up - east * slope[0] - north * slope[1], 0) / np.sqrt(1 + np.sum(slope**2, axis=0))

@@ -52,12 +52,12 @@ class OpenBoundary(Described):
         return impose_discharge(inside, target, jnp.zeros_like(target), gravity)
 
     @classmethod
-    def _exchange(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
-        return *open_face(cls._rule, water, faces, target, gravity)[:2], None
+    def _exchange(cls, cell: Water, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return *open_face(cls._rule, cell, water, faces, target, gravity)[:2], None
 
     @classmethod
-    def _limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
-        return None, None, open_face(cls._rule, water, faces, target, gravity)[2]
+    def _limit(cls, cell: Water, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+        return None, None, open_face(cls._rule, cell, water, faces, target, gravity)[2]
 
 
 class Inlet(OpenBoundary):
@@ -102,7 +102,8 @@ class Discharge(Inlet):
         # Inflow shared by each cell's own depth would feed whichever cell is already deepest.
         discharge, stage = setting
         least = critical_depth(discharge / jnp.sum(faces.length), gravity) + FILM
-        level = maximum(_mean_level(water, faces), least) if stage is None else maximum(stage, 0.1 * least + FILM)
+        asked, least = (_mean_level(water, faces), least) if stage is None else (stage, 0.1 * least + FILM)
+        level = maximum(asked, jnp.min(faces.height) + least)
         depth = level - faces.height
         outward = -discharge * _shares(jnp.where(discharge < 0, water.depth, depth), faces)
         return outward, None if stage is None else depth
@@ -278,9 +279,9 @@ class RatingCurve(OpenBoundary):
         return OpenBoundary._rule(inside, faces, rise, target[0], gravity)
 
     @classmethod
-    def _limit(cls, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
+    def _limit(cls, cell: Water, water: Water, faces: Faces, target: Any, gravity: Array) -> Any:
         # In a longer step, a steep curve would overshoot its level and oscillate.
-        return None, None, super()._limit(water, faces, target, gravity)[2] + target[1] * faces.length_over_area
+        return None, None, super()._limit(cell, water, faces, target, gravity)[2] + target[1] * faces.length_over_area
 
 
 class Outflow(OpenBoundary):

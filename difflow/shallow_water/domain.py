@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from difflow.base.arrays import Frozen, Hashed, float_type
+from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.core.model import Domain
 from difflow.geometry.layout import Layout
@@ -33,9 +34,13 @@ Cuts = tuple[tuple[str, Hashed], ...]
 
 
 class Rim(NamedTuple):
-    """The geometry of a boundary, or of a weir's two sides. `around` and `weights` extrapolate the bed to its faces."""
+    """The geometry of a boundary, or of a weir's two sides. `slots` are its faces' places in their cells.
+
+    `around` and `weights` extrapolate the bed to its faces.
+    """
 
     cells: Array
+    slots: Array
     around: Array
     weights: Any
     normal: tuple[Any, Any]
@@ -54,7 +59,6 @@ class MeshDomain(Domain):
     rank: Array
     links: tuple[Array, ...]
     normals: tuple[tuple[Any, Any], ...]
-    wall_offsets: tuple[Any, ...]
     centroids: tuple[Any, Any]
     areas: Any
     crowding: Any
@@ -66,6 +70,12 @@ class MeshDomain(Domain):
     @property
     def size(self) -> int:
         return len(self.order)
+
+    def rises(self, heights: Compensated) -> tuple[Array, ...]:
+        """From each cell to those across its faces."""
+        return self.each_block(
+            lambda own, links: tuple(own.at(linked_cell(k)).minus(own) for k in links), heights, self.links
+        )
 
     def shape(self, rises: tuple[Array, ...]) -> Shape:
         crowding = self.crowding if self.spacing is None or self.has_ghosts else self.crowding[0]
@@ -191,7 +201,6 @@ def _build(mesh: Mesh, cuts: Cuts) -> HostTables:
         "tiles": indices(tiles_around(links)) if len(mesh.areas) >= _FEWEST_TO_REST else None,
         "spacing": layout.spacing and Spacing(*layout.spacing),
         "normals": () if layout.spacing else tuple(map(_freeze_pair, normals)),
-        "wall_offsets": tuple(map(Frozen.of, layout.wall_offsets)),
         "centroids": _freeze_pair(layout.centroids.T),
         "areas": Frozen.of(layout.areas),
         "crowding": Frozen.of(np.maximum(crowding, crowding[layout.neighbour].max(axis=0))),
@@ -256,7 +265,11 @@ def _rim(mesh: Mesh, layout: Layout, faces: np.ndarray) -> Rim:
     reach = ends.mean(axis=1) - layout.centroids[cells]
     around, weights = layout.slope_weights(cells, reach)
     normal = _freeze_pair((along[1] / length, -along[0] / length))
-    return Rim(indices(cells), indices(around), Frozen.of(weights), normal, Frozen.of(length), _freeze_pair(reach.T))
+    width = mesh._corners.shape[1]
+    slots = indices((faces % width - layout.first_faces[cells]) % width)
+    return Rim(
+        indices(cells), slots, indices(around), Frozen.of(weights), normal, Frozen.of(length), _freeze_pair(reach.T)
+    )
 
 
 def _sliver_warning(mesh: Mesh, crowding: np.ndarray) -> str | None:

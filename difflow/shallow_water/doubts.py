@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import holds, is_traced
+from difflow.base.arrays import holds, is_traced, thawed
 from difflow.base.errors import quoted
 from difflow.base.fields import per_cell
 from difflow.base.time_series import forcing_values
@@ -39,7 +39,7 @@ def of_model(model: "ShallowWater") -> Iterator[str]:
     levels = {name: found for name, item in model.boundaries.items() if (found := _level_of(item))}
     if not (weirs or culverts or levels):
         return
-    mesh, width, bed = model.mesh, model.mesh.cells.shape[1], _bed(model)
+    mesh, width, bed = model.mesh, model.mesh.cells.shape[1], lowest_ground(model)
     for name, weir in weirs.items():
         sill = bed[host_tables(mesh, model._domain.cuts).cut_faces[name] // width].min()
         if (crest := _highest(weir.crest)) < sill:
@@ -55,11 +55,15 @@ def of_model(model: "ShallowWater") -> Iterator[str]:
 def of_initial(model: "ShallowWater", initial: Initial) -> Iterator[str]:
     """Of one number for all cells. A large bed stays on its device unless there is something to say."""
     level, bed = initial.level, model.bed
-    if not (isinstance(level, Array) and isinstance(bed, Array)) or level.ndim or is_traced((level, bed)):
+    if (
+        not (isinstance(level, Array) and isinstance(bed, Array))
+        or level.ndim
+        or is_traced((level, bed, model._ground))
+    ):
         return
-    if initial.is_stage and holds(lambda: bed > level + _FAR):
-        yield f"The initial stage is {level:g} m, under a bed of {_bed(model).min():g} m or more. {_DATUM}"
-    if not initial.is_stage and float(level) > _FAR and _is_level(float(level), beds := _bed(model)):
+    if initial.is_stage and holds(lambda: bed > level + _FAR) and lowest_ground(model).min() > level + _FAR:
+        yield f"The initial stage is {level:g} m, under a bed of {lowest_ground(model).min():g} m or more. {_DATUM}"
+    if not initial.is_stage and float(level) > _FAR and _is_level(float(level), beds := lowest_ground(model)):
         yield (
             f"The initial depth is {level:g} m, over a bed of {beds.min():g} to {beds.max():g} m. "
             'If that is a level, give it as "stage".'
@@ -70,7 +74,7 @@ def of_readings(
     model: "ShallowWater", field: str, points: np.ndarray, values: np.ndarray, names: Sequence[str]
 ) -> Iterator[str]:
     highest = np.fmax.reduce(values.reshape(-1, len(points)))
-    rows = list(zip(names, highest, _bed(model)[model.mesh.locate(points)], strict=True))
+    rows = list(zip(names, highest, lowest_ground(model)[model.mesh.locate(points)], strict=True))
     if field == "stage" and (low := [row for row in rows if row[1] < row[2] - _BURIED]):
         yield (
             f'the stages at {quoted(row[0] for row in low)} lie under the bed: "{low[0][0]}" reads at most '
@@ -126,8 +130,10 @@ def _is_level(depth: float, bed: Any) -> bool:
     return _FAR < np.min(bed) <= depth <= np.max(bed) + _FAR
 
 
-def _bed(model: "ShallowWater") -> np.ndarray:
-    return np.asarray(per_cell(model.bed, model.mesh.areas.shape).high)
+def lowest_ground(model: "ShallowWater") -> np.ndarray:
+    """In each cell."""
+    bed = np.asarray(per_cell(model.bed, model.mesh.areas.shape).high)
+    return bed if model._ground is None else bed + np.asarray(thawed(model._ground.tables.floor))
 
 
 def _highest(forcing: Any) -> float:

@@ -9,13 +9,12 @@ import numpy as np
 from jax import Array
 
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.maths import ZERO
 from difflow.core.model import Integral
 from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Surroundings
-from difflow.shallow_water.cells import Seen, faces_of
+from difflow.shallow_water.cells import Seen, dense, faces_of
 from difflow.shallow_water.domain import at_cells, host_tables, indices
 from difflow.shallow_water.faces import cross_face
 from difflow.shallow_water.places import faces_along
@@ -60,9 +59,10 @@ def integrate(stepper: "WaterStepper", state: "Flow", integral: Integral) -> Arr
     both = _survey(stepper, state, jnp.concatenate([near, far]))
     own, other = (jax.tree.map(lambda values, n=n: values.reshape(2, -1)[n], both) for n in (0, 1))
     options = faces_of(Surroundings(own, len(leads) * [other], [~lead for lead in leads]), shape)
-    options = jax.tree.map(lambda part: 0.0 if part is ZERO else part, options, is_leaf=lambda part: part is ZERO)
-    face = jax.tree.map(lambda *values: jnp.select(leads, values, values[0]), *options)
-    found = -jnp.sum(domain.areas[near] * cross_face(own, other, face, stepper.gravity, (), ())[0])
+    face = jax.tree.map(lambda *values: jnp.select(leads, values, values[0]), *map(dense, options))
+    found = -jnp.sum(
+        domain.areas[near] * cross_face(own, other, face, None, stepper.gravity, 0 * stepper.gravity, (), ()).gains[0]
+    )
     for name, cut in tables.cut_faces.items():
         if (crossed := np.isin(cut, faces)).any():
             found -= _inflows(stepper, state, name)[np.flatnonzero(crossed)].sum()
@@ -83,7 +83,7 @@ def _culvert_flows(stepper: "WaterStepper", state: "Flow") -> Array:
 
 def _inflows(stepper: "WaterStepper", state: "Flow", name: str) -> Array:
     opening, backend = stepper.openings[name], Backend("xla", stepper.backend.derivative)
-    gains = opening.exchange(state.held, (), state.time, stepper.gravity, backend).gains
+    gains = opening.exchange(state.held, (), None, state.time, stepper.gravity, backend).gains
     return gains[0] * stepper.domain.areas[opening.cells]
 
 

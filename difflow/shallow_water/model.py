@@ -13,18 +13,22 @@ from difflow.base.arrays import Frozen, is_traced, read_fixed, read_positive
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.fields import Field
+from difflow.base.names import by_name
 from difflow.core.model import Balance, Integral, Model, Split
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 from difflow.kernels.tiles import tile_count
 from difflow.shallow_water import doubts, integrals, reading
+from difflow.shallow_water.bed import Ground, read_bed, read_ground
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
 from difflow.shallow_water.ground import GreenAmpt, read_manning, read_soil
 from difflow.shallow_water.partition import partition
 from difflow.shallow_water.places import cells_at
 from difflow.shallow_water.preparation import Initial, first_state, of_kind, prepare
+from difflow.shallow_water.roofs import to_build
+from difflow.shallow_water.roughness import FineRoughness
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
 from difflow.shallow_water.stepper import WaterStepper
@@ -48,8 +52,10 @@ class ShallowWater(Model):
     "hazard" (depth × speed) and "bed". `run.balance` has a ledger of "volume" and of each solute.
 
     Args:
-        bed: a field of elevations in metres. By default the mesh's own, or zero if it has none.
-        manning: a field of Manning's n, in s/m^(1/3), a DepthManning or a NetworkManning.
+        bed: a field of elevations in metres. By default the mesh's own, or zero if it has none. A Raster, a function
+            and a mesh's own terrain are followed inside the cells.
+        manning: a field of Manning's n, in s/m^(1/3), a DepthManning or a NetworkManning. A Raster, a function and a
+            Zoned of the mesh's regions are followed inside the cells.
         boundaries: conditions by the mesh's boundary names. All other outer edges are walls.
         sources: and sinks, at points or over areas.
         rain: in m/s: a field, a TimeSeries or a Rain.
@@ -80,6 +86,8 @@ class ShallowWater(Model):
     coriolis: Field | None
     _courant: Frozen = eqx.field(repr=False)
     _bed_remainder: Frozen = eqx.field(repr=False)
+    _ground: Ground | None = eqx.field(repr=False)
+    _roughness: FineRoughness | None = eqx.field(repr=False)
     _footprints: dict[str, Array] = eqx.field(repr=False)
     _domain: MeshDomain = eqx.field(repr=False)
     _rows: Rows | None = eqx.field(repr=False)
@@ -114,7 +122,7 @@ class ShallowWater(Model):
             raise InputError(f"wind must be a shallow_water.Wind, as Wind((10.0, 0.0)), not {wind!r:.80}.")
         self.mesh, self.order, self._courant = mesh, int(order), Frozen.of(np.array(factor * _COURANT[order]))
         self.gravity = read_positive(gravity, "gravity", "in m/s², as 9.81")
-        self.bed, self._bed_remainder = reading.read_bed(bed, mesh)
+        self.bed, self._bed_remainder = read_bed(bed, mesh)
         self.manning, self.infiltration = read_manning(manning, mesh), read_soil(infiltration, mesh)
         self.rain, self.wind, self.coriolis = read_rain(rain, mesh), wind, reading.read_coriolis(coriolis, mesh)
         self.boundaries = reading.read_boundaries(boundaries, mesh)
@@ -124,17 +132,24 @@ class ShallowWater(Model):
             raise InputError("NormalDepth needs friction, but manning is 0. Give the model a manning value.")
 
         self._places, self._footprints = self._find_places(), {}
+        has_terrain = callable(bed) or ((bed is None or bed is mesh.bed) and mesh._terrain is not None)
+        buildings = of_kind(Buildings, by_name(structures, "structure")) if has_terrain else {}
+        terrain, self._ground = read_ground(bed, mesh, to_build(buildings, mesh))
+        tables = None if self._ground is None else self._ground.tables
+        self._roughness = FineRoughness.of(manning, mesh, terrain, tables)
         for name, item in of_kind(Buildings, self.structures).items():
+            if self._ground is not None and self._ground.roofs is not None and name in self._ground.roofs.heights:
+                continue
             cells = cells_at(item.footprint, mesh, f'The footprint of "{name}"')
             self._footprints[name] = jnp.asarray(np.bincount(cells, minlength=len(mesh.areas)), jnp.int8)
         cuts = tuple((name, weir.line) for name, weir in of_kind(Weir, self.structures).items())
-        self._domain, tables = make_domain(mesh, cuts, self.order), host_tables(mesh, cuts)
-        faces = mesh._faces | tables.cut_faces
+        self._domain, host = make_domain(mesh, cuts, self.order), host_tables(mesh, cuts)
+        faces = mesh._faces | host.cut_faces
         cells = [faces[name] // mesh.cells.shape[1] for name in self._places[0]]
         lines = [line.array for _, line in cuts]
         ends = [mouths(mesh, name, culvert, lines) for name, culvert in of_kind(Culvert, self.structures).items()]
-        self._rows = supply_rows(mesh, tables.rank, cells, self.sources, ends)
-        if not is_traced((self.bed, self.boundaries, self.structures)):
+        self._rows = supply_rows(mesh, host.rank, cells, self.sources, ends)
+        if not is_traced((self.bed, self._ground, self.boundaries, self.structures)):
             warn(*self._doubts())
 
     @property
@@ -172,6 +187,12 @@ class ShallowWater(Model):
     def _split(self, team: Team) -> Split:
         domain = partition(self.mesh, self._domain.cuts, self.order, team)
         return Split({"_domain": domain}, (team.size * domain.block, team.size * tile_count(domain.block)))
+
+    def _terrain(self) -> Ground | None:
+        if self._ground is None or self._ground.roofs is None:
+            return self._ground
+        heights = {name: self.structures[name].height for name in self._ground.roofs.heights}
+        return eqx.tree_at(lambda ground: ground.roofs.heights, self._ground, heights)
 
     def _elevations(self) -> Any:
         openings = of_kind(OpenBoundary, self.boundaries | self.structures).values()

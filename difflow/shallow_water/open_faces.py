@@ -9,22 +9,28 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal
+from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal, towards
 from difflow.shallow_water.faces import gain_from
+from difflow.shallow_water.obstruction import subcritical
+from difflow.shallow_water.passages import pooled, sheet_area
 from difflow.shallow_water.physics import (
     DAMP,
+    FILM,
     Flux,
     Side,
     Water,
     celerity,
     critical_depth,
     flowing_depth,
+    friction_rise,
     riemann_flux,
     rotate,
     sloping_rise,
+    wall_flux,
     wall_push,
     wave_rate,
 )
+from difflow.shallow_water.subgrid import Section
 
 
 class Faces(NamedTuple):
@@ -32,16 +38,19 @@ class Faces(NamedTuple):
 
     Attributes:
         cos, sin: the outward normal.
+        length, length_over_area: of the wet part. `size` is the whole face's length over the cell's area.
         reach_x, reach_y: from the cell's centroid to the face's midpoint.
         bed_rise: of the bed over that reach, extrapolated from inside.
         height: of the cell's bed above the boundary's lowest.
         span: on a weir, each face's place along its line and its slant, as in `Crossings`.
+        is_open: on a weir, that of the cell's Supply.
     """
 
     cos: Array
     sin: Array
     length: Array
     length_over_area: Array
+    size: Array
     reach_x: Array
     reach_y: Array
     crowding: Array
@@ -49,34 +58,70 @@ class Faces(NamedTuple):
     height: Array
     manning: Any
     span: Any
+    is_open: Array | None = None
 
 
 # rule(inside, faces, surface_rise, target, gravity) gives the flux, and the water beyond the face.
 Rule = Callable[[Side, Faces, Array, Any, Array], tuple[Flux, Side]]
 
 
+def as_rectangle(water: Water, faces: Faces, section: Section, planarity: Array) -> tuple[Water, Faces]:
+    """The flat, narrower faces that have the same area and conveyance as the sections, and the water in them."""
+    assert water.level is not None and water.sheet is not None
+    loss, level = friction_rise(water, water, (faces.reach_x, faces.reach_y)), water.level - section.sill
+    rise = maximum(minimum(loss, 0.5 * positive_part(level)), -0.5 * positive_part(level))
+    # On a plane a sheet covers the uphill face too, which a level pool would not reach.
+    running = sheet_area(section.ground.mean_depth(level - FILM), water)
+    on_slope = towards(running, flowing_depth(water.depth), planarity**4), flowing_depth(water.flow_depth), 1.0
+    pool = pooled(section, level + rise, water)
+    area, depth, scale = (towards(a, b, water.sheet) for a, b in zip(pool, on_slope, strict=True))
+    # A dry face opens at the width of its lowest terrace.
+    share = (area + FILM * section.ground.shares[0]) * reciprocal(depth + FILM)
+    height = towards(maximum(water.level - depth, section.sill - positive_part(rise)), section.sill - loss, water.sheet)
+    inside = Water(depth + FILM, scale * water.u, scale * water.v, water.drag, water.boost, water.jagged)
+    return inside, faces._replace(
+        length=share * faces.length, length_over_area=share * faces.length_over_area, height=faces.height + height
+    )
+
+
 def open_face(
-    rule: Rule, water: Water, faces: Faces, target: Any, gravity: Array
+    rule: Rule, cell: Water, water: Water, faces: Faces, target: Any, gravity: Array
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
-    """The gain of the face's cell, the discharge that enters, and the wave rate beyond the face."""
+    """The gain of the face's cell, the discharge that enters, and the wave rate beyond the face.
+
+    `water` is that in the `cell`, or with tables that in the face.
+    """
     inside = Side(flowing_depth(water.depth), *rotate(water.u, water.v, faces.cos, faces.sin))
     # The cell's mirror image stands in for a neighbour. With no surface there to follow, the bed
     # may be followed for up to twice the loss of head.
     reach = (2 * faces.reach_x, 2 * faces.reach_y)
-    most = -2 * water.drag * (water.u * reach[0] + water.v * reach[1]) * reciprocal(water.depth + DAMP)
-    rise = 0.5 * sloping_rise(water, water, reach, most, 2 * faces.bed_rise, reach)
+    rise = friction_rise(cell, cell, (faces.reach_x, faces.reach_y))
+    followed = 0.5 * sloping_rise(cell, cell, reach, 4 * rise, 2 * faces.bed_rise, reach)
+    rise = followed if cell.sheet is None else towards(rise, followed, cell.sheet)
 
     flux, outside = rule(inside, faces, rise, target, gravity)
+    own = Side(flowing_depth(cell.depth), *rotate(cell.u, cell.v, faces.cos, faces.sin))
     _, offset = rotate(faces.reach_x, faces.reach_y, faces.cos, faces.sin)
-    wall = riemann_flux(inside, inside._replace(normal=-inside.normal), gravity).normal
-    wall += wall_push(water.drag, inside.tangent, offset, gravity)
-    flux = flux._replace(normal=flux.normal + gravity * inside.depth * rise - wall)
+    wall = wall_flux(own, gravity)
+    force = gravity * own.depth * rise - wall_push(cell.drag, own.tangent * offset, gravity)
+    if faces.is_open is not None:
+        # As far as a weir holds, it is a wall, along which slow water meets no drag.
+        slow = (1 - faces.is_open) * subcritical(cell, gravity)
+        wall, force = (1 - slow) * wall, faces.is_open * force
+        flux = flux._replace(normal=flux.normal - slow * _rebound(inside, flux.mass, gravity))
+    through = gain_from(flux, faces.cos, faces.sin, faces.length_over_area)
+    rest = gain_from(Flux(0 * wall, force - wall, 0 * wall), faces.cos, faces.sin, faces.size)
     speed = jnp.abs(outside.normal) + jnp.abs(outside.tangent)
     return (
-        gain_from(flux, faces.cos, faces.sin, faces.length_over_area),
+        (through[0], through[1] + rest[1], through[2] + rest[2]),
         -faces.length * flux.mass,
         wave_rate(outside.depth, speed, faces.crowding, gravity),
     )
+
+
+def _rebound(inside: Side, mass: Array, gravity: Array) -> Array:
+    """The pressure that answers a mismatch in discharge along the outgoing characteristic, linearised."""
+    return (celerity(inside.depth, gravity) + positive_part(inside.normal)) * (inside.depth * inside.normal - mass)
 
 
 def impose_discharge(
@@ -85,7 +130,6 @@ def impose_discharge(
     """The flux that carries `outward` m²/s, or as much as would leave over a free overfall.
 
     Water enters with the given tangential speed, and no faster than critical unless it `may_shoot`.
-    The pressure answers the mismatch in discharge along the outgoing characteristic, linearised.
     """
     wave_speed = celerity(inside.depth, gravity)
     mass = jnp.where(outward > 0, minimum(outward, overfall(inside, wave_speed)), outward)
@@ -94,7 +138,7 @@ def impose_discharge(
         depth = jnp.where(mass < 0, maximum(depth, critical_depth(mass, gravity)), depth)
     speed = mass * reciprocal(at_least(depth, DAMP))
     pressure = 0.5 * gravity * (depth - inside.depth) * (depth + inside.depth)
-    pressure += (wave_speed + positive_part(inside.normal)) * (inside.depth * inside.normal - mass)
+    pressure += _rebound(inside, mass, gravity)
     carried = mass * tangent + positive_part(mass) * (inside.tangent - tangent)
     return Flux(mass, mass * speed + pressure, carried), Side(depth, speed, tangent)
 

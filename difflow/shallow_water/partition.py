@@ -124,7 +124,7 @@ def _build(tables: HostTables, owned: int, order: int, blocks: int) -> dict[str,
     def is_frozen(node: Any) -> bool:
         return isinstance(node, Frozen)
 
-    own = {name: arrays[name] for name in ("normals", "wall_offsets", "areas", "crowding")}
+    own = {name: arrays[name] for name in ("normals", "areas", "crowding")}
     own["skews"] = tuple(tables.skews) if order == 2 else len(links) * (None,)
     slots = functools.partial(_slots, owned=owned, block=block)
     halo = Transfer.of(

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from difflow.base.maths import (
     at_least,
+    at_most,
     maximum,
     positive_part,
     reciprocal,
@@ -25,12 +26,42 @@ LEVEL_RATIO = 2e-5
 
 
 class Water(NamedTuple):
-    """`drag` is n² |u| / h^(1/3), so that the bed stress is ρ g drag u. Neighbours need it too."""
+    """What a cell's neighbours need to know of its water. All is zero in a dry cell, and the last three need tables.
+
+    Attributes:
+        depth: the volume over the cell's area.
+        drag: n² |u| / h^(1/3), so that the bed stress is ρ g drag u.
+        boost: by how much more than its velocity the water leaves, since walls and steps shut some of its way.
+        jagged: from 0 to 1, as slow water keeps running into them.
+        level: above the cell's lowest point.
+        root: the mean over the water of the root of the depth.
+        sheet: from 0 where the water lies level, to 1 where it follows the ground.
+    """
 
     depth: Array
     u: Array
     v: Array
     drag: Array
+    boost: Array
+    jagged: Array
+    level: Array | None = None
+    root: Array | None = None
+    sheet: Array | None = None
+
+    @property
+    def height(self) -> Array:
+        """Of the surface, above the cell's lowest point."""
+        return self.depth if self.level is None else self.level
+
+    @property
+    def wet_share(self) -> Array:
+        """Of the cell's area, roughly."""
+        return at_most(self.depth * reciprocal(self.flow_depth + FILM**2), 1.0)
+
+    @property
+    def flow_depth(self) -> Array:
+        """That of the wet part."""
+        return self.depth if self.root is None else self.root * self.root
 
     @property
     def speed(self) -> Array:
@@ -72,19 +103,63 @@ def flowing_depth(depth: Array) -> Array:
     return at_least(depth - FILM, 0.0)
 
 
-def riemann_flux(left: Side, right: Side, gravity: Array) -> Flux:
-    """The HLLC flux with Davis's wave speeds (Toro, 2001), arranged so that each side loses water in
-    proportion to its own depth: rounding can then never make a depth negative."""
+class Fan(NamedTuple):
+    """The speeds at which each side's water crosses a face, and this side's share of the jump in pressure.
+
+    The `width` is between the fastest waves each way: in slow water, twice their speed.
+    """
+
+    leaving: Array
+    entering: Array
+    share: Array
+    width: Array
+    inverse_width: Array
+
+
+def wave_fan(left: Side, right: Side, gravity: Array) -> Fan:
+    """HLL's, with Davis's wave speeds (Toro, 2001). Each side loses water in proportion to its own depth, so rounding
+    can never make a depth negative."""
     left_celerity, right_celerity = celerity(left.depth, gravity), celerity(right.depth, gravity)
     inward = positive_part(maximum(left_celerity - left.normal, right_celerity - right.normal))
     outward = positive_part(maximum(left.normal + left_celerity, right.normal + right_celerity))
     inverse_fan = reciprocal(inward + outward)
-    leaving = outward * inverse_fan * (left.normal + inward) * left.depth
-    entering = inward * inverse_fan * (outward - right.normal) * right.depth
+    share = inward * inverse_fan
+    return Fan(
+        outward * inverse_fan * (left.normal + inward),
+        share * (outward - right.normal),
+        share,
+        inward + outward,
+        inverse_fan,
+    )
+
+
+def riemann_flux(left: Side, right: Side, gravity: Array) -> Flux:
+    """The HLLC flux."""
+    fan = wave_fan(left, right, gravity)
+    leaving, entering = fan.leaving * left.depth, fan.entering * right.depth
     mass = leaving - entering
     pressure_jump = 0.5 * gravity * (right.depth - left.depth) * (right.depth + left.depth)
-    normal = leaving * left.normal - entering * right.normal + inward * inverse_fan * pressure_jump
+    normal = leaving * left.normal - entering * right.normal + fan.share * pressure_jump
     return Flux(mass, normal, mass * right.tangent + positive_part(mass) * (left.tangent - right.tangent))
+
+
+def wall_flux(inside: Side, gravity: Array) -> Array:
+    """The normal part of `riemann_flux` against the water's mirror image."""
+    return inside.depth * inside.normal * (2 * positive_part(inside.normal) + celerity(inside.depth, gravity))
+
+
+def friction_rise(here: Water, there: Water, reach: Any) -> Array:
+    """Of the surface over that reach, if the flow were uniform."""
+    x, y = here.drag * here.u + there.drag * there.u, here.drag * here.v + there.drag * there.v
+    return -(x * reach[0] + y * reach[1]) * reciprocal(here.depth + there.depth + DAMP)
+
+
+def followed_rise(surface_rise: Array, bed_rise: Array, depth_sum: Array) -> Array:
+    """The part of the bed's rise that the surface follows (Xia, Liang, Ming and Hou, 2017)."""
+    # Without the level margin this would have no derivative on a flat bed.
+    uphill = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise))
+    bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
+    return uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
 
 
 def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed_rise: Array, flat_reach: Any) -> Array:
@@ -99,55 +174,28 @@ def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed
     depth_sum = here.depth + there.depth + DAMP
     inverse_depth = reciprocal(depth_sum)
     (ax, ay), (bx, by) = ((water.drag * water.u, water.drag * water.v) for water in (here, there))
-    friction_rise = -((ax + bx) * flat_reach[0] + (ay + by) * flat_reach[1]) * inverse_depth
     # The blend must not depend on the flow's direction: if it does, thin films turn chaotic.
     stress_square = 2 * (ax * ax + ay * ay + bx * bx + by * by)
     scale = inverse_depth * inverse_depth * (2 / SHEET_RATIO)
     thinness_square = stress_square * (reach[0] * reach[0] + reach[1] * reach[1]) * scale * scale
-    # Without the level margin this would have no derivative on a flat bed.
-    uphill = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise))
-    bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
-    followed_rise = uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
+    followed, loss = followed_rise(surface_rise, bed_rise, depth_sum), friction_rise(here, there, flat_reach)
     # A film is always a sheet. Any step left by the blend would rival its depth, and flip its flow on and off.
     thickness = at_least(1 - 2 * DAMP * inverse_depth, 0.0)
-    return followed_rise + (friction_rise - followed_rise) * thickness * reciprocal(1 + thinness_square)
+    return followed + (loss - followed) * thickness * reciprocal(1 + thinness_square)
 
 
-def face_flux(left: Side, right: Side, bed_rise: Array, slope_rise: Array, gravity: Array) -> Flux:
-    """The flux over a bed that climbs by `bed_rise`, of which `slope_rise` is no step.
+def wall_push(drag: Array, headway: Array, gravity: Array) -> Array:
+    """A wall's share of the slope's force. `headway` is the velocity times the way from the centroid to the wall's
+    midpoint, over which running water loses head."""
+    return -gravity * drag * headway
 
-    Depths are cut at the top of the step (Audusse and others, 2004); each cell bears half the slope.
+
+def friction_factor(resistance: Array, speed: Array, inverse_depth: Array, dt: Array, gravity: Array) -> Array:
+    """The share of its speed that water keeps. Friction is taken implicitly, so that it never reverses the flow.
+
+    Solves u' = u - dt g n² |u'| u' / h^(4/3) for u' in closed form (Xia and Liang, 2018). `resistance` is n² / h^(1/3).
     """
-    step = bed_rise - slope_rise
-    step_up = positive_part(step)
-    left = left._replace(depth=flowing_depth(left.depth - step_up))
-    right = right._replace(depth=flowing_depth(right.depth - (step_up - step)))
-    flux = riemann_flux(left, right, gravity)
-    return flux._replace(normal=flux.normal + 0.5 * gravity * left.depth * slope_rise)
-
-
-def wall_push(drag: Array, tangent: Array, offset: Array, gravity: Array) -> Array:
-    """A wall's share of the slope's force. Water running along a wall is lower at the wall's midpoint
-    than at the cell's centroid, if that midpoint lies `offset` further on, as it does in a triangle."""
-    return -gravity * drag * tangent * offset
-
-
-def roughness(depth: Array, manning: Array) -> Array:
-    return manning * manning * safe_power(depth, -1 / 3, DAMP)
-
-
-def apply_friction(
-    depth: Array, discharge_x: Array, discharge_y: Array, manning: Array, dt: Array, gravity: Array
-) -> tuple[Water, Array]:
-    """The water and its speed after Manning friction, taken implicitly so that it never reverses the flow.
-
-    Solves u' = u - dt g n² |u'| u' / h^(4/3) for u' in closed form (Xia and Liang, 2018).
-    """
-    inverse_depth = reciprocal(at_least(depth, DAMP))
-    u, v = discharge_x * inverse_depth, discharge_y * inverse_depth
-    speed, resistance = safe_sqrt(u * u + v * v), roughness(depth, manning)
-    slowing = 2 * reciprocal(1 + safe_sqrt(1 + 4 * dt * gravity * resistance * speed * inverse_depth))
-    return Water(depth, slowing * u, slowing * v, resistance * slowing * speed), slowing * speed
+    return 2 * reciprocal(1 + safe_sqrt(1 + 4 * dt * gravity * resistance * speed * inverse_depth))
 
 
 def critical_depth(discharge: Array, gravity: Array) -> Array:

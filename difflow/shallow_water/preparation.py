@@ -14,7 +14,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.fields import Field, per_cell
 from difflow.base.zoned import Zoned
 from difflow.kernels.backend import Backend
-from difflow.kernels.inputs import linked_cell
+from difflow.kernels.inputs import Linked
 from difflow.kernels.map_cells import map_cells
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.tiles import all_awake, by_column
@@ -23,10 +23,10 @@ from difflow.shallow_water.cells import Held, Setting, Weather
 from difflow.shallow_water.domain import MeshDomain
 from difflow.shallow_water.ground import tabulated
 from difflow.shallow_water.openings import Opening
-from difflow.shallow_water.physics import celerity
+from difflow.shallow_water.physics import Water, celerity
 from difflow.shallow_water.solutes import Mixing
 from difflow.shallow_water.sources import filling_rate
-from difflow.shallow_water.stepper import Flow, WaterStepper
+from difflow.shallow_water.stepper import REMEMBERED, Flow, WaterStepper
 from difflow.shallow_water.structures import Culvert, Weir
 from difflow.shallow_water.supply import Rows, Supplier
 from difflow.shallow_water.update import settle_cell
@@ -56,11 +56,22 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     for name, is_built in model._footprints.items():
         bed = bed.plus(jnp.where(is_built, model.structures[name].height, 0))
     bed = jax.tree.map(domain.adopt, bed)
-    rises = domain.each_block(_rises, bed, domain.links, domain.wall_offsets)
-    gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
-    shape = domain.shape(rises)._replace(area=domain.areas if gains_within else None)
-
+    floor, relief, subgrid, ground = bed, None, None, model._terrain()
+    if ground is not None:
+        lowest, relief, subgrid = ground.on_cells(domain)
+        floor = bed.plus(lowest)
+        bed = floor.plus(relief.mean)
     manning, soil, coriolis = _on_cells(domain, (tabulated(model.manning), model.infiltration, model.coriolis))
+    if model._roughness is not None and (inverse := model._roughness.inverse(model.manning)) is not None:
+        *wet, whole = domain.adopt(inverse)
+        manning = 1 / whole
+        if subgrid is not None:
+            subgrid = subgrid._replace(
+                conveying=tuple(a * b * manning for a, b in zip(subgrid.ground.shares, wet, strict=True))
+            )
+    gains_within = model.sources or solutes or model.rain is not None or model.infiltration is not None
+    shape = domain.shape(domain.rises(floor))._replace(area=domain.areas if gains_within else None, subgrid=subgrid)
+
     mixing = tuple(Mixing.of(model.solutes[name]) for name in solutes)
     constants = Setting(
         jnp.zeros_like(model.gravity), None, model.gravity, manning, soil, Weather(None, None, coriolis), mixing
@@ -74,10 +85,14 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
         of_kind(OpenBoundary, model.boundaries | model.structures),
         of_kind(Culvert, model.structures),
     )
-    openings = {name: Opening.of(item, domain.rims[name], domain, bed, manning) for name, item in conditions.items()}
+    openings = {
+        name: Opening.of(item, domain.rims[name], domain, bed, manning, relief, subgrid)
+        for name, item in conditions.items()
+    }
     if model._rows is not None:
+        rows = _rows_on(domain, thawed(model._rows))
         supplier = Supplier.of(
-            _rows_on(domain, thawed(model._rows)), model.sources, tuple(culverts.values()), solutes, domain, bed
+            rows, model.sources, tuple(culverts.values()), solutes, domain, floor, list(openings.values())
         )
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
@@ -98,7 +113,7 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
         is_inside,
         tiles,
     )
-    return WaterStepper(domain, bed, shape, *parts, solutes, tuple(culverts), backend)
+    return WaterStepper(domain, bed, floor, ground, relief, shape, *parts, solutes, tuple(culverts), backend)
 
 
 def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> Flow:
@@ -106,27 +121,27 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     level = jax.tree.map(domain.adopt, per_cell(initial.level, domain.mesh.areas.shape, initial.remainder))
     depth = level.high
     if initial.is_stage:
-        depth = level.minus(stepper.bed)
+        depth = level.minus(stepper.floor)
         depth = jnp.where(depth <= 0, 0, depth)
+        depth = depth if stepper.shape.subgrid is None else stepper.shape.subgrid.ground.mean_depth(depth)
     velocity = domain.adopt(jnp.broadcast_to(initial.velocity, domain.mesh.centroids.shape).T)
-    u, v = (jnp.where(depth <= 0, 0, component) for component in velocity)
-    # Once a run, so not worth compiling kernels for.
-    settle = functools.partial(map_cells, settle_cell, backend=Backend("xla", stepper.backend.derivative))
-    water, _, rate = domain.run(settle, depth, u, v, domain.crowding, stepper.constants)
-
     zeros = jnp.zeros_like(depth)
     others = {name: zeros + values for name, values in _on_cells(domain, initial.others).items()}
+    u, v, boost, jagged, sheet = (
+        jnp.where(depth <= 0, 0, x) for x in (*velocity, *(others.get(n, zeros) for n in REMEMBERED))
+    )
+    given = Held(Water(depth, u, v, zeros, boost, jagged, sheet=sheet), None, None, ())
+    # Once a run, so not worth compiling kernels for.
+    settle = functools.partial(map_cells, settle_cell, backend=Backend("xla", stepper.backend.derivative))
+    water, _, rate = domain.run(settle, Linked(stepper.as_seen(given), domain.links), stepper.shape, stepper.constants)
+
     soaked = None if stepper.constants.soil is None else Compensated(others.get("infiltrated", zeros), zeros)
-    remainder = zeros if stepper.is_second_order or stepper.shape.area is not None else None
+    remainder = zeros if stepper.is_second_order or stepper.shape.area is not None or stepper.relief else None
     held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
     empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
     boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
     awake = None if stepper.tiles is None or domain.tiles is None else all_awake(len(domain.tiles))
     return Flow(held, jnp.maximum(rate, stepper.still_rate), awake, boundaries, empty, time)
-
-
-def _rises(bed: Compensated, links: tuple[Array, ...], offsets: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(bed.at(linked_cell(link)).minus(bed) + offset for link, offset in zip(links, offsets, strict=True))
 
 
 def _rows_on(domain: MeshDomain, rows: Rows) -> Rows:

@@ -5,41 +5,26 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax import Array
 
-from difflow.base.arrays import is_traced
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.fields import check_amount
 from difflow.base.names import by_name, initial_by_name
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
-from difflow.geometry.nodata import is_nodata
 from difflow.shallow_water.boundaries import OpenBoundary, Wall
 from difflow.shallow_water.ground import read_field
 from difflow.shallow_water.places import field_on, line_points, settled
 from difflow.shallow_water.preparation import Initial
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
+from difflow.shallow_water.stepper import REMEMBERED
 from difflow.shallow_water.structures import Buildings, Culvert, Weir, with_crest
 
 if TYPE_CHECKING:
     from difflow.shallow_water.model import ShallowWater
 
 FIELD_UNITS = {"depth": "m", "stage": "m", "velocity": "m/s", "speed": "m/s", "hazard": "m²/s", "bed": "m"}
-_TAKEN = (*FIELD_UNITS, "infiltrated", "volume")
-
-
-def read_bed(value: Any, mesh: Mesh) -> Any:
-    if value is None or value is mesh.bed:
-        return field_on(mesh, 0.0 if mesh.bed is None else mesh.bed, "bed")
-    bed, remainder = field_on(mesh, value, "bed")
-    if isinstance(bed, Array) and bed.ndim and not is_traced(bed) and (gaps := is_nodata(np.asarray(bed))).any():
-        cell = int(np.argmax(gaps))
-        raise InputError(
-            f"bed is {np.asarray(bed)[cell]:g} in {mesh.describe(cell)}, which is a code for no data; {gaps.sum():,} "
-            "cells have one. Fill the gaps, or cut those cells out with mesh.without."
-        )
-    return bed, remainder
+_TAKEN = (*FIELD_UNITS, "infiltrated", "volume", *REMEMBERED)
 
 
 def read_coriolis(value: Any, mesh: Mesh) -> Any:
@@ -109,6 +94,8 @@ def read_solutes(given: Any, carriers: list[Any]) -> dict[str, Solute]:
 
 def read_initial(model: "ShallowWater", initial: Any) -> Initial:
     others = [*model.solutes, *["infiltrated"] * (model.infiltration is not None)]
+    remembered = [name for name in REMEMBERED if isinstance(initial, Mapping) and name in initial]
+    others += remembered
     given, mesh = initial_by_name(initial, sorted(["stage", "depth", "velocity", *others])), model.mesh
     if "stage" in given and "depth" in given:
         raise InputError('initial has both "stage" and "depth". Give one; the bed supplies the other.')

@@ -15,6 +15,7 @@ from jax import Array
 from difflow.base.maths import at_least, dot, maximum, minimum, reciprocal, total
 from difflow.kernels.inputs import Surroundings
 from difflow.shallow_water.cells import Pair, Seen, Shape, Slopes, Tracer, faces_of
+from difflow.shallow_water.obstruction import advected_share
 from difflow.shallow_water.physics import DAMP, Water, celerity
 
 # A face may pass its neighbours' range by this share of their least depth, wave speed or concentration. So small
@@ -25,6 +26,8 @@ _TINY = 1e-12
 # that a slope then speeds up without end. This share of the greatest depth is added, or on a still shore the fade would
 # be a ratio of two tiny numbers, and gradients would overflow.
 _SHORE = 0.025
+# With tables, slopes are halved where the ground's mean lies this share of the depth above its lowest point.
+_RELIEF = 0.25
 # Half the width of the limiter's corner.
 _ROUNDING = 0.2
 # Neighbours count as lying in a row if the square of their spread across it is under this share.
@@ -46,7 +49,7 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
 
     changes = [differences(lambda seen, n=n: seen.tracers[n].value) for n in range(len(own.tracers))]
     if shape.skews[0] is None:
-        return (None, [(_least_squares(spokes)(parts), None) for parts in changes]), None, None
+        return (None, [(least_squares(spokes)(parts), None) for parts in changes]), None, None
 
     # Beyond a wall lies the cell's mirror image. Without it, slopes along walls let small waves grow.
     reaches = [face_reaches(face.way, face.skew)[0] for face in faces]
@@ -56,7 +59,7 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
         gap, rebound = twice * dot(reaches[face], normal), twice * dot((own.water.u, own.water.v), normal)
         spokes[face] = (spokes[face][0] + gap * normal[0], spokes[face][1] + gap * normal[1])
         u_changes[face], v_changes[face] = u_changes[face] - rebound * normal[0], v_changes[face] - rebound * normal[1]
-    fit = _least_squares(spokes)
+    fit = least_squares(spokes)
 
     def limited(differences: list[Array], leeway: Array) -> tuple[Pair, Array, Array]:
         gradient = fit(differences)
@@ -64,15 +67,19 @@ def reconstruct_cell(cells: Surroundings, shape: Shape, is_inside: Array | None,
 
     depths = [seen.water.depth for seen in (own, *cells.across)]
     least, deepening = functools.reduce(minimum, depths), differences(lambda seen: seen.water.depth)
-    rises = [jnp.where(is_wall, 0, rise) for is_wall, rise in zip(cells.is_outer, shape.rises, strict=True)]
-    surface = limited(list(map(jnp.add, deepening, rises)), _LEEWAY * least)
+    surface = limited(list(map(jnp.add, differences(lambda seen: seen.water.height), shape.rises)), _LEEWAY * least)
     deepest = functools.reduce(maximum, depths)
     common = _rounded(least * reciprocal(0.5 * surface[1] * surface[2] + _SHORE * deepest + DAMP))
+    common = common * advected_share([seen.water for seen in (own, *cells.across)])
     common = common if is_inside is None else common * is_inside
-    speeds = (limited(parts, _LEEWAY * celerity(least, gravity)) for parts in (u_changes, v_changes))
-    found = [limited(deepening, _LEEWAY * least), surface, *speeds]
-    depth, tilt, u, v = ((common * kept * x, common * kept * y) for (x, y), kept, _ in found)
-    slopes = Slopes(depth, tilt, u, v, common)
+    if own.relief is not None and own.water.sheet is not None:
+        # Slopes mean nothing where the speed changes within a cell, from a channel to its banks.
+        bumps = own.relief.mean * reciprocal(_RELIEF * own.water.depth + DAMP)
+        common = common * (1 - own.water.sheet) * reciprocal(1 + bumps * bumps)
+    found = [surface, *(limited(parts, _LEEWAY * celerity(least, gravity)) for parts in (u_changes, v_changes))]
+    found += [limited(deepening, _LEEWAY * least)] if own.relief is None else []
+    tilt, u, v, *depth = ((common * kept * x, common * kept * y) for (x, y), kept, _ in found)
+    slopes = Slopes(depth[0] if depth else None, tilt, u, v, common)
 
     tracers = []
     for tracer, parts in zip(own.tracers, changes, strict=True):
@@ -102,10 +109,16 @@ def face_reaches(spoke: Pair, skew: Any) -> tuple[Pair, Pair]:
 
 def at_face(seen: Seen, reach: Pair) -> tuple[Water, Array, Array]:
     """The water there, and how much higher its surface and its bed are than at the centroid."""
-    (depth, u, v, drag), slopes = seen.water, seen.slopes
+    water, slopes = seen.water, seen.slopes
     assert slopes is not None
-    deepening, lift = dot(slopes.depth, reach), dot(slopes.surface, reach)
-    water = Water(at_least(depth + deepening, 0.0), u + dot(slopes.u, reach), v + dot(slopes.v, reach), drag)
+    lift = dot(slopes.surface, reach)
+    deepening = lift if slopes.depth is None else dot(slopes.depth, reach)
+    water = water._replace(
+        depth=at_least(water.depth + deepening, 0.0),
+        u=water.u + dot(slopes.u, reach),
+        v=water.v + dot(slopes.v, reach),
+        level=None if water.level is None else water.level + lift,
+    )
     return water, lift, lift - deepening
 
 
@@ -128,7 +141,7 @@ def _rounded(ratio: Array) -> Array:
     return ratio - at_least(ratio - (1 - _ROUNDING), 0.0) ** 2 * (0.25 / _ROUNDING)
 
 
-def _least_squares(spokes: Sequence[Pair]) -> Callable[[Sequence[Array]], Any]:
+def least_squares(spokes: Sequence[Pair]) -> Callable[[Sequence[Array]], Any]:
     """From differences along the spokes to a gradient. A spoke of no length has no say."""
     xx, xy, yy = (total(spoke[i] * spoke[j] for spoke in spokes) for i, j in ((0, 0), (0, 1), (1, 1)))
     trace, determinant = xx + yy, xx * yy - xy * xy

@@ -61,7 +61,9 @@ class Mixing(NamedTuple):
         """Along the flow and across it."""
         if self.shear is None:
             return self.steady
-        scale = water.depth * safe_sqrt(gravity * water.drag * water.speed)
+        stress = gravity * water.drag * water.speed
+        stress = stress if water.level is None else stress * reciprocal(water.wet_share + 1e-6)
+        scale = water.flow_depth * safe_sqrt(stress)
         return tuple(scale * k if self.steady is None else scale * k + self.steady[n] for n, k in enumerate(self.shear))
 
     def rate(self, water: Water, crowding: Array, gravity: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from difflow.base.compensated import Compensated
@@ -20,17 +21,23 @@ from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.stencil import Rest
 from difflow.kernels.tiles import awake_in_either, map_awake
 from difflow.shallow_water import integrals
+from difflow.shallow_water.bed import Ground
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
+from difflow.shallow_water.cpu_passes import is_too_long, update_by_faces
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM, wave_rate
 from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
+from difflow.shallow_water.subgrid import Relief
 from difflow.shallow_water.supply import Supplier
+from difflow.shallow_water.surface import Gauging
 from difflow.shallow_water.update import rest_cell, update_cell
 from difflow.shallow_water.weather import Wind, rain_at, wind_stress
 
 WET_DEPTH = 1e-3
+# What a step leaves for the next besides the fields. A start without it is out for that one step.
+REMEMBERED = ("_boost", "_jagged", "_sheet")
 
 
 class Flow(NamedTuple):
@@ -55,6 +62,9 @@ class WaterStepper(Stepper):
 
     domain: MeshDomain
     bed: Compensated
+    floor: Compensated
+    ground: Ground | None
+    relief: Relief | None
     shape: Shape
     constants: Setting
     rain: Any
@@ -86,7 +96,7 @@ class WaterStepper(Stepper):
 
     def as_seen(self, held: Held) -> Seen:
         centroids = self.domain.centroids if self.shape.spacing is None else None
-        return Seen(held.water, centroids, None, tuple(map(Tracer, held.concentrations)))
+        return Seen(held.water, centroids, None, tuple(map(Tracer, held.concentrations)), self.relief)
 
     def step_limit(self, state: Flow, time: Compensated, horizon: Array) -> Array:
         # Forcing is linear over the step, so it is strongest at one end or the other.
@@ -127,14 +137,16 @@ class WaterStepper(Stepper):
             arguments = Linked(seen, links), self.shape, self.is_inside, self.gravity
             (found, _), *_ = self._each_cell(reconstruct_cell, Rest(flat_cell, is_sealed=False), awake, *arguments)
             seen = rebuilt(seen, self.domain.shared(found, self.backend))
-        exchanges = {
-            name: opening.exchange(source, self.solutes, time, self.gravity, self.backend)
-            for name, opening in self.openings.items()
-        }
-        supply, brought = None, []
+        supply, brought, exchanges = None, [], {}
         if self.supplier is not None:
+            at_time = time, self.gravity, self.backend
+            is_open, by_face = self.supplier.opened(
+                [item.overflow(source, *at_time) for item in self.openings.values()]
+            )
+            for (name, opening), share in zip(self.openings.items(), by_face, strict=True):
+                exchanges[name] = opening.exchange(source, self.solutes, share, *at_time)
             gains = [exchange.gains for exchange in exchanges.values()]
-            supply, brought = self.supplier(gains, source, state.rate, time, self.gravity)
+            supply, brought = self.supplier(gains, is_open, source, state.rate, time, self.gravity)
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
         arguments = Linked(seen, links), own, self.shape, supply, setting
@@ -156,7 +168,10 @@ class WaterStepper(Stepper):
         if awake is not None and self.tiles is not None:
             kernel = functools.partial(map_awake, update, rest, backend=self.backend)
             return self.domain.run(kernel, awake, self.tiles, *arguments)
-        cells, *sums = self.domain.run(functools.partial(map_cells, update, backend=self.backend), *arguments)
+        kernel = functools.partial(map_cells, update, backend=self.backend)
+        if update is update_cell and is_too_long(self.shape, self.domain.size, self.backend):
+            kernel = functools.partial(update_by_faces, backend=self.backend)
+        cells, *sums = self.domain.run(kernel, *arguments)
         return (cells, None), *sums
 
     def field(self, state: Flow, name: str) -> Values:
@@ -164,30 +179,73 @@ class WaterStepper(Stepper):
         if name in self.solutes:
             return jnp.where(water.depth > FILM, state.held.concentrations[self.solutes.index(name)], 0)
         if name == "stage":
-            return self.bed.high + (self.bed.low + water.depth)
+            return self.floor.high + (self.floor.low + water.height)
         if name in ("speed", "hazard"):
             return water.speed if name == "speed" else water.depth * water.speed
         if name == "infiltrated" and soaked is not None:
             return soaked.high
         return {"depth": water.depth, "velocity": (water.u, water.v), "bed": self.bed.high}[name]
 
+    @property
+    def reads_between_cells(self) -> bool:
+        return self.ground is not None
+
+    def gauge(self, state: Flow, name: str, points: np.ndarray) -> tuple[Values, Array]:
+        if self.ground is None:
+            return super().gauge(state, name, points)
+        gauging, water = self._gauging(points), state.held.water
+        depth = gauging.depth_under(water.height, water)
+        is_wet = (depth > WET_DEPTH) & gauging.of(self.is_wet(state))
+        depth = jnp.where(depth > 0, depth, 0)
+        if name in ("depth", "stage", "bed"):
+            return {"depth": depth, "stage": gauging.stage(depth), "bed": gauging.stage(0 * depth)}[name], is_wet
+        if name == "hazard":
+            return depth * gauging.of(water.speed), is_wet
+        values = jax.tree.map(gauging.of, self.field(state, name))
+        return values if name == "infiltrated" else jax.tree.map(lambda x: jnp.where(depth > 0, x, 0), values), is_wet
+
+    def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
+        nearest, is_wetted = super().peaks_at(name, peaks, wetted, points)
+        if self.shape.subgrid is None or name not in ("depth", "stage"):
+            return nearest, is_wetted
+        levels = (
+            self.shape.subgrid.ground.level(peaks)
+            if name == "depth"
+            else Compensated(peaks, 0 * peaks).minus(self.floor)
+        )
+        gauging = self._gauging(points)
+        depth, is_near = gauging.depth_under(levels), gauging.of(wetted)
+        values = (
+            jnp.where(depth > 0, depth, 0) if name == "depth" else jnp.where(is_near, gauging.stage(depth), nearest)
+        )
+        return values, is_near & (depth > WET_DEPTH)
+
+    def _gauging(self, points: np.ndarray) -> Gauging:
+        assert self.ground is not None and self.relief is not None
+        return Gauging.at(points, self.domain, self.ground, self.floor, self.relief, self.shape)
+
     def integrate(self, state: Flow, integral: Integral) -> Array:
         return integrals.integrate(self, state, integral)
 
     def motion(self, state: Flow) -> tuple[Values, Values]:
         # Discharges per width: of the flow, of a wave as high as the water is deep, and of one as high as a solute.
-        (depth, u, v, _), concentrations = state.held.water, state.held.concentrations
+        (depth, u, v, *_), concentrations = state.held.water, state.held.concentrations
         depth = self.domain.once(depth)
         wave = depth * safe_sqrt(self.gravity * depth)
         solutes = (wave * c / (lax.stop_gradient(c.max()) + 1e-30) for c in concentrations)
         return (depth * u, depth * v), (wave, *solutes)
 
     def is_wet(self, state: Flow) -> Array:
-        return state.held.water.depth > WET_DEPTH
+        return state.held.water.flow_depth > WET_DEPTH
 
     def restart(self, state: Flow) -> dict[str, Array]:
-        (depth, u, v, _), _, soaked, concentrations = jax.tree.map(self.domain.publish, state.held)
-        fields = {"depth": depth, "velocity": jnp.stack([u, v], axis=-1)}
+        water, _, soaked, concentrations = jax.tree.map(self.domain.publish, state.held)
+        fields = {"depth": water.depth, "velocity": jnp.stack([water.u, water.v], axis=-1)}
+        fields |= {
+            name: x
+            for name, x in zip(REMEMBERED, (water.boost, water.jagged, water.sheet), strict=True)
+            if x is not None
+        }
         fields |= dict(zip(self.solutes, concentrations, strict=True))
         return fields if soaked is None else fields | {"infiltrated": soaked.high}
 
@@ -207,7 +265,7 @@ class WaterStepper(Stepper):
         }
 
     def faults(self, state: Flow) -> list[Fault]:
-        depth, u, v, _ = state.held.water
+        depth, u, v, *_ = state.held.water
         bed, speed, found = self.bed.high, u**2 + v**2, []
         for manning in jax.tree.leaves(self.constants.manning):
             manning = jnp.broadcast_to(manning, depth.shape)
@@ -223,7 +281,7 @@ class WaterStepper(Stepper):
 
     def limiting_cell(self, state: Flow) -> Array:
         water, crowding = state.held.water, self.domain.crowding
-        rates = wave_rate(water.depth, water.speed, crowding, self.gravity)
+        rates = wave_rate(water.flow_depth, water.speed, crowding, self.gravity)
         # A sliver lends its crowding to its neighbours, so name the smallest of the cells that share it.
         sharing = crowding == crowding[jnp.argmax(rates)]
         return jnp.argmax(jnp.where(sharing, rates / self.domain.areas, 0))

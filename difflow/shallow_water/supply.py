@@ -11,7 +11,7 @@ from jax import Array
 from difflow.base.arrays import Frozen
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError
-from difflow.base.maths import maximum, minimum, positive_part, reciprocal
+from difflow.base.maths import at_most, maximum, minimum, positive_part, reciprocal
 from difflow.base.time_series import forcing_at
 from difflow.geometry.crossings import passages
 from difflow.geometry.mesh import Mesh
@@ -19,6 +19,8 @@ from difflow.kernels.inputs import Sparse
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.cells import Held, Supply
 from difflow.shallow_water.domain import MeshDomain, at_cells, indices
+from difflow.shallow_water.openings import Opening
+from difflow.shallow_water.physics import FILM
 from difflow.shallow_water.places import cells_at
 from difflow.shallow_water.sources import Source, filling_rate
 from difflow.shallow_water.structures import Culvert, barrel, culvert_flow
@@ -91,11 +93,20 @@ class Supplier(eqx.Module):
     floors: Any
     drops: Any
     crowding: Array
+    is_on_boundary: Array
+    has_weirs: bool = eqx.field(static=True)
     solutes: tuple[str, ...] = eqx.field(static=True)
 
     @classmethod
     def of(
-        cls, rows: Rows, sources: Any, culverts: Any, solutes: tuple[str, ...], domain: MeshDomain, bed: Compensated
+        cls,
+        rows: Rows,
+        sources: Any,
+        culverts: Any,
+        solutes: tuple[str, ...],
+        domain: MeshDomain,
+        bed: Compensated,
+        openings: Sequence[Opening],
     ) -> "Supplier":
         floors = drops = None
         if culverts:
@@ -104,7 +115,19 @@ class Supplier(eqx.Module):
             inverts = [low if c.inverts is None else c.inverts for c, low in zip(culverts, lowest, strict=True)]
             inverts = jnp.stack(inverts, axis=1)
             floors, drops = (beds.high - inverts[..., None]) + beds.low, inverts[0] - inverts[1]
-        return cls(rows, sources, culverts, floors, drops, domain.crowding[rows.cells], solutes)
+        is_open = [jnp.full_like(item.faces.length, item.faces.span is None) for item in openings]
+        is_open = (
+            jnp.zeros(len(rows.cells), bed.high.dtype).at[rows.of_faces].max(jnp.concatenate([bed.high[:0], *is_open]))
+        )
+        has_weirs = any(item.faces.span is not None for item in openings)
+        return cls(rows, sources, culverts, floors, drops, domain.crowding[rows.cells], is_open, has_weirs, solutes)
+
+    def opened(self, overflows: list[Array]) -> tuple[Array, Sequence[Array | None]]:
+        """A Supply's `is_open` by row, from each opening's by face; and that of the cell behind each face."""
+        if not self.has_weirs:
+            return self.is_on_boundary, len(overflows) * [None]
+        by_row = at_most(self._on_rows(jnp.concatenate(overflows), self.rows.of_faces), 1.0)
+        return by_row, list(jnp.split(by_row[self.rows.of_faces], np.cumsum([len(part) for part in overflows])[:-1]))
 
     def rates(self, held: Held, rate: Array, times: tuple[Compensated, Compensated], gravity: Array) -> list[Array]:
         """What limits a step between the `times`, besides the cells' own `rate`."""
@@ -121,20 +144,22 @@ class Supplier(eqx.Module):
 
     def culvert_flows(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> tuple[Array, Array, Array]:
         """Each one's discharge. By end, the share of its water that leaves in a second, and how fast it fills."""
-        areas, depths = self.rows.end_areas, at_cells(held.water.depth, self.rows.cells[self.rows.of_ends])
+        areas, water = self.rows.end_areas, at_cells(held.water, self.rows.cells[self.rows.of_ends])
+        depths = water.depth
         volumes, spans = jnp.sum(areas * depths, axis=-1), areas.sum(axis=-1)
         inverse_volumes = reciprocal(volumes + 1e-9 * spans)
-        heads = positive_part(jnp.sum(areas * depths * (self.floors + depths), axis=-1) * inverse_volumes)
+        heads = positive_part(jnp.sum(areas * depths * (self.floors + water.height), axis=-1) * inverse_volumes)
         barrels = tuple(map(jnp.stack, zip(*(barrel(culvert, time) for culvert in self.culverts), strict=True)))
         flows = culvert_flow(heads, self.drops, barrels, gravity)
+        ponds = jnp.sum(areas * (depths + FILM) * reciprocal(water.height + FILM), axis=-1)
         # No step may take the levels past each other, or take more than is there.
-        levelling = 0.5 * rate * jnp.abs(heads[0] + self.drops - heads[1]) * reciprocal(jnp.sum(1 / spans, axis=0))
+        levelling = 0.5 * rate * jnp.abs(heads[0] + self.drops - heads[1]) * reciprocal(jnp.sum(1 / ponds, axis=0))
         flows = maximum(minimum(flows, minimum(levelling, rate * volumes[0])), -minimum(levelling, rate * volumes[1]))
         leaving = positive_part(jnp.stack([flows, -flows]))
         return flows, leaving * inverse_volumes, leaving[::-1] / spans
 
     def __call__(
-        self, gains: list[tuple[Array, ...]], held: Held, rate: Array, time: Compensated, gravity: Array
+        self, gains: list[tuple[Array, ...]], is_open: Array, held: Held, rate: Array, time: Compensated, gravity: Array
     ) -> tuple[Sparse, list[Array]]:
         """From the open faces' gains. Also what the sources bring in a second, of each solute."""
         rows, count = self.rows, len(self.solutes)
@@ -153,13 +178,13 @@ class Supplier(eqx.Module):
                 values = [forcing_at(item.concentration.get(name, 0 * gravity), time) for item in self.sources]
                 amounts = giving * jnp.stack(values)
                 loads[number], brought[number] = loads[number] + self._spread(amounts), amounts.sum()
-        supply = Supply(table[0], table[1], table[2], source, sink, tuple(loads))
+        supply = Supply(table[0], table[1], table[2], source, sink, tuple(loads), is_open)
         return Sparse(supply, rows.row_of_cell, rows.cells), brought
 
     def _culvert_gains(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> Array:
         _, drains, _ = self.culvert_flows(held, rate, time, gravity)
         areas, cells = self.rows.end_areas, self.rows.cells[self.rows.of_ends]
-        (depth, u, v, _), concentrations = at_cells((held.water, held.concentrations), cells)
+        (depth, u, v, *_), concentrations = at_cells((held.water, held.concentrations), cells)
         lost = jnp.where(areas > 0, drains[..., None] * depth, 0)
 
         def delivered(taken: Array) -> Array:

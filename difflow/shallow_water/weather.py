@@ -91,7 +91,8 @@ def pushes(water: Water, weather: Weather) -> Any:
     """What wind and Coriolis's force add to the discharge in a second; None without either."""
     forces = None
     if weather.stress is not None:
-        exposure = minimum(water.depth * (1 / _SHELTERED), jnp.ones_like(water.depth))
+        exposure = minimum(water.flow_depth * (1 / _SHELTERED), jnp.ones_like(water.depth))
+        exposure = exposure if water.level is None else exposure * water.wet_share
         forces = exposure * weather.stress[0], exposure * weather.stress[1]
     if weather.coriolis is not None:
         turning = weather.coriolis * water.depth * water.v, -weather.coriolis * water.depth * water.u

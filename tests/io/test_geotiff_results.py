@@ -46,7 +46,7 @@ def test_a_mesh_of_pixels_gives_back_its_raster(tmp_path):
 def test_each_pixel_takes_the_cell_that_holds_its_centre(seed, shape, size):
     whole = jittered((12, 9), (4, 3), shape, seed)
     mesh = dfl.Mesh(whole.nodes @ np.array([[0.8, 0.6], [-0.6, 0.8]]), whole.cells[2:])
-    window = Window.around(mesh, size, size, is_snapped=True)
+    window = Window.around(mesh, size, size, corner=(0, 0))
     rows, columns = np.indices((window.rows, window.columns)) + 0.5
     x, y, found = window.west + size * columns, window.north - size * rows, cells_under(mesh, window)
     cells = np.array([shapely.Polygon(mesh.nodes[row[row >= 0]]) for row in mesh.cells])
@@ -56,7 +56,7 @@ def test_each_pixel_takes_the_cell_that_holds_its_centre(seed, shape, size):
 
 def test_centres_on_edges_and_nodes_leave_no_gaps():
     mesh = dfl.Mesh.rectangle(size=(4, 4), cells=(8, 8), shape="triangle")
-    assert (cells_under(mesh, Window.around(mesh, 1, 1, is_snapped=True)) >= 0).all()
+    assert (cells_under(mesh, Window.around(mesh, 1, 1, corner=(0, 0))) >= 0).all()
 
 
 @pytest.mark.parametrize("is_kept", [False, True])

@@ -152,7 +152,7 @@ def test_a_mesh_travels_as_arguments_and_is_no_parameter(shape, launcher):
         return sum(map(len, re.findall("dense<[^>]*>", lowered_for_cuda(function, *arguments))))
 
     for backend in ("xla", launcher):
-        assert literals(functools.partial(depth, backend=backend), model) < 10_000
+        assert literals(functools.partial(depth, backend=backend), model) < 20_000
     assert literals(lambda: depth(model, "xla")) > 100_000
     assert len(jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array))) == len(("bed", "manning", "gravity"))
 

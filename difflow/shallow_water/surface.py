@@ -1,0 +1,157 @@
+"""The water's surface inside cells with tables: what a gauge reads, and what a map shows on the terrain's pixels."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import Hashed, float_type
+from difflow.base.compensated import Compensated
+from difflow.base.maths import dot, maximum, minimum, ramp, reciprocal, total, towards
+from difflow.geometry.basins import Basins, basins_at
+from difflow.geometry.mesh import Mesh
+from difflow.kernels.inputs import Surroundings
+from difflow.shallow_water.bed import Ground, Survey
+from difflow.shallow_water.cells import Pair, Seen, Shape, faces_of
+from difflow.shallow_water.domain import MeshDomain, at_cells, host_tables, indices
+from difflow.shallow_water.faces import fall_across
+from difflow.shallow_water.passages import above_sill
+from difflow.shallow_water.physics import Water
+from difflow.shallow_water.storage import sheet_share
+from difflow.shallow_water.subgrid import Relief
+
+# In metres: two cells are joined once both stand so far above the sill between them.
+_JOINED = 0.01
+
+
+class Surface(NamedTuple):
+    """Of one cell. Heights count from its lowest point.
+
+    Attributes:
+        level, slope: of the pool, at the centroid.
+        most: that the slope may add or take, which is the greatest difference to a neighbour.
+        sheet: the share of the water that lies instead as a sheet, `depth` deep.
+    """
+
+    level: Array
+    slope: Pair
+    most: Array
+    sheet: Array
+    depth: Array
+
+    def depth_at(self, offset: Pair, ground: Array, crest: Array) -> Array:
+        """At an offset from the centroid, behind a `crest`. It is negative above the water."""
+        level = self.level + maximum(minimum(dot(self.slope, offset), self.most), -self.most)
+        pool = jnp.where(level > crest, level - ground, minimum(level - crest, level - ground))
+        return towards(pool, self.depth, self.sheet)
+
+
+@jax.jit
+def surface_of(
+    cells: Array, levels: Array, domain: MeshDomain, relief: Relief, shape: Shape, state: Water | None = None
+) -> Surface:
+    """Of some `cells`, from the level in all. Given a run's `state`, it need not find where the water is a sheet."""
+
+    def seen(cells: Array) -> Seen:
+        level = at_cells(levels, cells)
+        water = Water(*6 * [level], level=level)
+        return Seen(water, at_cells(domain.centroids, cells) if shape.spacing is None else None, None, (), None)
+
+    neighbours, own, (relief, shape) = domain.across(cells), seen(cells), at_cells((relief, shape), cells)
+    around = Surroundings(own, list(map(seen, neighbours)), [far == cells for far in neighbours])
+    falls, terms, rises, level = [], [], [], own.water.height
+    for far, face in zip(around.across, faces_of(around, shape), strict=True):
+        assert face.section is not None
+        waters, (x, y) = (own.water, far.water), face.way
+        heads = above_sill(waters, face)
+        falls.append(fall_across(waters, face, total(map(face.section.ground.mean_depth, heads))))
+        joined, rise, zero = ramp(minimum(*heads), 0.0, _JOINED), heads[1] - heads[0], 0 * level
+        terms.append(
+            [zero + joined * part for part in (x * x, x * y, y * y, x * rise, y * rise)]
+            + [zero + dot(face.way, face.way)]
+        )
+        rises.append(joined * jnp.abs(rise))
+    # Least squares, damped so that it gives no slope in a direction that no neighbour shows.
+    xx, xy, yy, along_x, along_y, scale = map(total, zip(*terms, strict=True))
+    xx, yy = (part + 1e-4 * scale + 1e-12 for part in (xx, yy))
+    assert shape.subgrid is not None
+    fall = total(part[0] for part in falls), total(part[1] for part in falls)
+    if state is None or state.sheet is None:
+        sheet, depth = sheet_share(level, fall, relief, shape.subgrid), shape.subgrid.ground.mean_depth(level)
+    else:
+        sheet, depth = at_cells((state.sheet, state.depth), cells)
+    inverse = (1 - sheet) * reciprocal(xx * yy - xy * xy)
+    slope = (yy * along_x - xy * along_y) * inverse, (xx * along_y - xy * along_x) * inverse
+    # In a valley even a sheet runs along the bottom.
+    on_slope = sheet * ramp(relief.planarity, 0.4, 0.9)
+    return Surface(level, slope, functools.reduce(maximum, rises), on_slope, depth)
+
+
+class Gauging(NamedTuple):
+    """Points, and for each the cell whose water covers it. `ground` and `crests` count from that cell's floor."""
+
+    cells: Array
+    offsets: Pair
+    ground: Array
+    crests: Array
+    floors: Compensated
+    domain: MeshDomain
+    relief: Relief
+    shape: Shape
+
+    @classmethod
+    def at(
+        cls, points: np.ndarray, domain: MeshDomain, ground: Ground, floor: Compensated, relief: Relief, shape: Shape
+    ) -> "Gauging":
+        mesh = domain.mesh
+        cells = mesh.locate(points)
+        basins = Basins(cells, np.full(len(cells), -np.inf))
+        basins = basins if ground.survey is None else _basins(mesh, ground.survey, Hashed(points))
+        return cls.within(basins, cells, points, domain, ground, floor, relief, shape)
+
+    @classmethod
+    def within(
+        cls,
+        basins: Basins,
+        cells: np.ndarray,
+        points: np.ndarray,
+        domain: MeshDomain,
+        ground: Ground,
+        floor: Compensated,
+        relief: Relief,
+        shape: Shape,
+    ) -> "Gauging":
+        """`cells` hold the points."""
+        mesh, rank = domain.mesh, host_tables(domain.mesh, domain.cuts).rank
+        holders, owners = (indices(domain.slots(rank[part])) for part in (cells, basins.owners))
+        shift = floor.at(holders).minus(floor.at(owners))
+        is_behind, crests = np.isfinite(basins.crests), 0 * shift
+        if ground.survey is not None and is_behind.any():
+            crests = np.where(is_behind, basins.crests - ground.survey.bed[cells], 0)
+            crests = jnp.where(is_behind, ground.above_floor(jnp.asarray(crests, float_type()), cells) + shift, 0)
+        x, y = (jnp.asarray(part, float_type()) for part in (points - mesh.centroids[basins.owners]).T)
+        heights = ground.heights(mesh, cells, *points.T) + shift
+        return cls(owners, (x, y), heights, crests, floor.at(owners), domain, relief, shape)
+
+    def of(self, values: Array) -> Array:
+        return at_cells(values, self.cells)
+
+    def depth_under(self, levels: Array, state: Water | None = None) -> Array:
+        """From each cell's level above its floor."""
+        return self.depth_in(surface_of(self.cells, levels, self.domain, self.relief, self.shape, state))
+
+    def depth_in(self, surface: Surface) -> Array:
+        # A cell with no water has no surface, even where the ground between its samples dips lower.
+        depth = surface.depth_at(self.offsets, self.ground, self.crests)
+        return jnp.where(surface.level > 0, depth, minimum(depth, 0 * depth))
+
+    def stage(self, depth: Array) -> Array:
+        return self.floors.high + (self.floors.low + self.ground + depth)
+
+
+@functools.lru_cache(maxsize=32)
+def _basins(mesh: Mesh, survey: Survey, points: Hashed) -> Basins:
+    return basins_at(mesh, survey.terrain, points.array)

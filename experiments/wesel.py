@@ -1,0 +1,65 @@
+"""Fits one Manning value to the 91 levels measured in the Rhine at Wesel, and holds out each third of it in turn.
+
+Each fit takes a few minutes on an H100.
+"""
+
+import argparse
+
+import numpy as np
+
+import difflow as dfl
+from difflow import datasets, inverse, observe
+from difflow import shallow_water as sw
+
+# From a start on the measured levels, the flow settles within a millimetre in this time.
+UNTIL = 4 * 3600
+
+
+def cut_in_four(mesh):
+    """Each triangle at the middles of its edges, on the same terrain."""
+    heights = np.zeros(len(mesh.nodes))
+    heights[mesh.cells] = mesh._terrain.heights[:, :3]
+    nodes, pairs = (
+        np.column_stack([mesh.nodes, heights]),
+        np.stack([mesh.cells, np.roll(mesh.cells, -1, axis=1)], axis=-1),
+    )
+    edges, numbers = np.unique(np.sort(pairs.reshape(-1, 2)), axis=0, return_inverse=True)
+    (a, b, c), (ab, bc, ca) = mesh.cells.T, len(nodes) + numbers.reshape(-1, 3).T
+    cells = np.array([[a, ab, ca], [ab, b, bc], [ca, bc, c], [ab, bc, ca]]).transpose(2, 0, 1).reshape(-1, 3)
+    middle = {tuple(edge): len(nodes) + number for number, edge in enumerate(edges.tolist())}
+    ends = {
+        name: [(node, middle[tuple(sorted(edge))]) for edge in given.tolist() for node in edge]
+        for name, given in mesh.boundaries.items()
+    }
+    return dfl.Mesh(np.vstack([nodes, nodes[edges].mean(axis=1)]), cells, ends)
+
+
+def make_problem(case, order=1, fine=False):
+    mesh = cut_in_four(case.mesh) if fine else case.mesh
+    ends = {"inlet": sw.Discharge(case.discharge), "outlet": sw.Stage(case.outlet_stage)}
+    return inverse.Problem(
+        sw.ShallowWater(mesh, manning=0.022, boundaries=ends, order=order),
+        initial={"stage": np.repeat(case.initial["stage"], 4 if fine else 1)},
+        until=UNTIL,
+        unknowns={"n": inverse.Unknown(lambda m: m.manning, bounds=(0.01, 0.05))},
+        data=[inverse.Observed(observe.Gauges("stage", case.points), case.levels, sigma=0.02, names=case.names)],
+    )
+
+
+def rmse(errors):
+    return float(np.sqrt(np.mean(np.square(errors))))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--order", type=int, default=1, choices=(1, 2))
+    parser.add_argument("--fine", action="store_true", help="cut each triangle in four")
+    parser.add_argument("--hold-out", action="store_true", help="also predict each reach of 3 km from the other two")
+    options, wesel = parser.parse_args(), datasets.wesel()
+    problem, method = make_problem(wesel, options.order, options.fine), {"tolerance": 1e-2}
+    reaches = [list(names) for names in np.array_split(wesel.names, 3)]
+    checked = options.hold_out and inverse.cross_validate(problem, "levenberg-marquardt", folds=reaches, **method)
+    fit = checked.fit if checked else inverse.fit(problem, "levenberg-marquardt", **method)
+    print(f"{fit}\n\nn = {float(fit.values['n']):.4f}; RMSE {rmse(fit.predicted[0] - wesel.levels):.3f} m fitted")
+    if checked:
+        print(f"RMSE {rmse(checked.errors[0]):.3f} m held out")

@@ -1,0 +1,64 @@
+"""Friction is Manning's, whatever the cells: against uniform flow in channels that cross them at an angle."""
+
+import numpy as np
+import pytest
+
+import difflow as dfl
+from difflow import shallow_water as sw
+from experiments import terrain_validation as cases
+
+slow = pytest.mark.slow
+pytestmark = pytest.mark.many_steps
+QUICK = [(40, 30, "quad", 1), (10, 30, "quad", 1), (20, 45, "triangle", 1), (20, 15, "quad", 2)]
+EVERY = [(c, a, s, o) for c in cases.CELLS for a in (0, 15, 30, 45) for s in ("quad", "triangle") for o in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    "cell, degrees, shape, order", [case if case in QUICK else pytest.param(*case, marks=slow) for case in EVERY]
+)
+def test_a_parabolic_channel_implies_its_own_manning_value(cell, degrees, shape, order):
+    assert cases.implied_manning(cell, degrees, shape=shape, order=order) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("terrain", ["cell", pytest.param("coarse", marks=slow)])
+@pytest.mark.parametrize("cell, limit", [(5, 0.25), pytest.param(2.5, 0.1, marks=slow)])
+def test_it_nearly_does_where_the_terrain_is_no_finer_than_the_cells(cell, limit, terrain):
+    assert cases.implied_manning(cell, 30, terrain=terrain) == pytest.approx(1, abs=limit)
+
+
+def test_a_channel_in_a_wooded_plain_keeps_its_own_roughness():
+    """Each cell with the value at its centroid, or with the mean of n, would choke it."""
+    assert cases.implied_manning(40, 30, level=3.3, reach=55, woods=0.12) == pytest.approx(1, abs=0.1)
+
+
+def test_a_channel_between_staircase_walls_flows_at_its_normal_depth():
+    assert cases.staircase(45)[0] == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("degrees, order", [(45, 1), (26.565, 1), (26.565, 2)])
+def test_steep_banks_in_a_raster_add_under_a_third_to_n(degrees, order):
+    assert 0.95 < cases.staircase(degrees, banks=True, order=order)[1] < 4 / 3
+
+
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
+def test_the_pond_in_a_pit_carries_no_more_than_the_slope_sheds(order):
+    mesh, rain = dfl.Mesh.rectangle(size=(200, 60), cells=(40, 12)), 50 / 3.6e6
+    bed, pit = -0.1 * mesh.centroids[:, 0], mesh.locate([(152, 32)])[0]
+    bed[pit] -= 2
+    model = sw.ShallowWater(
+        mesh, bed=bed, manning=0.03, rain=rain, order=order, boundaries={"right": sw.NormalDepth(0.1)}
+    )
+    fields = dfl.simulate(model, until=7200).fields
+    assert fields["depth"][pit] > 1.4 and fields["hazard"][pit] < 4 * rain * 152
+
+
+@pytest.mark.parametrize("shape", ["quad", "triangle"])
+def test_rain_on_a_plane_that_is_a_function_runs_off_as_a_sheet(shape):
+    """A level surface would gather it at each cell's low edge."""
+    mesh, rain = dfl.Mesh.rectangle(size=(100, 6), cells=(50, 3), shape=shape), 100 / 3.6e6
+    model = sw.ShallowWater(
+        mesh, bed=lambda x, y: -0.05 * x, manning=0.03, rain=rain, boundaries={"right": sw.NormalDepth(0.05)}
+    )
+    x, depth = mesh.centroids[:, 0], dfl.simulate(model, until=900).fields["depth"]
+    is_read = (x > 50) & (x < 90)
+    assert depth[is_read].mean() == pytest.approx(np.mean((rain * x[is_read] * 0.03 / 0.05**0.5) ** 0.6), rel=0.015)
