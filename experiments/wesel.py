@@ -11,8 +11,9 @@ import difflow as dfl
 from difflow import datasets, inverse, observe
 from difflow import shallow_water as sw
 
-# From a start on the measured levels, the flow settles within a millimetre in this time.
+# From a start on the measured levels, they then move by under 2 mm in half an hour.
 UNTIL = 4 * 3600
+TOLERANCE = 0.05
 
 
 def cut_in_four(mesh):
@@ -38,7 +39,7 @@ def make_problem(case, order=1, fine=False):
     mesh = cut_in_four(case.mesh) if fine else case.mesh
     ends = {"inlet": sw.Discharge(case.discharge), "outlet": sw.Stage(case.outlet_stage)}
     return inverse.Problem(
-        sw.ShallowWater(mesh, manning=0.022, boundaries=ends, order=order),
+        sw.ShallowWater(mesh, manning=0.025, boundaries=ends, order=order),
         initial={"stage": np.repeat(case.initial["stage"], 4 if fine else 1)},
         until=UNTIL,
         unknowns={"n": inverse.Unknown(lambda m: m.manning, bounds=(0.01, 0.05))},
@@ -56,7 +57,7 @@ if __name__ == "__main__":
     parser.add_argument("--fine", action="store_true", help="cut each triangle in four")
     parser.add_argument("--hold-out", action="store_true", help="also predict each reach of 3 km from the other two")
     options, wesel = parser.parse_args(), datasets.wesel()
-    problem, method = make_problem(wesel, options.order, options.fine), {"tolerance": 1e-2}
+    problem, method = make_problem(wesel, options.order, options.fine), {"tolerance": TOLERANCE}
     reaches = [list(names) for names in np.array_split(wesel.names, 3)]
     checked = options.hold_out and inverse.cross_validate(problem, "levenberg-marquardt", folds=reaches, **method)
     fit = checked.fit if checked else inverse.fit(problem, "levenberg-marquardt", **method)

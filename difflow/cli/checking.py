@@ -17,11 +17,12 @@ from difflow.cli.writing import check_writers
 from difflow.core.outcome import begin
 from difflow.core.request import read_request
 from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.geometry.mesh import Mesh
 from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
 from difflow.shallow_water import Discharge, NormalDepth, Stage, Wall
 from difflow.shallow_water.doubts import lowest_ground
-from difflow.shallow_water.resolution import terrain_text, unresolved
+from difflow.shallow_water.resolution import highest_ground, terrain_text, unresolved
 
 # In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
 _DEPTH, _SPEED = 1.0, 2.0
@@ -42,10 +43,10 @@ def check_case(case: Case) -> str:
         "Cells": f"{len(sides):,}, from {sides.min():.3g} to {sides.max():.3g} m across",
         "Extent": f"{point_text(mesh.nodes.min(axis=0))} to {point_text(mesh.nodes.max(axis=0))}",
         "System": f"{mesh.crs or 'none'!s:.80}",
-        "Bed": f"{bed.min():.6g} to {_on_cells(case, model.bed).max():.6g} m; {terrain_text(model)}",
+        "Bed": f"{bed.min():.6g} to {highest_ground(model):.6g} m; {terrain_text(model)}",
         "Unresolved": f"\n{'':15}".join(unresolved(model)) or "nothing found",
         "Boundaries": f"\n{'':15}".join(_boundary(case, name, bed) for name in mesh.boundaries) or "walls all round",
-        "Regions": ", ".join(f"{name} ({mask.sum():,} cells)" for name, mask in mesh.regions.items()),
+        "Regions": ", ".join(_region(mesh, name) for name in mesh.regions),
         "Run": f"{case.until:,.10g} s from {case.start or 't = 0'}, order {model.order}, {float_type()}",
         "Limiting cell": mesh.describe(cell),
         "Steps": f"about {float(f'{case.until / step:.2g}'):,.0f} of {step:.2g} s, {flood}",
@@ -86,6 +87,12 @@ def _boundary(case: Case, name: str, bed: np.ndarray) -> str:
     kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, case.model.mesh._cells_along(name)
     lowest = cells[bed[cells].argmin()]
     return f"{name} ({kind}), lowest at {point_text(case.model.mesh.centroids[lowest])}, on a bed of {bed[lowest]:g} m"
+
+
+def _region(mesh: Mesh, name: str) -> str:
+    mask, cover = mesh.regions[name], mesh._covers.get(name)
+    parts = 0 if cover is None else int(np.sum(cover.samples.any(axis=(0, 1)) & ~mask))
+    return f"{name} ({mask.sum():,} cells{f', and a part of {parts:,} more' * bool(parts)})"
 
 
 def _warn_if_dry(case: Case) -> None:

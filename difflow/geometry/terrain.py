@@ -41,10 +41,13 @@ class Terrain(abc.ABC):
         """For a mesh of just those."""
         return self
 
-    @property
     @abc.abstractmethod
+    def _digest(self) -> bytes: ...
+
+    @functools.cached_property
     def key(self) -> bytes:
         """Equal for equal content."""
+        return self._digest()
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -76,8 +79,7 @@ class RasterTerrain(Terrain):
         is_apart = reference.differ(self.crs, self.raster.crs)
         return reference.move(points, self.crs, self.raster.crs) if is_apart else points
 
-    @functools.cached_property
-    def key(self) -> bytes:
+    def _digest(self) -> bytes:
         place = np.array([*self.raster.bounds, self.raster.crs or "", self.crs or ""], "U")
         return digest(self.raster.values, place)
 
@@ -101,8 +103,7 @@ class NodeTerrain(Terrain):
     def of_cells(self, kept: np.ndarray) -> "NodeTerrain":
         return NodeTerrain(self.heights[kept])
 
-    @functools.cached_property
-    def key(self) -> bytes:
+    def _digest(self) -> bytes:
         return digest(self.heights)
 
 
@@ -133,8 +134,7 @@ class SampledTerrain(Terrain):
     def of_cells(self, kept: np.ndarray) -> "SampledTerrain":
         return SampledTerrain(self.samples[:, :, kept])
 
-    @functools.cached_property
-    def key(self) -> bytes:
+    def _digest(self) -> bytes:
         return digest(np.asarray(self.samples))
 
 
@@ -154,8 +154,7 @@ class BuiltTerrain(Terrain):
     def on(self, lattice: Lattice) -> Heights:
         return self.ground.on(lattice) + total(height * area.on(lattice) for area, height in self.buildings.values())
 
-    @functools.cached_property
-    def key(self) -> bytes:
+    def _digest(self) -> bytes:
         parts = (repr((name, height)).encode() + area.key for name, (area, height) in self.buildings.items())
         return self.ground.key + b"".join(parts)
 

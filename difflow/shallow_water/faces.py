@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from difflow.base.maths import ZERO, at_most, dot, maximum, minimum, positive_part, ramp, total, towards
+from difflow.base.maths import ZERO, at_most, dot, maximum, minimum, positive_part, ramp, reciprocal, total, towards
 from difflow.shallow_water.cells import Face, Pair, Seen, Tally, Tracer
 from difflow.shallow_water.obstruction import advected_share, obstruction_by, subcritical
 from difflow.shallow_water.passages import Passage, over_step, through_section
@@ -126,7 +126,10 @@ def _inner_flux(
     # A jump in the normal velocity is evened out in proportion to the Froude number (Rieper, 2011), but no less than
     # keeps an explicit step stable.
     froude = _SPEED_SHARE * total(jnp.abs(part) for pair in velocities for part in pair) * fan.inverse_width
-    stable = fan.width * (dt * lax.rsqrt(dot(face.way, face.way) + 1e-12)) - 1
+    # A wave sees triangles as a row of cells 3/4 as wide as their centroids lie apart.
+    is_triangle = face.size * dot(face.reach, face.direction) > 0.65
+    spacing = dot(face.way, face.direction) * jnp.where(is_triangle, 0.75, jnp.ones_like(mass))
+    stable = fan.width * (dt * reciprocal(spacing + 1e-9)) - 1
     along = advected * (positive_part(mass) + centred * (-0.5 * jnp.abs(mass)))
     if own.slopes is not None and far.slopes is not None:
         shared = minimum(waters[0].depth, waters[1].depth)

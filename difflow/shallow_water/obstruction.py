@@ -54,7 +54,7 @@ def obstructed(water: Water, last: Water, found: Obstruction, crossings: Array, 
     hindrance = found.hindrance
     if hindrance is None:
         hindrance = dot((water.u, water.v), across_closure(water, found.closure))
-    hindered, slow = at_most(at_least(hindrance, 0.0) * inverse_square, 0.5), subcritical(water, gravity)
+    hindered, slow = at_most(at_least(hindrance * inverse_square, -0.1), 0.5), subcritical(water, gravity)
     boost, jagged = hindered * reciprocal(1 - hindered), ramp(found.impact * inverse_square, *_GLANCING)
     pace = at_most(_PACE * crossings * (water.speed + _LEAST_PACE * celerity(water.flow_depth, gravity)), 1.0)
     return towards(last.boost, slow * boost, pace), towards(last.jagged, slow * jagged, pace)

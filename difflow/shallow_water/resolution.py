@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from difflow.base.arrays import thawed
-from difflow.base.display import counted
 from difflow.base.errors import point_text, quoted
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
@@ -28,19 +27,25 @@ def terrain_text(model: ShallowWater) -> str:
     return "heights at the nodes" if isinstance(terrain, NodeTerrain) else "a function, inside the cells"
 
 
+def highest_ground(model: ShallowWater) -> float:
+    relief = 0 if model._ground is None else np.asarray(thawed(model._ground.tables.heights))[-2]
+    return float(np.max(lowest_ground(model) + relief))
+
+
 def unresolved(model: ShallowWater) -> Iterator[str]:
     mesh, terrain = model.mesh, model._ground and model._ground.source
     pixel = min(terrain.raster.pixel_size) if isinstance(terrain, RasterTerrain) else 0.0
     is_coarse = model._ground is None or pixel > 0.75 * np.sqrt(np.median(mesh.areas))
     if is_coarse and (depths := _trench_depths(mesh, lowest_ground(model))).max() > _TRENCH:
         yield (
-            f"{_some(mesh, depths, _TRENCH)} in channels or pits one cell wide. With no finer terrain a channel needs "
+            f"{_some(mesh, depths, _TRENCH)} in a channel or pit one cell wide. With no finer terrain a channel needs "
             "four cells across, or it acts too rough."
         )
     if model._ground is not None and (shares := np.asarray(thawed(model._ground.tables.cut_off))).max() > _PARTED:
         yield (
-            f"{_some(mesh, shares, _PARTED)} parted by a crest. It holds, but a channel behind it is closed in that "
-            "cell: if one matters, refine the mesh there or lay edges along the crest."
+            f"{_some(mesh, shares, _PARTED)} parted by a crest that cuts off over a quarter. It holds, "
+            "but a channel behind it is closed in that cell: if one matters, "
+            "refine the mesh there or lay edges along the crest."
         )
     fields = jax.tree.leaves(model.manning, is_leaf=lambda node: isinstance(node, Zoned))
     zones = {name for field in fields if isinstance(field, Zoned) for name in field.values}
@@ -56,4 +61,4 @@ def _trench_depths(mesh: Mesh, bed: np.ndarray) -> np.ndarray:
 
 def _some(mesh: Mesh, values: np.ndarray, limit: float) -> str:
     count, worst = int(np.sum(values > limit)), point_text(mesh.centroids[np.argmax(values)])
-    return f"{counted(count, 'cell')}, the worst at {worst}, {'is' if count == 1 else 'are'}"
+    return f"The cell at {worst} is" if count == 1 else f"{count:,} cells, the worst at {worst}, are"

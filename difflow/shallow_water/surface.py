@@ -25,6 +25,8 @@ from difflow.shallow_water.subgrid import Relief
 
 # In metres: two cells are joined once both stand so far above the sill between them.
 _JOINED = 0.01
+# In metres: a sill so far above both cells' floors is a crest.
+_CREST = 0.25
 
 
 class Surface(NamedTuple):
@@ -34,6 +36,7 @@ class Surface(NamedTuple):
         level, slope: of the pool, at the centroid.
         most: that the slope may add or take, which is the greatest difference to a neighbour.
         sheet: the share of the water that lies instead as a sheet, `depth` deep.
+        spilling, head: the level of a neighbour that spills in over a crest, and its height above that crest.
     """
 
     level: Array
@@ -41,12 +44,17 @@ class Surface(NamedTuple):
     most: Array
     sheet: Array
     depth: Array
+    spilling: Array
+    head: Array
 
     def depth_at(self, offset: Pair, ground: Array, crest: Array) -> Array:
         """At an offset from the centroid, behind a `crest`. It is negative above the water."""
         level = self.level + maximum(minimum(dot(self.slope, offset), self.most), -self.most)
         pool = jnp.where(level > crest, level - ground, minimum(level - crest, level - ground))
-        return towards(pool, self.depth, self.sheet)
+        # A crest that slopes down into this cell lies above its pool, under the critical depth of what spills over.
+        over = minimum(self.spilling - ground, self.head) * (2 / 3)
+        is_spilling = (self.head > 0) & (ground > self.spilling - 2 * self.head)
+        return towards(jnp.where(is_spilling, maximum(pool, over), pool), self.depth, self.sheet)
 
 
 @jax.jit
@@ -63,6 +71,7 @@ def surface_of(
     neighbours, own, (relief, shape) = domain.across(cells), seen(cells), at_cells((relief, shape), cells)
     around = Surroundings(own, list(map(seen, neighbours)), [far == cells for far in neighbours])
     falls, terms, rises, level = [], [], [], own.water.height
+    spilling = head = jnp.zeros_like(level)
     for far, face in zip(around.across, faces_of(around, shape), strict=True):
         assert face.section is not None
         waters, (x, y) = (own.water, far.water), face.way
@@ -74,6 +83,8 @@ def surface_of(
             + [zero + dot(face.way, face.way)]
         )
         rises.append(joined * jnp.abs(rise))
+        spills = (face.section.sill > _CREST) & (heads[1] > maximum(head, 1.5 * heads[0]))
+        spilling, head = jnp.where(spills, level + rise, spilling), jnp.where(spills, heads[1], head)
     # Least squares, damped so that it gives no slope in a direction that no neighbour shows.
     xx, xy, yy, along_x, along_y, scale = map(total, zip(*terms, strict=True))
     xx, yy = (part + 1e-4 * scale + 1e-12 for part in (xx, yy))
@@ -87,7 +98,7 @@ def surface_of(
     slope = (yy * along_x - xy * along_y) * inverse, (xx * along_y - xy * along_x) * inverse
     # In a valley even a sheet runs along the bottom.
     on_slope = sheet * ramp(relief.planarity, 0.4, 0.9)
-    return Surface(level, slope, functools.reduce(maximum, rises), on_slope, depth)
+    return Surface(level, slope, functools.reduce(maximum, rises), on_slope, depth, spilling, head)
 
 
 class Gauging(NamedTuple):
