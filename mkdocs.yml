@@ -5,6 +5,7 @@ site_dir: .site
 exclude_docs: |
   *
   !/README.md
+  !/CHANGELOG.md
   !/docs/*
   !/notebooks/*.ipynb
   !/experiments/README.md
@@ -41,6 +42,7 @@ nav:
       - docs/simulating.md
       - docs/shallow_water.md
       - docs/terrain.md
+      - docs/subgrid.md
       - docs/lattice_boltzmann.md
       - docs/electrokinetics.md
       - docs/spectral.md
@@ -70,3 +72,4 @@ nav:
       - docs/api.md
       - docs/architecture.md
       - docs/extending.md
+      - CHANGELOG.md

@@ -23,7 +23,7 @@ UNKNOWNS = {
 def reach(upper, lower, tail):
     zones = dfl.Zoned(np.where(MESH.centroids[:, 0] < 1000, "upper", "lower"), {"upper": upper, "lower": lower})
     ends = {"left": sw.Discharge(dfl.TimeSeries([0, 1000, 3000], [40, 150, 60])), "right": sw.Stage(tail)}
-    return sw.ShallowWater(MESH, bed=lambda x, y: SLOPE * (2000 - x), manning=zones, boundaries=ends)
+    return sw.ShallowWater(MESH, bed=SLOPE * (2000 - MESH.centroids[:, 0]), manning=zones, boundaries=ends)
 
 
 def coverage(count=200, optimiser=None):

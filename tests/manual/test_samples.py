@@ -3,7 +3,6 @@
 import tomllib
 
 import jax
-import numpy as np
 import pytest
 from manual import scenery
 from manual.scenery import ROOT, samples
@@ -25,10 +24,10 @@ def check_readme(names):
 def check_extending(names):
     assert names["depth"] == pytest.approx(0.5 + (0.2 / 1.7) ** (2 / 3), rel=1e-3)
     here, there = physics.Side(2.0, 0.5, 0.1), physics.Side(1.0, -0.2, 0.3)
-    flux = names["riemann_flux"]
-    assert flux(here, here, 9.81) == pytest.approx((1.0, 0.5, 0.1), rel=1e-5)
+    fan = names["wave_fan"](here, here, 9.81)
+    assert fan.leaving - fan.entering == pytest.approx(0.5, rel=1e-5)
     turned = (physics.Side(side.depth, -side.normal, -side.tangent) for side in (there, here))
-    assert np.add(flux(here, there, 9.81), flux(*turned, 9.81))[0] == 0
+    assert names["wave_fan"](here, there, 9.81).leaving == names["wave_fan"](*turned, 9.81).entering
 
 
 @pytest.mark.many_steps

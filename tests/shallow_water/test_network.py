@@ -56,7 +56,7 @@ def test_a_network_learns_a_law_from_normal_depths():
     for depth, n in zip(DEPTHS, exact, strict=True):
         ends = {"left": sw.Discharge(10 * depth ** (5 / 3) * SLOPE**0.5 / n), "right": sw.NormalDepth(SLOPE)}
         events[f"{depth:.1f} m"] = inverse.Problem(
-            sw.ShallowWater(CHANNEL, bed=lambda x, y: -SLOPE * x, manning=law, boundaries=ends),
+            sw.ShallowWater(CHANNEL, bed=-SLOPE * CHANNEL.centroids[:, 0], manning=law, boundaries=ends),
             initial={"depth": depth},
             until=6000,
             unknowns={"law": inverse.Unknown(lambda m: m.manning.weights, prior=inverse.Prior(1.0))},

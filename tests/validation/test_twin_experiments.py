@@ -20,7 +20,12 @@ UNKNOWNS = {
 
 def reach(manning, speed):
     boundaries = {"left": sw.Velocity((speed, 0.0)), "right": sw.Stage(0.8)}
-    return sw.ShallowWater(MESH, bed=lambda x, y: 3.0 * (y > 20) - 1e-3 * x, manning=manning, boundaries=boundaries)
+    return sw.ShallowWater(
+        MESH,
+        bed=3.0 * (MESH.centroids[:, 1] > 20) - 1e-3 * MESH.centroids[:, 0],
+        manning=manning,
+        boundaries=boundaries,
+    )
 
 
 @pytest.mark.slow
