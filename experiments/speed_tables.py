@@ -69,20 +69,19 @@ def headlines(figures):
     costs = f"{cost('water gradient 100 float32')} and {cost('lattice gradient 100')} forward runs"
     yield "Their gradients, over 100 steps", costs, ""
     yield "The Malpasset dam break, 4,000 s of flood", seconds("malpasset auto"), ""
-    yield "Its calibration, with compiling", f"{figures['calibration']['seconds']:.0f} s", ""
 
 
 def water(figures):
     yield "", "Steps", "10⁹ updates a second", "Bytes an update", "Share of the copy"
     for name, label, moved in (
-        ("wet", "Triangles", 88),
-        ("shuffled", "Malpasset's mesh cut into 8.4 million, and shuffled", 88),
-        ("quads", "A raster", 68),
+        ("wet", "Triangles", 104),
+        ("shuffled", "Malpasset's mesh cut into 8.4 million, and shuffled", 104),
+        ("quads", "A raster", 84),
         ("tenth", "Triangles, a tenth of them wet", None),
-        ("double", "Triangles in float64", 164),
-        ("second", "Triangles at second order", 584),
+        ("double", "Triangles in float64", 196),
+        ("second", "Triangles at second order", None),
         ("short", "Triangles, a short run", None),
-        ("mosaic", "Triangles through Mosaic", 88),
+        ("mosaic", "Triangles through Mosaic", 104),
         ("xla", "Triangles through XLA", None),
     ):
         found = figures[name]
@@ -105,11 +104,10 @@ def geoswe(figures):
 
 
 def malpasset(figures):
-    run, fit = figures["malpasset auto"], figures["calibration"]
+    run = figures["malpasset auto"]
     yield "26,000 triangles", "Time"
     yield f"4,000 s of flood, {run['steps']:,} steps", f"{run['seconds']:.2f} s"
     yield "The same through XLA", f"{figures['malpasset xla']['seconds']:.2f} s"
-    yield "Four zones calibrated, with reading and compiling", f"{fit['seconds']:.0f} s"
 
 
 def lattice(figures):

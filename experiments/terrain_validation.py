@@ -212,7 +212,7 @@ CASES = {
     "Meander over its banks": lambda: [meander(cell, 3.1) for cell in CELLS],
     "Elbe's fall, 40 to 1 m": lambda: [elbe_fall(cell) for cell in (40, 20, 10, 5, 2, 1)],
     "Elbe's fall at second order": lambda: [elbe_fall(cell, 2) for cell in (40, 20, 10, 5, 2, 1)],
-    "Elbe's n on 20 m cells": lambda: elbe_fit(elbe_levels(1, 2)),
+    "Elbe's n on 20 m cells": lambda: elbe_fit(elbe_levels(2, 2)),
     "Rain on 40, 20 and 10 m: peak, gradient": lambda: [rain_peak(cell) for cell in (40, 20, 10)],
     "Rain on 5 and 2.5 m: peak": lambda: [rain_outflow(cell)(0.06) for cell in (5, 2.5)],
 }

@@ -110,6 +110,11 @@ def minimum(a: Array, b: Array) -> Array:
     return -maximum(-a, -b)
 
 
+def magnitude(x: Array) -> Array:
+    """|x|, with no derivative at zero. `jnp.abs` takes that of the positive side."""
+    return maximum(x, -x)
+
+
 def positive_part(x: Array) -> Array:
     """max(x, 0), with half the derivative at zero."""
     return maximum(x, jnp.zeros_like(x))

@@ -4,7 +4,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.base.maths import ZERO, at_most, dot, maximum, minimum, positive_part, ramp, reciprocal, total, towards
+from difflow.base.maths import (
+    ZERO,
+    at_most,
+    dot,
+    magnitude,
+    maximum,
+    minimum,
+    positive_part,
+    ramp,
+    reciprocal,
+    safe_sqrt,
+    total,
+    towards,
+)
 from difflow.shallow_water.cells import Face, Pair, Seen, Tally, Tracer
 from difflow.shallow_water.obstruction import advected_share, obstruction_by, subcritical
 from difflow.shallow_water.passages import Passage, over_step, through_section
@@ -27,8 +40,6 @@ from difflow.shallow_water.solutes import Mixing, dispersion
 _RUBBING = 0.1
 # Where terrain changes the velocity by this share on the way to a face, so much of the upwinding is left out.
 _UNEVEN, _CENTRED = 0.1, 0.7
-# A speed over the sum of its two components, on average. That sum needs no root.
-_SPEED_SHARE = 0.8
 
 
 def gain_from(flux: Flux, cos: Array, sin: Array, length_over_area: Array) -> tuple[Array, Array, Array]:
@@ -96,7 +107,7 @@ def cross_face(
 def fall_across(waters: tuple[Water, Water], face: Face, contact: Array) -> Pair:
     """A face's part of `Tally.fall`."""
     weight = jnp.where(face.is_wall, 0, face.size * contact)
-    return weight * jnp.abs((waters[1].height - waters[0].height) + face.rise), weight
+    return weight * magnitude((waters[1].height - waters[0].height) + face.rise), weight
 
 
 def _inner_flux(
@@ -120,17 +131,17 @@ def _inner_flux(
         scales = [towards(scale, 1.0, share) for scale in passage.scales]
         velocities = [(scale * u, scale * v) for scale, (u, v) in zip(scales, velocities, strict=True)]
         slow = minimum(slow, subcritical(far.water, gravity))
-        centred = _CENTRED * slow * ramp(jnp.abs(1 - scales[0]) + jnp.abs(1 - scales[1]), 0.0, _UNEVEN)
+        centred = _CENTRED * slow * ramp(magnitude(1 - scales[0]) + magnitude(1 - scales[1]), 0.0, _UNEVEN)
     mass = leaving - entering
 
     # A jump in the normal velocity is evened out in proportion to the Froude number (Rieper, 2011), but no less than
     # keeps an explicit step stable.
-    froude = _SPEED_SHARE * total(jnp.abs(part) for pair in velocities for part in pair) * fan.inverse_width
+    froude = safe_sqrt(2 * total(part * part for pair in velocities for part in pair)) * fan.inverse_width
     # A wave sees triangles as a row of cells 3/4 as wide as their centroids lie apart.
     is_triangle = face.size * dot(face.reach, face.direction) > 0.65
     spacing = dot(face.way, face.direction) * jnp.where(is_triangle, 0.75, jnp.ones_like(mass))
     stable = fan.width * (dt * reciprocal(spacing + 1e-9)) - 1
-    along = advected * (positive_part(mass) + centred * (-0.5 * jnp.abs(mass)))
+    along = advected * (positive_part(mass) + centred * (-0.5 * magnitude(mass)))
     if own.slopes is not None and far.slopes is not None:
         shared = minimum(waters[0].depth, waters[1].depth)
         along = along + _RUBBING * own.slopes.share * far.slopes.share * shared * celerity(shared, gravity)

@@ -9,6 +9,7 @@ from difflow.base.maths import (
     above_zero,
     at_least,
     at_most,
+    magnitude,
     maximum,
     minimum,
     positive_part,
@@ -30,6 +31,8 @@ _OUTLET = 0.5
 _RELIEF, _CONTRAST = (0.1, 0.3), (0.2, 0.5)
 # The loss of head between two cells, over the sum of their depths, across which friction turns stiff.
 _STIFF = (0.02, 0.1)
+# In metres: a lower step shuts in no film, whose derivatives by the bed would otherwise be huge.
+_LEAST_STEP = 1e-3
 
 
 class Sheet(NamedTuple):
@@ -70,7 +73,7 @@ def over_step(cells: tuple[Seen, Seen], sides: tuple[Water, Water], face: Face, 
     slope_rise = sloping_rise(cells[0].water, cells[1].water, face.way, surface_rise, face.rise, flat_way)
     steps = _steps(face.rise - slope_rise)
     left, right = (flowing_depth(water.depth - step) for water, step in zip(sides, steps, strict=True))
-    shut = at_most(steps[0] * reciprocal(sides[0].depth + DAMP), 1.0)
+    shut = at_most(steps[0] * reciprocal(sides[0].depth + _LEAST_STEP), 1.0)
     return Passage((left, right), (left, right), right - left, slope_rise * left, shut)
 
 
@@ -130,11 +133,11 @@ def through_section(cells: tuple[Seen, Seen], sides: tuple[Water, Water], face: 
     # Where friction is stiff, a face that pushed on more water than its cell holds would make it oscillate.
     excess = at_least(pools[0].area - here.depth, 0.0) * reciprocal(pools[0].area + FILM)
     jump = at_least(levels[1], FILM) - at_least(levels[0], FILM)
-    jump = jump * (1 - excess * ramp(jnp.abs(loss) * reciprocal(most + DAMP), *_STIFF))
+    jump = jump * (1 - excess * ramp(magnitude(loss) * reciprocal(most + DAMP), *_STIFF))
 
     # Over mere bumps a river keeps its discharge. Taken by conveyance, each would cost it head.
     inverse_depth = reciprocal(here.depth + there.depth + DAMP)
-    relief, contrast = own.relief.mean + far.relief.mean + 2 * section.sill, jnp.abs(here.depth - there.depth)
+    relief, contrast = own.relief.mean + far.relief.mean + 2 * section.sill, magnitude(here.depth - there.depth)
     even = (1 - ramp(relief * inverse_depth, *_RELIEF)) * (1 - ramp(contrast * inverse_depth, *_CONTRAST))
     left, right = (
         towards(pool.scale, flowing_depth(water.depth) * reciprocal(pool.area + FILM**2), even)

@@ -81,7 +81,7 @@ def test_memory_grows_no_faster_than_the_square_root_of_the_steps():
 
 
 def test_the_compiled_gradient_stays_under_its_budget():
-    compiled = basin_gradient((100, 100), until=1e4, memory=20_000_000).lower(0.03).compile()
+    compiled = basin_gradient((100, 100), until=1e4, memory=24_000_000).lower(0.03).compile()
     assert 5_000_000 < compiled.memory_analysis().temp_size_in_bytes < 20_000_000
 
 

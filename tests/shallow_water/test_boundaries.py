@@ -83,10 +83,10 @@ def test_a_hydrograph_that_starts_late_on_dry_ground_is_not_stepped_over(float64
 
 def test_a_tide_floods_dry_ground_and_leaves_it(float64):
     tide = dfl.TimeSeries([0, 3000, 4000, 7000], [-1, 0.5, 0.5, -1])
-    run = dfl.simulate(
-        channel(sw.Wall(), sw.Stage(tide)), until=7000, record={"g": observe.Gauges("stage", (2, 2), [3900])}
-    )
-    assert_allclose(run.records["g"], 0.5, atol=0.02)
+    # Over one period of the seiche that the tide's stop sets off.
+    gauge = observe.Gauges("stage", (2, 2), np.linspace(3670, 4000, 12, endpoint=False))
+    run = dfl.simulate(channel(sw.Wall(), sw.Stage(tide)), until=7000, record={"g": gauge})
+    assert_allclose(run.records["g"].mean(), 0.5, atol=0.005)
     assert run.fields["depth"].max() < 0.03
     assert abs(run.balance["volume"].error) < 1e-9
 

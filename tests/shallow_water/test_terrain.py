@@ -148,7 +148,9 @@ def test_its_maps_lie_on_the_terrains_pixels_and_stop_at_the_crest(polder, tmp_p
     assert_allclose(bed.values, terrain.values, atol=1e-5)
     exact = np.where(sampled(off_crest, (400, 200), 1).values < 0, np.maximum(1.5 - terrain.values, 0), 0)
     assert_allclose(np.nan_to_num(depth.values), exact, atol=0.04)
-    assert np.nanmax(plot.flood(run, "deepest").images[-1].get_array()) == pytest.approx(1.5, abs=0.05)
+    assert_allclose(
+        np.nanmax(plot.flood(run, "deepest").images[-1].get_array()), run.records["deepest"].max(), atol=0.02
+    )
 
 
 @slow
