@@ -59,7 +59,7 @@ def cross_face(
     mixing: tuple[Mixing, ...],
     held: tuple[Array, ...],
 ) -> Tally:
-    """`is_open` is 1 in a cell whose outer faces may not be walls, as in a Supply."""
+    """`is_open` is 1 in a cell whose outer faces may not be walls, as in a Supply. `dt` is an Euler step's."""
     (is_wall, (cos, sin), size, way, reach, *_), here, there = face, own.water, far.water
     flat, flat_way, reaches, weight = 1.0, way, (None, None), ZERO
     if own.slopes is not None and far.slopes is not None and face.skew is not None:

@@ -13,7 +13,7 @@ from difflow.shallow_water.physics import DAMP, Water, celerity
 # Squares of the Froude number: below the first the flow has no direction, and up to the second it is slow.
 _STILL, _SLOW = 1e-5, 0.3
 # One wall closes a quad by 1/2 and a triangle by 2/3. Beyond this, water has no way through.
-_CLOSED = 0.85
+_CLOSED = 0.92
 # Squared sines: water that meets walls at 4° runs along them, and at 16° runs into them.
 _GLANCING = (0.006, 0.08)
 # The share of the way to its present value that an obstruction goes while water crosses half a cell. A bore passes

@@ -39,7 +39,8 @@ def summed(tallies: list[Tally]) -> Tally:
 
 def face_setting(own: Seen, held: Held, supply: Supply | None, setting: Setting) -> tuple[Any, ...]:
     """The arguments of `cross_face` that all faces of a cell share."""
-    dt = setting.dt if setting.whole is None else maximum(setting.dt, setting.whole)
+    # The midpoint rule needs no damping for its stability, and would lose its order by any that goes with the step.
+    dt = setting.dt if setting.whole is None else jnp.zeros_like(setting.dt)
     return (
         None if supply is None else supply.is_open,
         setting.gravity,
