@@ -1,6 +1,6 @@
 """Calibrates Manning's n in four zones of the Malpasset valley against 26 measured levels.
 
-A fit takes about a minute on an H100, and hours on a CPU.
+Its gradient takes many minutes to compile for a GPU, and a fit takes hours on a CPU.
 """
 
 import argparse
