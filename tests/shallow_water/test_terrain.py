@@ -148,9 +148,8 @@ def test_its_maps_lie_on_the_terrains_pixels_and_stop_at_the_crest(polder, tmp_p
     assert_allclose(bed.values, terrain.values, atol=1e-5)
     exact = np.where(sampled(off_crest, (400, 200), 1).values < 0, np.maximum(1.5 - terrain.values, 0), 0)
     assert_allclose(np.nan_to_num(depth.values), exact, atol=0.04)
-    assert_allclose(
-        np.nanmax(plot.flood(run, "deepest").images[-1].get_array()), run.records["deepest"].max(), atol=0.02
-    )
+    drawn = plot.flood(run, "depth").images[-1].get_array()
+    assert_allclose(np.nanmax(drawn), np.nanmax(depth.values), atol=0.005)
 
 
 @slow
