@@ -149,7 +149,7 @@ def test_its_maps_lie_on_the_terrains_pixels_and_stop_at_the_crest(polder, tmp_p
     exact = np.where(sampled(off_crest, (400, 200), 1).values < 0, np.maximum(1.5 - terrain.values, 0), 0)
     assert_allclose(np.nan_to_num(depth.values), exact, atol=0.04)
     drawn = plot.flood(run, "depth").images[-1].get_array()
-    assert_allclose(np.nanmax(drawn), np.nanmax(depth.values), atol=0.005)
+    assert_allclose(np.ma.filled(drawn, 0).mean(), np.nan_to_num(depth.values).mean(), rtol=0.002)
 
 
 @slow
