@@ -47,7 +47,7 @@ def test_values_and_both_derivatives(use_kernels, precision, tolerance, kernel_b
 
 
 def test_cells_that_fill_a_cpus_last_row_change_nothing(monkeypatch):
-    monkeypatch.setattr("difflow.kernels.xla._FEWEST_FOR_PLAIN_MATHS", 1)
+    monkeypatch.setattr("difflow.kernels.xla.FEWEST_FOR_PLAIN_MATHS", 1)
     monkeypatch.setattr("os.cpu_count", lambda: 12)
     with jax.default_device(jax.devices("cpu")[0]):
         traced = jax.make_jaxpr(lambda *a: mapped(Backend("xla"), *a))(*map(jnp.ones, (SIZE, SIZE, 3, ())))
