@@ -43,6 +43,30 @@ class Lattice:
         return x, y
 
     @functools.cached_property
+    def offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the points from their cell's centroid."""
+        x, y = (part - (self.weights * part).sum(axis=(0, 1)) for part in self.points)
+        return x, y
+
+    @property
+    def areas(self) -> np.ndarray:
+        a, b, c, d = np.moveaxis(self.corners, 1, 0)
+        return 0.5 * _cross(c - a, d - b)
+
+    @property
+    def face_lengths(self) -> np.ndarray:
+        """(faces, cells)."""
+        return np.linalg.norm(np.roll(self.corners, -1, axis=1) - self.corners, axis=-1).T
+
+    def rises(self, values: Heights) -> tuple[Heights, Heights, Heights]:
+        """Between each four samples, the two parts of the gradient of `values` times the area; and that area."""
+        x, y = (part.astype(values.dtype) for part in self.offsets)
+        (z_a, z_b), (x_a, x_b), (y_a, y_b) = (
+            (f[1:, 1:] - f[:-1, :-1], f[:-1, 1:] - f[1:, :-1]) for f in (values, x, y)
+        )
+        return 0.5 * (z_a * y_b - z_b * y_a), 0.5 * (z_b * x_a - z_a * x_b), 0.5 * (x_a * y_b - x_b * y_a)
+
+    @functools.cached_property
     def line_weights(self) -> np.ndarray:
         """Of the samples along a face, by the trapezoidal rule."""
         return np.convolve(np.diff(self.places), [0.5, 0.5]) / (1 - 2 * _INSET)

@@ -20,10 +20,11 @@ def lowest_point(heights: Heights) -> Heights:
     return np.arange(len(line) ** 2).reshape(len(line), -1, 1) == first[None, None]
 
 
-def spill_levels(heights: Heights) -> Heights:
-    """From the lowest sample of each cell of a lattice, by paths within that cell."""
+def spill_levels(heights: Heights, entries: Heights | None = None) -> Heights:
+    """From the lowest sample of each cell of a lattice, by paths within it; or from `entries`, a level by sample."""
     maths = maths_of(heights)
     levels = maths.where(lowest_point(heights), heights, heights.max(axis=(0, 1), keepdims=True))
+    levels = levels if entries is None else maths.minimum(levels, maths.maximum(entries, heights))
     for _ in range(2 * _ROUNDS):
         levels = _sweep(_sweep(levels, heights)[::-1], heights[::-1])[::-1]
         levels, heights = levels.swapaxes(0, 1), heights.swapaxes(0, 1)

@@ -66,8 +66,10 @@ class Ground(eqx.Module):
         """As the kernels read it, with each cell's lowest point above its value of the bed."""
         own: Tables[Array] = jax.tree.map(domain.adopt, thawed(self.tables))
         own = own if self.roofs is None else self.roofs.reshaped(own, domain)
-        faces = zip(own.sills, *(jnp.unstack(t, axis=1) for t in (own.face_heights, own.face_shares)), strict=True)
-        sections = tuple(Section(sill, Hypsometry(tuple(heights), tuple(shares))) for sill, heights, shares in faces)
+        sections = tuple(
+            Section(*parts, Hypsometry(tuple(own.face_heights[:, face]), tuple(own.face_shares[:, face])))
+            for face, parts in enumerate(zip(own.sills, own.crests, own.slants, strict=True))
+        )
         ground = Hypsometry(tuple(own.heights), tuple(own.shares))
         return own.floor, Relief(own.mean, own.planarity), Subgrid(ground, sections, own.fall, None)
 
@@ -129,7 +131,7 @@ def _ground(mesh: Mesh, terrain: Terrain, given: object, is_passing: bool) -> Gr
         return None
     layout, width = host_tables(mesh, ()), mesh._corners.shape[1]
     slots, cells = (np.arange(width)[:, None] + layout.first_faces[layout.rank]) % width, np.arange(len(bed))[None]
-    tables = Tables(*tables[:-3], *(table[..., slots, cells] for table in tables[-3:]))
+    tables = Tables(*tables[:-5], *(table[..., slots, cells] for table in tables[-5:]))
     roofs = Roofs.of(mesh, terrain, bed, tables.floor) if isinstance(terrain, BuiltTerrain) else None
     samples, survey = None, None
     if is_traced(tables) or (is_passing and not tables.cut_off.any()):

@@ -20,6 +20,7 @@ from difflow.base.maths import (
 )
 from difflow.shallow_water.cells import Face, Pair, Seen, Tally, Tracer
 from difflow.shallow_water.obstruction import advected_share, obstruction_by, subcritical
+from difflow.shallow_water.overtopping import overtopping
 from difflow.shallow_water.passages import Passage, over_step, through_section
 from difflow.shallow_water.physics import (
     Flux,
@@ -116,11 +117,15 @@ def _inner_flux(
     """HLLC's flux, less what it would spend on jumps in velocity that belong to the mesh and not to the flow."""
     (own, far), velocities = cells, [rotate(water.u, water.v, *face.direction) for water in waters]
     normals = [(1 + water.boost) * velocity[0] for water, velocity in zip(waters, velocities, strict=True)]
-    carrying = normals if passage.carrying is None else map(jnp.multiply, normals, passage.carrying)
+    carrying, jump, weir = normals, passage.jump, None
+    if passage.carrying is not None:
+        carrying = normals[0] * passage.carrying[0], normals[1] * passage.carrying[1]
+        weir = overtopping(waters, carrying, passage, face, gravity)
+        carrying, jump = weir.velocities, weir.jump
     left, right = (Side(depth, u, ZERO) for depth, u in zip(passage.depths, carrying, strict=True))
     fan = wave_fan(left, right, gravity)
     leaving, entering = fan.leaving * passage.areas[0], fan.entering * passage.areas[1]
-    pressure = fan.share * 0.5 * gravity * (passage.areas[0] + passage.areas[1]) * passage.jump
+    pressure = fan.share * 0.5 * gravity * (passage.areas[0] + passage.areas[1]) * jump
     exchange, centred, slow = minimum(leaving, entering), ZERO, subcritical(own.water, gravity)
     advected = towards(1.0, advected_share([own.water, far.water]), slow)
     if passage.sheet is not None and passage.scales is not None:
@@ -132,7 +137,7 @@ def _inner_flux(
         velocities = [(scale * u, scale * v) for scale, (u, v) in zip(scales, velocities, strict=True)]
         slow = minimum(slow, subcritical(far.water, gravity))
         centred = _CENTRED * slow * ramp(magnitude(1 - scales[0]) + magnitude(1 - scales[1]), 0.0, _UNEVEN)
-    mass = leaving - entering
+    mass = leaving - entering if weir is None else weir.bounded(leaving - entering)
 
     # A jump in the normal velocity is evened out in proportion to the Froude number (Rieper, 2011), but no less than
     # keeps an explicit step stable.

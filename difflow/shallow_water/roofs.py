@@ -80,12 +80,11 @@ class Roofs(eqx.Module):
         # Both cells must find the same section.
         far = domain.across(jnp.arange(len(tops), dtype=jnp.int32))
         face_stretch, face_tops = (jnp.stack([0.5 * (own + own[cells]) for cells in far]) for own in (stretch, tops))
-        sills = _stretched(tables.sills, face_stretch, face_tops)
+        sills, crests = (_stretched(part, face_stretch, face_tops) for part in (tables.sills, tables.crests))
         face_heights = _stretched(tables.sills[None] + tables.face_heights, face_stretch[None], face_tops[None])
         mean = heights[-1] - Hypsometry(tuple(heights), tuple(tables.shares)).mean_depth(heights[-1])
-        return tables._replace(
-            floor=tables.floor + lift, mean=mean, heights=heights, sills=sills, face_heights=face_heights - sills[None]
-        )
+        faces = {"sills": sills, "crests": crests, "face_heights": face_heights - sills[None]}
+        return tables._replace(floor=tables.floor + lift, mean=mean, heights=heights, **faces)
 
     def _changes(self) -> tuple[Array, Array, Array]:
         """How far the cell rises as a whole; and by what share its relief grows, above what height."""

@@ -59,9 +59,17 @@ def conveyances(depths: list[Array]) -> list[Array]:
 
 
 class Section(NamedTuple):
-    """A face. Its `sill` is above the floor of the higher of its two cells, and both hold the same numbers."""
+    """A face. Both its cells hold the same numbers.
+
+    Attributes:
+        sill: above the floor of the higher of the two.
+        crest: the same, of the lowest way between them if water may also go round either end of the face.
+        slant: the sine of the angle from the face to that crest, which the faces follow as a staircase.
+    """
 
     sill: Array
+    crest: Array
+    slant: Array
     ground: Hypsometry
 
 

@@ -5,7 +5,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from difflow.base.arrays import float_type, maths_of
+from difflow.base.arrays import float_type, is_traced, maths_of
+from difflow.geometry.crests import along_faces, behind_crest, crest_lines
 from difflow.geometry.lattices import Heights, Lattice, in_blocks, in_order, in_threads
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.spill import RIDGE, spill_levels
@@ -31,7 +32,7 @@ class Tables(NamedTuple, Generic[Table]):
         mean, planarity, fall: as in `Relief` and `Subgrid`.
         cut_off: the share of the cell that a crest parts from its lowest point.
         heights, shares: (terraces - 1, cells), as in a `Hypsometry`.
-        sills, face_heights, face_shares: those of a `Section`, with an axis of faces before the cells.
+        sills, crests, slants, face_heights, face_shares: those of a `Section`, with an axis of faces before the cells.
     """
 
     floor: Table
@@ -42,6 +43,8 @@ class Tables(NamedTuple, Generic[Table]):
     heights: Table
     shares: Table
     sills: Table
+    crests: Table
+    slants: Table
     face_heights: Table
     face_shares: Table
 
@@ -58,20 +61,26 @@ def make_tables(mesh: Mesh, terrain: Terrain, bed: Heights) -> Tables:
     floor, mean, planarity, fall, cut_off, heights, depths = in_order([(cells, found[1:]) for cells, found in parts])
     maths, starts = maths_of(mean), np.zeros(len(counts), np.int64)
     order = np.concatenate([cells for cells, _ in parts])
-    starts[order] = np.cumsum(4 * (counts[order] + 2)) - 4 * (counts[order] + 2)
+    starts[order] = _starts(counts[order])
     sides = _Sides(maths.concatenate([found[0] for _, found in parts]), starts, counts)
     del parts
+    parted = np.arange(len(counts)) if is_traced(cut_off) else np.flatnonzero(cut_off)
+    sides = _narrowed(mesh, terrain, sides, bed, floor, parted) if parted.size else sides
     sills, face_heights, face_shares = _sections(mesh, sides, bed, floor)
 
+    twins, corners = mesh._twin.reshape(len(counts), -1), mesh.nodes[mesh._corners]
+    edges = np.roll(corners, -1, axis=1) - corners
+    tops = sills + maths.maximum(_floor_rise(bed, floor, np.arange(len(counts))[None], twins.T // len(sills)), 0)
+    crests, slants = (part.T for part in crest_lines(edges, twins, sills.T, (bed[None] + (floor[None] + tops)).T))
+
     def widened(cells: np.ndarray) -> tuple[np.ndarray, tuple[Heights, Heights]]:
-        corners, far = mesh.nodes[mesh._corners[cells]], mesh._twin.reshape(len(counts), -1)[cells].T // len(sills)
-        lengths = np.linalg.norm(np.roll(corners, -1, axis=1) - corners, axis=-1).T
-        step = maths.maximum(_floor_rise(bed, floor, cells[None], far), 0)
-        faces = sills[:, cells] + step, face_heights[..., cells], face_shares[..., cells]
-        return cells, _widened(heights[:, cells], depths[:, cells], faces, lengths / lengths.sum(axis=0))
+        lengths, faces = np.hypot(*edges[cells].T), [table[..., cells] for table in (tops, face_heights, face_shares)]
+        return cells, _widened(heights[:, cells], depths[:, cells], tuple(faces), lengths / lengths.sum(axis=0))
 
     heights, shares = in_order(in_threads(widened, in_blocks(np.arange(len(counts)), 16)))
-    return Tables(floor, mean, planarity, fall, cut_off, heights, shares, sills, face_heights, face_shares)
+    return Tables(
+        floor, mean, planarity, fall, cut_off, heights, shares, sills, crests, slants, face_heights, face_shares
+    )
 
 
 def _floor_rise(bed: Heights, floor: Heights, near: np.ndarray, far: np.ndarray) -> Heights:
@@ -84,7 +93,7 @@ def _survey(lattice: Lattice, ground: Heights) -> tuple[Heights, ...]:
     lowest = ground.min(axis=(0, 1))
     ground = ground - lowest[None, None]
     reached = spill_levels(ground)
-    sides = maths.stack([reached[:, 0], reached[-1], reached[::-1, -1], reached[0, ::-1]])
+    sides = along_faces(reached)
     flat = ground.reshape(-1, ground.shape[-1])
     ranked = maths.sort(flat.T, axis=-1).T
     heights, depths = _terraces(flat, weights.reshape(flat.shape), ranked, CELL_TERRACES - 1)
@@ -101,18 +110,14 @@ def _drainage(lattice: Lattice, ground: Heights, low: Heights) -> tuple[Heights,
     In a valley the two sides cancel, and that is the gradient of its floor.
     """
     maths = maths_of(ground)
-    x, y = ((part - (lattice.weights * part).sum(axis=(0, 1))).astype(ground.dtype) for part in lattice.points)
-    (z_a, z_b), (x_a, x_b), (y_a, y_b) = ((f[1:, 1:] - f[:-1, :-1], f[:-1, 1:] - f[1:, :-1]) for f in (ground, x, y))
+    (x, y), (*rises, spans) = (part.astype(ground.dtype) for part in lattice.offsets), lattice.rises(ground)
     wet = maths.maximum(low[None, None] - ground, 0) + _TINY
     wet = (wet[1:, 1:] + wet[:-1, :-1]) + (wet[:-1, 1:] + wet[1:, :-1])
-    spans = x_a * y_b - x_b * y_a
     area = (wet * spans).sum(axis=(0, 1), keepdims=True)
-    east, north = (
-        (wet * f).sum(axis=(0, 1), keepdims=True) / area for f in (z_a * y_b - z_b * y_a, z_b * x_a - z_a * x_b)
-    )
+    east, north = ((wet * rise).sum(axis=(0, 1), keepdims=True) / area for rise in rises)
     rest = ground - east * x - north * y
     residual = (lattice.weights.astype(ground.dtype) * rest).sum(axis=(0, 1)) - rest.min(axis=(0, 1))
-    fall = maths.sqrt((east * east + north * north)[0, 0] * (0.5 * spans.sum(axis=(0, 1))) + _TINY**2)
+    fall = maths.sqrt((east * east + north * north)[0, 0] * spans.sum(axis=(0, 1)) + _TINY**2)
     return fall / (fall + 2 * maths.maximum(residual, 0)), fall
 
 
@@ -171,6 +176,30 @@ class _Sides(NamedTuple):
         before = np.clip(spot.astype(np.int64), 0, own)
         share = (spot - before).astype(self.levels.dtype)
         return (1 - share) * self.levels[first + before] + share * self.levels[first + before + 1]
+
+
+def _narrowed(mesh: Mesh, terrain: Terrain, sides: _Sides, bed: Heights, floor: Heights, cells: np.ndarray) -> _Sides:
+    """With the faces of those cells no wider than the crest that water must cross to reach them."""
+    maths, width = maths_of(floor), mesh._corners.shape[1]
+
+    def narrow(lattice: Lattice) -> Heights:
+        near, inside, outside = lattice.cells, [], []
+        for side in range(4):
+            far, far_side = np.divmod(mesh._twin[near * width + min(side, width - 1)], width)
+            levels = sides.along(far, far_side, lattice.count)[::-1] + _floor_rise(bed, floor, near, far)[None]
+            inside.append(sides.along(near, np.full_like(near, side), lattice.count))
+            outside.append(maths.where(((far == near) | (side == width))[None], inside[-1], levels))
+        ground = ground_on(lattice, terrain, bed) - floor[None, None, near]
+        return behind_crest(lattice, ground, maths.stack(inside), maths.stack(outside)).transpose(2, 0, 1).ravel()
+
+    parts, starts = mesh._outline.each_lattice(narrow, sides.counts, cells), sides.starts.copy()
+    order = np.concatenate([cells for cells, _ in parts])
+    starts[order] = len(sides.levels) + _starts(sides.counts[order])
+    return _Sides(maths.concatenate([sides.levels, *(levels for _, levels in parts)]), starts, sides.counts)
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(4 * (counts + 2)) - 4 * (counts + 2)
 
 
 def _sections(mesh: Mesh, sides: _Sides, bed: Heights, floor: Heights) -> list[Heights]:
