@@ -301,7 +301,7 @@ class Model(Described):
 
     @property
     def _launchers(self) -> tuple[str, ...]:
-        """Those that can run its kernels on a GPU."""
+        """Those that can run its kernels on a GPU, the best first."""
         return "triton", "mosaic"
 
     @property

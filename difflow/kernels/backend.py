@@ -10,7 +10,7 @@ import jax
 
 from difflow.base.errors import InputError, unknown_name
 
-# In the order in which they are chosen, each with the least compute capability that it needs and its module.
+# Each with the least compute capability that it needs and its module.
 _LAUNCHERS = {"triton": (8.0, "jax.experimental.pallas.triton"), "mosaic": (9.0, "jax.experimental.mosaic.gpu")}
 
 
@@ -34,7 +34,7 @@ def default_device() -> jax.Device:  # pyright: ignore[reportInvalidTypeForm]
 def choose_backend(
     name: str, derivative: str, prefers_kernels: bool = True, launchers: Sequence[str] = tuple(_LAUNCHERS)
 ) -> Backend:
-    """`launchers` are those that the model has kernels for."""
+    """`launchers` are those that the model has kernels for, the best first."""
     names = ("auto", "xla", "pallas", *_LAUNCHERS, "interpret")
     if name not in names:
         raise unknown_name("Back end", name, "difflow", names)
@@ -42,7 +42,7 @@ def choose_backend(
         raise InputError(f'derivative must be "reverse" or "forward", not {derivative!r}.')
     if name in ("xla", "interpret") or (name == "auto" and not prefers_kernels):
         return Backend("xla" if name == "auto" else name, derivative)
-    wanted = [launcher for launcher in _LAUNCHERS if name in ("auto", "pallas", launcher)]
+    wanted = [launcher for launcher in (*launchers, *_LAUNCHERS) if name in ("auto", "pallas", launcher)]
     obstacles = {one: obstacle_to(one) if one in launchers else f"this model has no {one} kernels" for one in wanted}
     if (usable := next((launcher for launcher in wanted if not obstacles[launcher]), None)) or name == "auto":
         return Backend("pallas" if usable else "xla", derivative, usable)

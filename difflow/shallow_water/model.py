@@ -163,6 +163,11 @@ class ShallowWater(Model):
         soil = {} if self.infiltration is None else {"infiltrated": "m"}
         return reading.FIELD_UNITS | soil | dict.fromkeys(sorted(self.solutes), "kg/m³")
 
+    @property
+    def _launchers(self) -> tuple[str, ...]:
+        # With tables only Mosaic takes a step in one kernel.
+        return super()._launchers if self._ground is None else ("mosaic", "triton")
+
     def _integral_unit(self, integral: Integral) -> str:
         return integrals.integral_unit(self.mesh, [*self._places[0], *of_kind(Culvert, self.structures)], integral)
 

@@ -154,14 +154,6 @@ def friction_rise(here: Water, there: Water, reach: Any) -> Array:
     return -(x * reach[0] + y * reach[1]) * reciprocal(here.depth + there.depth + DAMP)
 
 
-def followed_rise(surface_rise: Array, bed_rise: Array, depth_sum: Array) -> Array:
-    """The part of the bed's rise that the surface follows (Xia, Liang, Ming and Hou, 2017)."""
-    # Without the level margin this would have no derivative on a flat bed.
-    uphill = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise))
-    bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
-    return uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
-
-
 def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed_rise: Array, flat_reach: Any) -> Array:
     """How much of the way to a neighbour, `reach` away, the water climbs as a slope rather than as a step.
 
@@ -178,7 +170,10 @@ def sloping_rise(here: Water, there: Water, reach: Any, surface_rise: Array, bed
     stress_square = 2 * (ax * ax + ay * ay + bx * bx + by * by)
     scale = inverse_depth * inverse_depth * (2 / SHEET_RATIO)
     thinness_square = stress_square * (reach[0] * reach[0] + reach[1] * reach[1]) * scale * scale
-    followed, loss = followed_rise(surface_rise, bed_rise, depth_sum), friction_rise(here, there, flat_reach)
+    # Without the level margin this would have no derivative on a flat bed.
+    uphill, loss = jnp.where(bed_rise > 0, 1, -jnp.ones_like(bed_rise)), friction_rise(here, there, flat_reach)
+    bed_climb, surface_climb = uphill * bed_rise - LEVEL_RATIO * depth_sum, uphill * surface_rise
+    followed = uphill * at_least(jnp.where(surface_climb < bed_climb, surface_climb, bed_climb), 0.0)
     # A film is always a sheet. Any step left by the blend would rival its depth, and flip its flow on and off.
     thickness = at_least(1 - 2 * DAMP * inverse_depth, 0.0)
     return followed + (loss - followed) * thickness * reciprocal(1 + thinness_square)

@@ -21,6 +21,7 @@ from difflow.kernels.tiles import all_awake, by_column
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Weather
 from difflow.shallow_water.domain import MeshDomain
+from difflow.shallow_water.face_passes import is_too_long
 from difflow.shallow_water.ground import tabulated
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import Water, celerity
@@ -96,7 +97,8 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
         )
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
-    tiles = None if backend.name == "xla" or rain is not None else domain.tiles
+    may_rest = backend.name != "xla" and rain is None and not is_too_long(shape, domain.size, backend)
+    tiles = domain.tiles if may_rest else None
     if tiles is not None and supplier is not None:
         tiles = tiles.at[domain.tile_of(supplier.rows.cells), 0].set(-1)
     tiles = None if tiles is None else domain.each_block(by_column, tiles)

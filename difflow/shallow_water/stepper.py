@@ -23,20 +23,20 @@ from difflow.kernels.tiles import awake_in_either, map_awake
 from difflow.shallow_water import integrals
 from difflow.shallow_water.bed import Ground
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
-from difflow.shallow_water.cpu_passes import is_too_long, update_by_faces
 from difflow.shallow_water.domain import MeshDomain, at_cells
+from difflow.shallow_water.face_passes import is_too_long, update_by_faces
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
 from difflow.shallow_water.openings import Opening
-from difflow.shallow_water.physics import FILM, wave_rate
+from difflow.shallow_water.physics import FILM
 from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
 from difflow.shallow_water.subgrid import Relief
 from difflow.shallow_water.supply import Supplier
 from difflow.shallow_water.surface import Gauging
-from difflow.shallow_water.update import rest_cell, update_cell
+from difflow.shallow_water.update import rate_of_cell, rest_cell, update_cell
 from difflow.shallow_water.weather import Wind, rain_at, wind_stress
 
 WET_DEPTH = 1e-3
-# What a step leaves for the next besides the fields. A start without it is out for that one step.
+# What a step leaves for the next besides the fields. A start without it recovers as water crosses a few cells.
 REMEMBERED = ("_boost", "_jagged", "_sheet")
 
 
@@ -150,7 +150,10 @@ class WaterStepper(Stepper):
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
         arguments = Linked(seen, links), own, self.shape, supply, setting
-        (held, awake), within, rate = self._each_cell(update_cell, Rest(rest_cell, is_sealed=True), awake, *arguments)
+        if is_too_long(self.shape, self.domain.size, self.backend):
+            held, within, rate = self.domain.run(functools.partial(update_by_faces, backend=self.backend), *arguments)
+        else:
+            (held, awake), within, rate = self._each_cell(update_cell, Rest(rest_cell, True), awake, *arguments)
         water, concentrations = self.domain.shared((held.water, held.concentrations), self.backend)
         held = held._replace(water=water, concentrations=concentrations)
         from_boundaries = {
@@ -168,10 +171,7 @@ class WaterStepper(Stepper):
         if awake is not None and self.tiles is not None:
             kernel = functools.partial(map_awake, update, rest, backend=self.backend)
             return self.domain.run(kernel, awake, self.tiles, *arguments)
-        kernel = functools.partial(map_cells, update, backend=self.backend)
-        if update is update_cell and is_too_long(self.shape, self.domain.size, self.backend):
-            kernel = functools.partial(update_by_faces, backend=self.backend)
-        cells, *sums = self.domain.run(kernel, *arguments)
+        cells, *sums = self.domain.run(functools.partial(map_cells, update, backend=self.backend), *arguments)
         return (cells, None), *sums
 
     def field(self, state: Flow, name: str) -> Values:
@@ -280,8 +280,9 @@ class WaterStepper(Stepper):
         ]
 
     def limiting_cell(self, state: Flow) -> Array:
-        water, crowding = state.held.water, self.domain.crowding
-        rates = wave_rate(water.flow_depth, water.speed, crowding, self.gravity)
+        seen, crowding = Linked(self.as_seen(state.held), self.domain.links), self.domain.crowding
+        find = functools.partial(map_cells, rate_of_cell, backend=Backend("xla"))
+        rates = self.domain.run(find, seen, self.shape, self.constants)[0]
         # A sliver lends its crowding to its neighbours, so name the smallest of the cells that share it.
         sharing = crowding == crowding[jnp.argmax(rates)]
         return jnp.argmax(jnp.where(sharing, rates / self.domain.areas, 0))

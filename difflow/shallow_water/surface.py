@@ -10,7 +10,7 @@ from jax import Array
 
 from difflow.base.arrays import Hashed, float_type
 from difflow.base.compensated import Compensated
-from difflow.base.maths import dot, maximum, minimum, ramp, reciprocal, total, towards
+from difflow.base.maths import dot, maximum, minimum, ramp, total, towards
 from difflow.geometry.basins import Basins, basins_at
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.inputs import Surroundings
@@ -20,6 +20,7 @@ from difflow.shallow_water.domain import MeshDomain, at_cells, host_tables, indi
 from difflow.shallow_water.faces import fall_across
 from difflow.shallow_water.passages import above_sill
 from difflow.shallow_water.physics import Water
+from difflow.shallow_water.reconstruction import least_squares
 from difflow.shallow_water.storage import sheet_share
 from difflow.shallow_water.subgrid import Relief
 
@@ -70,35 +71,30 @@ def surface_of(
 
     neighbours, own, (relief, shape) = domain.across(cells), seen(cells), at_cells((relief, shape), cells)
     around = Surroundings(own, list(map(seen, neighbours)), [far == cells for far in neighbours])
-    falls, terms, rises, level = [], [], [], own.water.height
+    falls, spokes, rises, level = [], [], [], own.water.height
     spilling = head = jnp.zeros_like(level)
     for far, face in zip(around.across, faces_of(around, shape), strict=True):
         assert face.section is not None
-        waters, (x, y) = (own.water, far.water), face.way
+        waters = own.water, far.water
         heads = above_sill(waters, face)
         falls.append(fall_across(waters, face, total(map(face.section.ground.mean_depth, heads))))
-        joined, rise, zero = ramp(minimum(*heads), 0.0, _JOINED), heads[1] - heads[0], 0 * level
-        terms.append(
-            [zero + joined * part for part in (x * x, x * y, y * y, x * rise, y * rise)]
-            + [zero + dot(face.way, face.way)]
-        )
-        rises.append(joined * jnp.abs(rise))
+        joined, rise = ramp(minimum(*heads), 0.0, _JOINED), heads[1] - heads[0]
+        spokes.append(tuple(0 * level + joined * part for part in face.way))
+        rises.append(joined * rise)
         spills = (face.section.sill > _CREST) & (heads[1] > maximum(head, 1.5 * heads[0]))
         spilling, head = jnp.where(spills, level + rise, spilling), jnp.where(spills, heads[1], head)
-    # Least squares, damped so that it gives no slope in a direction that no neighbour shows.
-    xx, xy, yy, along_x, along_y, scale = map(total, zip(*terms, strict=True))
-    xx, yy = (part + 1e-4 * scale + 1e-12 for part in (xx, yy))
     assert shape.subgrid is not None
     fall = total(part[0] for part in falls), total(part[1] for part in falls)
     if state is None or state.sheet is None:
         sheet, depth = sheet_share(level, fall, relief, shape.subgrid), shape.subgrid.ground.mean_depth(level)
     else:
         sheet, depth = at_cells((state.sheet, state.depth), cells)
-    inverse = (1 - sheet) * reciprocal(xx * yy - xy * xy)
-    slope = (yy * along_x - xy * along_y) * inverse, (xx * along_y - xy * along_x) * inverse
+    east, north = ((1 - sheet) * part for part in least_squares(spokes)(rises))
     # In a valley even a sheet runs along the bottom.
     on_slope = sheet * ramp(relief.planarity, 0.4, 0.9)
-    return Surface(level, slope, functools.reduce(maximum, rises), on_slope, depth, spilling, head)
+    return Surface(
+        level, (east, north), functools.reduce(maximum, map(jnp.abs, rises)), on_slope, depth, spilling, head
+    )
 
 
 class Gauging(NamedTuple):

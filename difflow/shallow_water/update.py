@@ -157,6 +157,11 @@ def settle_cell(cells: Surroundings, shape: Shape, setting: Setting) -> tuple[Wa
     return water, None, _unless_still(water, _rate(water, given.speed, faces_of(cells, shape), shape, setting))
 
 
+def rate_of_cell(cells: Surroundings, shape: Shape, setting: Setting) -> tuple[Array, None, None]:
+    water = cells.own.water
+    return _rate(water, water.speed, faces_of(cells, shape), shape, setting), None, None
+
+
 def _rate(water: Water, speed: Array, faces: list[Face], shape: Shape, setting: Setting) -> Array:
     crowding = shape.crowding
     rate = wave_rate(water.flow_depth, speed * (1 + water.boost), crowding, setting.gravity)

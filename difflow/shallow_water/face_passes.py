@@ -1,6 +1,7 @@
-"""`update_cell` for a CPU, as a pass for each face and one for the cells.
+"""`update_cell` as a pass for each face and one for the cells, where the whole is too long for a compiler.
 
-XLA stops vectorising a loop as long as the whole update with tables, or as its adjoint. That costs up to fifty times.
+On a CPU, XLA stops vectorising such a loop, which costs up to fifty times. Triton's time to compile a kernel grows as
+the cube of its length.
 """
 
 from typing import Any
@@ -20,6 +21,8 @@ from difflow.shallow_water.update import apply_tally, face_setting, summed
 
 
 def is_too_long(shape: Shape, size: int, backend: Backend) -> bool:
+    if backend.launcher == "triton":
+        return shape.subgrid is not None
     return backend.name == "xla" and is_on_cpu() and (shape.subgrid is not None or size >= FEWEST_FOR_PLAIN_MATHS)
 
 
