@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from difflow.base.errors import InputError
@@ -40,3 +40,27 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
+
+
+def nearest_existing(path: Path) -> Path:
+    """Itself, or else the first of its parents that exists."""
+    return next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
+
+
+def check_writable(paths: Iterable[Path], cure: str) -> None:
+    """Refuse files that could not be written later. Nothing is written now."""
+    folders = set()
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, but a file of that name is to be written. {cure}")
+        folders.add(path.parent)
+    for folder in sorted(map(nearest_existing, folders)):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file, but a folder of that name is needed. {cure}")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"You may not write in {folder}. {cure}")

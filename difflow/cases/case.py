@@ -60,6 +60,8 @@ class Case:
     _max_steps: int | None = None
     _fitting: dict[str, Any] = field(default_factory=dict)
     _hidden_by_fold: list[list[np.ndarray]] | None = None
+    # The files and folders that were read, which no result may replace.
+    _inputs: tuple[Path, ...] = ()
 
     def problem(self, **options: Any) -> Problem:
         """The calibration that the case describes.

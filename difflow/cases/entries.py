@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,11 +43,13 @@ class Entry:
     keys: Keys
     file: Path
     lines: list[str]
+    # Of the whole case: the inputs that its entries have named so far.
+    inputs: list[Path]
 
     @classmethod
     def of_file(cls, path: Path) -> "Entry":
         content, lines = read_toml(path)
-        return cls(content, (), path, lines)
+        return cls(content, (), path, lines, [path])
 
     def error(self, message: str) -> InputError:
         if not self.keys:
@@ -79,7 +81,7 @@ class Entry:
         return self._child(key)
 
     def get(self, key: str, default: Any) -> "Entry":
-        return self[key] if key in self else Entry(default, self.keys, self.file, self.lines)
+        return self[key] if key in self else replace(self, value=default)
 
     def table(self, known: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not isinstance(self.value, dict):
@@ -136,7 +138,8 @@ class Entry:
         return self.value
 
     def choice(self, known: Collection[str]) -> str:
-        for name in known:
+        # Two solutes may differ only in their capitals.
+        for name in sorted(known, key=lambda name: name != self.value):
             if isinstance(self.value, str) and _bare(self.value) == _bare(name):
                 return name
         raise self.error(f'"{self.value!s:.60}" is not one of {quoted(known)}.{_hint(str(self.value), known)}')
@@ -158,6 +161,7 @@ class Entry:
         path = self.file.parent / text.replace("\\", "/")
         try:
             if not exists or path.exists():
+                self.inputs.extend([path] * exists)
                 return path
             beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         except OSError as error:
@@ -177,7 +181,7 @@ class Entry:
             return function(**self.options(function, readers, skip))
 
     def _child(self, key: str | int) -> "Entry":
-        return Entry(self.value[key], (*self.keys, key), self.file, self.lines)
+        return replace(self, value=self.value[key], keys=(*self.keys, key))
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -41,7 +41,15 @@ def with_fitted(case: Case, path: Path) -> Case:
     if content.get("converged") is False:
         warn(f"The fit in {path} had not settled. Give it more steps, and calibrate again.")
     warn(*model._doubts())
-    return dataclasses.replace(case, model=model)
+    return dataclasses.replace(case, model=model, _inputs=(*case._inputs, path))
+
+
+def has_settled(path: Path) -> bool:
+    """False too if there is no fit there."""
+    try:
+        return _content(path.read_text(encoding="utf-8")).get("converged") is True
+    except (OSError, ValueError):
+        return False
 
 
 def _content(text: str) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The [output] of a case file: what to record, and where it goes."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +93,8 @@ def read_output(
         (part := entry["snapshots"]).table(["every", "times", "fields", "formats"])
         fields = _choices(part.get("fields", ["depth", "stage", "velocity", *model.solutes]), model.field_units)
         output = output._replace(formats=_choices(part.get("formats", "ugrid"), FORMATS) if fields else ())
+        if fields == ("bed",) and {"gif", "mp4"} & {*output.formats}:
+            raise part["fields"].error('the bed does not change, so it makes no film. Add "depth".')
         record |= snapshot_observers(fields, clock.times(part, 50), clock.start, output)
     gauges = None
     if "gauges" in entry:
@@ -98,20 +102,32 @@ def read_output(
         gauges, times = read_points(part["points"], model.mesh), clock.times(part, 500)
         for field in _choices(part.get("fields", "stage"), model.field_units):
             record[f"gauges_{field}"] = observe.Gauges(field, gauges.rows, times, start=clock.start)
-        output = output._replace(gauges=gauges.names)
+        output = output._replace(gauges=_column_names(part["points"], gauges.names))
     if "flow_rates" in entry:
         (part := entry["flow_rates"]).table(["every", "times", "through", "lines"])
         sections = {item.label(): (item, item.label()) for item in part.get("through", []).items()}
         if "lines" in part:
-            sections |= {name: (part["lines"], line) for name, line in places.lines(part["lines"], crs).items()}
+            lines = places.lines(part["lines"], crs)
+            _column_names(part["lines"], [*sections, *lines])
+            sections |= {name: (part["lines"], line) for name, line in lines.items()}
         if not sections:
             raise part.error('it needs "through", a list of boundaries and structures, or "lines".')
         for name, (item, place) in sections.items():
             with item.blamed():
                 record[f"flow_rate_{name}"] = observe.FlowRate(place, clock.times(part, 500), start=clock.start)
                 record[f"flow_rate_{name}"]._check(model)
-        output = output._replace(flow_rates=tuple(sections))
+        output = output._replace(flow_rates=_column_names(part, list(sections)))
     return output, record, gauges
+
+
+def _column_names(entry: Entry, names: Sequence[str]) -> tuple[str, ...]:
+    """Refused now if a table could not be written with them after the run."""
+    shown = Counter(" ".join(name.split()) for name in names)
+    if "" in shown:
+        raise entry.error("one of its names is blank. Give it a name.")
+    if twice := [name for name, count in shown.items() if count > 1]:
+        raise entry.error(f'two columns would be named "{twice[0]}". Give each its own name.')
+    return tuple(names)
 
 
 def _choices(entry: Entry, known: Any) -> tuple[str, ...]:

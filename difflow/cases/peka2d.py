@@ -9,15 +9,16 @@ import numpy as np
 from difflow import observe
 from difflow import shallow_water as sw
 from difflow.base.errors import InputError, warn
-from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
 from difflow.cases.case import Case, Output
 from difflow.cases.outputs import MAPS, Clock, default_folder, map_observers, snapshot_observers
 from difflow.cases.peka2d_control import read_control
-from difflow.cases.peka2d_files import beside, in_seconds, open_words, read_fed, read_table
+from difflow.cases.peka2d_files import beside, open_words, read_fed, read_table
+from difflow.cases.peka2d_tables import as_rating, as_series
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.polygons import face_ends
 from difflow.io.paths import naming
+from difflow.shallow_water.boundaries import OpenBoundary
 
 _GRAVITY = 9.80665
 _MOST_ZONES = 32
@@ -31,7 +32,8 @@ _WALL, _DISCHARGE, _LEVEL, _BOTH, _RATING, _OUTLET_LEVEL, _FREE, _FROUDE, _NORMA
 _COLUMNS = {_DISCHARGE: ("discharge",), _LEVEL: ("level",), _BOTH: ("discharge", "level"), _OUTLET_LEVEL: ("level",)}
 
 
-def read_peka2d(path: Path, folder: Path | None, crs: str | None = None) -> Case:
+def read_peka2d(path: Path, folder: Path | None, crs: str | None = None, until: float = 0.0) -> Case:
+    """Its tables last to its own end, or to `until` if that is later."""
     control, mesh_file = read_control(path), beside(path, f"{path.stem}.FED")
     fed = read_fed(mesh_file)
     manning: Any = control.manning_factor * fed.manning
@@ -42,7 +44,9 @@ def read_peka2d(path: Path, folder: Path | None, crs: str | None = None) -> Case
         manning = Zoned(regions, dict(zip(regions, values, strict=True))) if regions else manning
     solutes, initial = _read_solutes(path, len(fed.cells)) if control.has_solutes else ({}, {})
     initial |= ({"stage": control.level}, {}, {"stage": fed.level})[control.start]
-    edges, conditions = _read_boundaries(path, mesh, list(solutes))
+    edges, tables = _read_boundaries(path, mesh)
+    end = max(until, control.until)
+    conditions = {name: _condition(kind, table, list(solutes), end) for name, (kind, table) in tables.items()}
     with naming(path):
         model = sw.ShallowWater(
             mesh.replace(boundaries=edges),
@@ -65,11 +69,12 @@ def read_peka2d(path: Path, folder: Path | None, crs: str | None = None) -> Case
             fields, clock.every(control.field_interval), None, output
         )
         record |= {f"flow_rate_{name}": observe.FlowRate(name, clock.every(control.series_interval)) for name in opened}
-    return Case(path, model, initial, control.until, record, output)
+    inputs = (path, mesh_file, *(table for _, table in tables.values() if table.is_file()))
+    return Case(path, model, initial, control.until, record, output, _inputs=inputs)
 
 
-def _read_boundaries(case: Path, mesh: Mesh, solutes: list[str]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """An outer edge is in a boundary if both its nodes are."""
+def _read_boundaries(case: Path, mesh: Mesh) -> tuple[dict[str, np.ndarray], dict[str, tuple[int, Path]]]:
+    """The edges of each, and its type and table. An outer edge is in a boundary if both its nodes are."""
     if not (path := beside(case, f"{case.stem}.OBCP")).exists():
         warn(f"{path} does not exist, so every edge is a wall.")
         return {}, {}
@@ -90,12 +95,12 @@ def _read_boundaries(case: Path, mesh: Mesh, solutes: list[str]) -> tuple[dict[s
             while name in edges:
                 name += "_again"
             edges[name], tables[name] = outer[chosen], (kind, beside(case, table))
-    return edges, {name: _condition(kind, table, solutes) for name, (kind, table) in tables.items()}
+    return edges, tables
 
 
-def _condition(kind: int, path: Path, solutes: list[str]) -> Any:
+def _condition(kind: int, path: Path, solutes: list[str], until: float) -> sw.Wall | OpenBoundary:
     if kind in (_WALL, _FREE):
-        return sw.Wall() if kind == _WALL else sw.Outflow()
+        return sw.Wall() if kind == _WALL else sw.Outflow(froude=1.0)
     with open_words(path) as words:
         is_one_number = [len(row) for _, row in words.rows] == [1]
         if kind == _FROUDE:
@@ -105,9 +110,10 @@ def _condition(kind: int, path: Path, solutes: list[str]) -> Any:
         if kind == _NORMAL and is_one_number:
             return sw.NormalDepth(words.number("the slope"))
         if kind in (_RATING, _NORMAL):
-            return sw.RatingCurve(*read_table(words, ("level", "discharge")).T[:2])
+            return as_rating(*read_table(words, ("level", "discharge")).T[:2])
         hours, *columns = read_table(words, ("time", *_COLUMNS[kind])).T
-        given, count = [TimeSeries(in_seconds(hours), column) for column in columns], len(_COLUMNS[kind])
+        count, levels = len(_COLUMNS[kind]), [n for n, name in enumerate(_COLUMNS[kind]) if name == "level"]
+        given = [as_series(hours, column, until, is_signed=n in levels) for n, column in enumerate(columns)]
         concentration = dict(zip(solutes, given[count:], strict=False))
         if len(concentration) < len(solutes) and kind != _OUTLET_LEVEL:
             warn(f'{path} has no column for "{solutes[len(concentration)]}", so none of it comes in there.')
@@ -134,16 +140,15 @@ def _read_solutes(case: Path, cells: int) -> tuple[dict[str, sw.Solute], dict[st
             raise InputError(f"a dispersion has the type {max(kinds)}. Use 0 (none), 1 (constant) or 2 (times h u*).")
         if len(rest := words.rest("a reaction rate")) < count * (count + 1):
             raise InputError(f"it must end with a {count} × {count} matrix and a row. It is cut short: copy it again.")
-        if rest[:-count].any():
+        rates, first = rest[: count**2], rest[count**2 : count * (count + 1)]
+        if rates.any():
             warn(f"{path} has reaction rates, which are not used. For decay, describe the case in a case.toml.")
         solutes = {
             name: sw.Solute(pair if kind == 1 else None, shear_dispersion=pair if kind == 2 else None)
             for name, kind, pair in zip(names, np.multiply(kinds, bool(disperses)), pairs, strict=True)
         }
     if not (start := beside(case, f"{case.stem}.SOLINITIAL")).exists():
-        if rest[-count:].any():
-            warn(f"{start} does not exist, so the solutes start at 0. The last row of {path.name} is not used.")
-        return solutes, {}
+        return solutes, dict(zip(names, np.maximum(first, 0).tolist(), strict=True))
     with open_words(start) as words:
         if len(values := words.rest("a concentration")) != cells * count:
             raise InputError(f"it has {len(values):,} numbers, but needs {count} for each of {cells:,} cells.")

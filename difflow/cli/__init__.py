@@ -29,12 +29,15 @@ def main() -> None:
 
 
 @app.command()
-def check(case: CaseFile, float64: Double = False) -> None:
-    """Read a case, and report its cells, its likely cost and any suspect input. Nothing is run or written."""
+def check(
+    case: CaseFile, output: Folder = None, fit: Fitted = None, backend: BackEnd = "auto", float64: Double = False
+) -> None:
+    """Report a case's cells, its likely cost and any suspect input, and fail if it cannot run. Nothing is written."""
+    from difflow.cases.fitted import with_fitted
     from difflow.cli.checking import check_case
 
-    with plain_messages() as doubts, _opened(case, None, float64) as opened:
-        print(check_case(opened))
+    with plain_messages() as doubts, _opened(case, output, float64) as opened:
+        check_case(opened if fit is None else with_fitted(opened, fit), backend)
         print(f"\nThe case can run, with {len(doubts) or 'no'} warning{'s' * (len(doubts) != 1)}.")
 
 
@@ -50,8 +53,8 @@ def run(
     """Run a case and write its results. A run that was killed goes on from its last save."""
     from difflow.cli.running import run_case
 
-    with plain_messages(), kept_programs(), _opened(case, output, float64) as opened:
-        run_case(opened, fit=fit, backend=backend, fresh=fresh)
+    with plain_messages() as doubts, kept_programs(), _opened(case, output, float64) as opened:
+        run_case(opened, doubts, fit=fit, backend=backend, fresh=fresh)
 
 
 @app.command()
@@ -62,11 +65,11 @@ def calibrate(
     from difflow.cli.calibrating import calibrate_case, case_beside
 
     with (
-        plain_messages(),
+        plain_messages() as doubts,
         kept_programs(),
         _opened(case_beside(case) if is_peka2d(case) else case, output, float64) as opened,
     ):
-        calibrate_case(opened, backend=backend, fresh=fresh)
+        calibrate_case(opened, doubts, backend=backend, fresh=fresh)
 
 
 @app.command()
@@ -80,7 +83,7 @@ def info() -> None:
 
 @app.command()
 def demo(
-    picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("demo.png"),
+    picture: Annotated[Path | None, typer.Option(help="Where to save the picture; by default a new demo.png.")] = None,
 ) -> None:
     """Recover a made-up river's Manning values from noisy gauges, and draw the result."""
     from difflow.cli.twin_river import run_demo

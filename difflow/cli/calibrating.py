@@ -1,15 +1,17 @@
 """`difflow calibrate`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from difflow import inverse
 from difflow.base.errors import InputError
+from difflow.base.files import write_text
 from difflow.cases.case import Case
 from difflow.cases.entries import Entry
-from difflow.cases.fitted import values_text
+from difflow.cases.fitted import has_settled, values_text
 from difflow.cli.checking import warn_of_inflows
 from difflow.cli.resuming import resumed
-from difflow.cli.writing import list_files, write_text
+from difflow.cli.writing import fit_results
 from difflow.inverse.validation import held_out
 
 
@@ -24,25 +26,29 @@ def case_beside(path: Path) -> Path:
     )
 
 
-def calibrate_case(case: Case, *, backend: str = "auto", fresh: bool = False) -> inverse.Fit:
-    problem, folder = case.problem(backend=backend), case._output.folder
-    restart = folder / "fit.restart"
+def calibrate_case(case: Case, warnings: Sequence[str], *, backend: str = "auto", fresh: bool = False) -> inverse.Fit:
+    """`warnings` grow as they are given."""
+    problem, results = case.problem(backend=backend), fit_results(case)
+    values, unfinished = results.folder / "fit.json", results.unfinished
+    results.check(case._inputs)
     warn_of_inflows(case)
-    print(f"Calibrating {case.path}: {', '.join(case.unknowns)}. Compiling first...")
-    fit = resumed(lambda: inverse.fit(problem, restart=restart, **case._fitting), restart, fresh)
-    print(f"\n{fit}")
-    files = [write_text(folder / "fit.txt", str(fit)), write_text(folder / "fit.json", values_text(fit))]
-    fit.save(folder / "fit.npz")
-    fit.plot(folder / "fit.png")
-    if fit.converged and case._hidden_by_fold is not None:
-        print("\nFitting again without each fold of gauges...")
-        errors = held_out(problem, fit, case._hidden_by_fold, **case._fitting)
-        print(errors)
-        write_text(folder / "fit.txt", f"{fit}\n\n{errors}")
-    list_files(folder, [*files, folder / "fit.npz", folder / "fit.png"])
-    if fit.converged:
-        restart.unlink(missing_ok=True)
-        print(f'\nFor maps and series with these values: difflow run "{case.path}" --fit "{folder / "fit.json"}"')
-    else:
-        print("The fit has not settled. With more steps in [calibration], the same command goes on from here.")
+    with results.claimed():
+        print(f"Calibrating {case.path}: {', '.join(case.unknowns)}. Compiling first...")
+        fit = resumed(lambda: inverse.fit(problem, restart=results.restart, **case._fitting), results, fresh)
+        print(f"\n{fit}")
+        write_text(unfinished / values.name, values_text(fit))
+        fit.save(unfinished / "fit.npz")
+        fit.plot(unfinished / "fit.png")
+        results.write_report(str(fit), warnings)
+        if fit.converged and case._hidden_by_fold is not None:
+            print("\nFitting again without each fold of gauges...")
+            errors = held_out(problem, fit, case._hidden_by_fold, **case._fitting)
+            print(errors)
+            results.write_report(f"{fit}\n\n{errors}", warnings)
+        results.finish(case._inputs, keep_earlier=not fit.converged and has_settled(values))
+        if fit.converged:
+            results.restart.unlink(missing_ok=True)
+            print(f'\nFor maps and series with these values: difflow run "{case.path}" --fit "{values}"')
+        else:
+            print("The fit has not settled. With more steps in [calibration], the same command goes on from here.")
     return fit

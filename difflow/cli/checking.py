@@ -1,44 +1,34 @@
 """`difflow check`: what a case would cost, found without compiling its steps."""
 
-import functools
-from typing import Any
-
-import jax
 import numpy as np
 
 from difflow.base.arrays import float_type
 from difflow.base.display import counted
 from difflow.base.errors import point_text, warn
-from difflow.base.fields import per_cell
-from difflow.base.time_series import find_time_series, forcing_values
 from difflow.cases.case import Case
-from difflow.cases.outputs import STREAMED
-from difflow.cli.writing import check_writers
-from difflow.core.outcome import begin
-from difflow.core.request import read_request
-from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.cases.outputs import HELD, STREAMED
+from difflow.cli import costs
+from difflow.cli.folder import Results
+from difflow.cli.writing import check_writers, fit_results, frame_times, run_results
 from difflow.geometry.mesh import Mesh
 from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
+from difflow.kernels.backend import choose_backend
 from difflow.shallow_water import Discharge, NormalDepth, Stage, Wall
 from difflow.shallow_water.doubts import lowest_ground
 from difflow.shallow_water.resolution import highest_ground, terrain_text, unresolved
 
-# In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
-_DEPTH, _SPEED = 1.0, 2.0
-# The first state, the present one, the next, and a step's fluxes and slopes; by order.
-_STATES = {1: 5, 2: 9}
 # Metres. An inlet may lie in a pool, a little under the outlet's bed.
 _UPHILL = 0.5
 
 
-def check_case(case: Case) -> str:
+def check_case(case: Case, backend: str = "auto") -> None:
+    """The report comes before the refusals that it explains."""
     model, mesh = case.model, case.model.mesh
-    check_writers(case)
-    memory, (cell, step, is_assumed) = _memory(case), _shortest_step(case)
+    choose_backend(backend, "reverse")
+    memory, pace = costs.memory_of(case), costs.pace_of(case)
     warn_of_inflows(case)
     bed, sides = lowest_ground(model), np.sqrt(mesh.areas)
-    flood = f"if water {_DEPTH:g} m deep passes it at {_SPEED:g} m/s" if is_assumed else "at the case's own depths"
     rows = {
         "Cells": f"{len(sides):,}, from {sides.min():.3g} to {sides.max():.3g} m across",
         "Extent": f"{point_text(mesh.nodes.min(axis=0))} to {point_text(mesh.nodes.max(axis=0))}",
@@ -48,17 +38,30 @@ def check_case(case: Case) -> str:
         "Boundaries": f"\n{'':15}".join(_boundary(case, name, bed) for name in mesh.boundaries) or "walls all round",
         "Regions": ", ".join(_region(mesh, name) for name in mesh.regions),
         "Run": f"{case.until:,.10g} s from {case.start or 't = 0'}, order {model.order}, {float_type()}",
-        "Limiting cell": mesh.describe(cell),
-        "Steps": f"about {float(f'{case.until / step:.2g}'):,.0f} of {step:.2g} s, {flood}",
-        "Memory": f"about {_size(memory)} of arrays on the device",
+        "Limiting cell": mesh.describe(pace.cell),
+        "Steps": pace.text(case.until),
+        "Memory": f"about {costs.size_text(memory)} of arrays on the device",
         "Snapshots": _streamed(case),
         "Observed": "; ".join(map(_readings, case.data)),
         "Unknowns": ", ".join(case.unknowns),
         "Results": str(case._output.folder),
     }
+    print("\n".join(f"{title:15}{text}" for title, text in rows.items() if text))
+    costs.check_steps(case, pace)
+    costs.check_memory(case, memory)
+    checked_results(case)
     if case.unknowns:
         check_method(case.problem(), case._fitting.get("optimiser"))
-    return "\n".join(f"{title:15}{text}" for title, text in rows.items() if text)
+        fit_results(case).check(case._inputs)
+
+
+def checked_results(case: Case) -> Results:
+    """Where a run's files go, once it is known that they can be recorded and written."""
+    check_writers(case)
+    costs.check_memory(case, costs.snapshot_bytes(case, HELD))
+    (results := run_results(case)).check(case._inputs)
+    costs.check_disk(case, results)
+    return results
 
 
 def warn_of_inflows(case: Case) -> None:
@@ -84,9 +87,16 @@ def _warn_if_uphill(case: Case) -> None:
 
 
 def _boundary(case: Case, name: str, bed: np.ndarray) -> str:
-    kind, cells = type(case.model.boundaries.get(name, Wall())).__name__, case.model.mesh._cells_along(name)
+    conditions, faces = case.model.boundaries, case.model.mesh._faces
+    # Its edges may have their condition under another name, as a mesh's own weirs do.
+    holder = next((other for other in (name, *conditions) if other in conditions and _holds(faces, other, name)), name)
+    kind, cells = type(conditions.get(holder, Wall())).__name__, case.model.mesh._cells_along(name)
     lowest = cells[bed[cells].argmin()]
     return f"{name} ({kind}), lowest at {point_text(case.model.mesh.centroids[lowest])}, on a bed of {bed[lowest]:g} m"
+
+
+def _holds(faces: dict[str, np.ndarray], whole: str, part: str) -> bool:
+    return bool(np.isin(faces[part], faces[whole]).all())
 
 
 def _region(mesh: Mesh, name: str) -> str:
@@ -98,7 +108,7 @@ def _region(mesh: Mesh, name: str) -> str:
 def _warn_if_dry(case: Case) -> None:
     model = case.model
     has_inlet = any(isinstance(item, Discharge | Stage) for item in model.boundaries.values())
-    if not (has_inlet or model.sources or model.rain is not None or _first_depth(case).any()):
+    if not (has_inlet or model.sources or model.rain is not None or costs.first_depth(case).any()):
         warn(f"{case.path} starts dry, and nothing lets water in. Give it an initial stage, an inflow or rain.")
 
 
@@ -107,55 +117,6 @@ def _readings(data: Observed) -> str:
     return f"{data!r}, {counted(int(data._is_measured.sum()), 'reading')}{span}"
 
 
-def _on_cells(case: Case, field: Any) -> np.ndarray:
-    return np.asarray(per_cell(field, case.model.mesh.areas.shape).high, np.float64)
-
-
-def _first_depth(case: Case) -> np.ndarray:
-    initial = case.model._read_initial(case.initial)
-    return np.maximum(_on_cells(case, initial.level) - initial.is_stage * lowest_ground(case.model), 0)
-
-
-def _shortest_step(case: Case) -> tuple[int, float, bool]:
-    """The limiting cell, its step, and whether the assumed flood sets it."""
-    model, mesh, depth = case.model, case.model.mesh, _first_depth(case)
-    bed, gravity = lowest_ground(model), float(model.gravity)
-    for name, condition in model.boundaries.items():
-        if isinstance(condition, Stage):
-            cells = mesh._cells_along(name)
-            depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
-    speed = np.hypot(*np.asarray(model._read_initial(case.initial).velocity).T)
-    waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)
-    corners = mesh.nodes[mesh._corners]
-    perimeters = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=-1).sum(axis=1)
-    rates = np.maximum(waves, assumed) * perimeters / (2 * mesh.areas)
-    cell = int(rates.argmax())
-    return cell, float(model._courant.thaw()) / rates[cell], bool(waves[cell] < assumed)
-
-
-def _memory(case: Case) -> int:
-    """Traces the start of the run, which also raises and warns as the run would."""
-    options, inputs, start = read_request(case.model, case.initial, case.record, "xla", "reverse", None, None)
-    times = observer_times(dict(options.observers), start, case.until)
-    schedule = make_schedule(find_time_series(case.model), times, start, case.until, read_max_steps(case._max_steps))
-    course, carry, rows = jax.eval_shape(functools.partial(begin, options), inputs, schedule)
-    return (
-        _bytes((inputs, course)) + _STATES[case.model.order] * _bytes(carry.state) + 2 * _bytes((carry.memories, rows))
-    )
-
-
 def _streamed(case: Case) -> str:
-    if (snapshots := case.record.get(STREAMED)) is None:
-        return ""
-    frames, fields = len(snapshots._schedule(0, case.until)), snapshots.fields  # pyright: ignore[reportAttributeAccessIssue]
-    size = frames * (len(fields) + ("velocity" in fields)) * len(case.model.mesh.areas) * float_type().itemsize
-    return f"{frames:,} frames, {_size(size)} on disk"
-
-
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def _size(count: int) -> str:
-    unit, name = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
-    return f"{float(f'{count / unit:.2g}'):g} {name}"
+    frames = len(frame_times(case, STREAMED))
+    return f"{frames:,} frames, {costs.size_text(costs.snapshot_bytes(case, STREAMED))} on disk" if frames else ""

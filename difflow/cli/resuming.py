@@ -1,17 +1,21 @@
 """Goes on from a restart file if it is this case's own, and otherwise starts afresh."""
 
+import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 from difflow.base.errors import InputError
+from difflow.cases.outputs import STREAM_FILE
+from difflow.cli.folder import Results
+from difflow.core.archive import Archive
+from difflow.io.ugrid_results import identity_of
 
 T = TypeVar("T")
 
 
-def resumed(work: Callable[[], T], restart: Path, fresh: bool) -> T:
+def resumed(work: Callable[[], T], results: Results, fresh: bool) -> T:
     """A file that does not fit is put aside, not deleted: the case may have been changed by mistake."""
-    aside = restart.with_name(f"{restart.name}.old")
+    restart, aside = results.restart, results.old_restart
     if restart.is_file() and not fresh:
         print(f"Found {restart}, from work that did not finish. Going on from it, if the case is unchanged.")
         try:
@@ -25,3 +29,15 @@ def resumed(work: Callable[[], T], restart: Path, fresh: bool) -> T:
     if restart.is_file():
         restart.replace(aside)
     return work()
+
+
+def recall_snapshots(results: Results) -> None:
+    """Those that belong to the restart file may lie among the finished results, as after a kill while they moved."""
+    there, here = results.folder / STREAM_FILE, results.unfinished / STREAM_FILE
+    if here.exists() or not there.is_file():
+        return
+    # `resumed` reports a damaged file.
+    with contextlib.suppress(InputError):
+        saved = Archive(results.restart, "run", {}).load()
+        if saved is not None and identity_of(there) == str(saved["identity"]):
+            there.replace(here)

@@ -1,6 +1,7 @@
 """`difflow run`."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,50 +10,58 @@ from difflow.base.arrays import float_type
 from difflow.base.errors import SimulationError, warn
 from difflow.cases.case import Case
 from difflow.cases.fitted import with_fitted
-from difflow.cli.checking import warn_of_inflows
-from difflow.cli.resuming import resumed
-from difflow.cli.writing import check_writers, list_files, write_results, write_text
+from difflow.cases.outputs import STREAM_FILE, STREAMED
+from difflow.cli.checking import checked_results, warn_of_inflows
+from difflow.cli.resuming import recall_snapshots, resumed
+from difflow.cli.writing import streaming_into, write_results
 from difflow.core.run import Run
 from difflow.core.simulate import simulate
 
 _MOST_LISTED = 30
 
 
-def run_case(case: Case, *, fit: Path | None = None, backend: str = "auto", fresh: bool = False) -> Run:
-    """What was recorded is written even if the run fails or is interrupted."""
-    output, restart, began = case._output, case._output.folder / "run.restart", time.perf_counter()
+def run_case(
+    case: Case, warnings: Sequence[str], *, fit: Path | None = None, backend: str = "auto", fresh: bool = False
+) -> Run:
+    """What was recorded is written even if the run fails or is interrupted. `warnings` grow as they are given."""
+    output, began = case._output, time.perf_counter()
     if fit is not None:
         case = with_fitted(case, fit)
     elif (earlier := output.folder / "fit.json").is_file():
         warn(f'This run has the case\'s own values. For the fitted ones, add --fit "{earlier}".')
     title = f"{case.path}" + f" with the values of {fit}" * (fit is not None)
-    check_writers(case)
+    results = checked_results(case)
     warn_of_inflows(case)
 
     def work() -> Run:
-        options = {"max_steps": case._max_steps, "restart": restart, "restart_every": output.restart_every}
-        return simulate(
-            case.model, initial=case.initial, until=case.until, record=case.record, backend=backend, **options
-        )
+        options = {"max_steps": case._max_steps, "restart": results.restart, "restart_every": output.restart_every}
+        record = streaming_into(results.unfinished, case)
+        return simulate(case.model, initial=case.initial, until=case.until, record=record, backend=backend, **options)
 
-    def conclude(run: Run) -> None:
+    def write(run: Run) -> None:
         speed = f"{time.perf_counter() - began:.0f} s on the {run.backend} back end, in {float_type()}"
         report = "\n\n".join([f"{title}: {run.status}\nIt took {speed}.", *_ledgers(run), *_misfits(case, run)])
         if run.ok:
             print(f"\n{report}")
-        list_files(output.folder, [write_text(output.folder / "run.txt", report), *write_results(case, run)])
+        write_results(case, run, results.unfinished)
+        results.write_report(report, warnings)
 
-    print(f"Running {title}: {len(case.model.mesh.areas):,} cells for {case.until:,.10g} s. Compiling first...")
-    try:
-        run = resumed(work, restart, fresh)
-    except (SimulationError, KeyboardInterrupt) as ending:
-        if (partial := getattr(ending, "run", None)) is not None:
-            print(f"\nThe run stopped at t = {float(partial.time):.7g} s. What it had recorded is kept.")
-            conclude(partial)
-        raise
-    conclude(run)
-    # Only now, so that a failure to write costs no second run.
-    restart.unlink(missing_ok=True)
+    with results.claimed(kept=STREAM_FILE if STREAMED in case.record else None):
+        print(f"Running {title}: {len(case.model.mesh.areas):,} cells for {case.until:,.10g} s. Compiling first...")
+        if STREAMED in case.record:
+            recall_snapshots(results)
+        try:
+            run = resumed(work, results, fresh)
+        except (SimulationError, KeyboardInterrupt) as ending:
+            if (partial := getattr(ending, "run", None)) is not None:
+                print(f"\nThe run stopped at t = {float(partial.time):.7g} s. What it had recorded is kept apart.")
+                write(partial)
+                results.show(results.unfinished)
+            raise
+        write(run)
+        results.finish(case._inputs)
+        # Only now, so that a failure to write costs no second run.
+        results.restart.unlink(missing_ok=True)
     return run
 
 

@@ -1,11 +1,16 @@
 """The demo: a twin experiment on a meandering river."""
 
+import itertools
+import os
 from pathlib import Path
 
 import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
 
 from difflow import inverse, observe
 from difflow import shallow_water as sw
+from difflow.base.errors import InputError
+from difflow.base.files import check_writable
 from difflow.base.time_series import TimeSeries
 from difflow.base.zoned import Zoned
 from difflow.core.simulate import simulate
@@ -18,8 +23,20 @@ TOLERANCE = 0.05
 DURATION = 1800.0
 
 
-def run_demo(picture: Path) -> bool:
+def picture_path(given: Path | None) -> Path:
+    """By default the first of demo.png, demo_2.png and so on that replaces nothing."""
+    names = itertools.chain(["demo.png"], (f"demo_{number}.png" for number in itertools.count(2)))
+    path = given or Path(next(name for name in names if not os.path.lexists(name)))
+    cure = "Give another path with --picture."
+    if path.suffix and path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path} does not end as a picture does, in .png, .pdf or .svg. {cure}")
+    check_writable([path], cure)
+    return path
+
+
+def run_demo(picture: Path | None) -> bool:
     """Say whether every value came back within the tolerance."""
+    picture = picture_path(picture)
     river = meandering_river()
     mesh = river.mesh
     flood = TimeSeries([0, 500, 900, 1300, DURATION], [40, 60, 400, 400, 250])

@@ -1,8 +1,10 @@
-"""Writes a case's results into its folder."""
+"""Which files a command writes, and how a run writes them."""
 
 import dataclasses
+import hashlib
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,40 @@ from difflow.base.extras import optional
 from difflow.base.files import atomic_path
 from difflow.cases.case import Case
 from difflow.cases.outputs import HELD, STREAM_FILE, STREAMED
+from difflow.cli.folder import Results
+from difflow.core.observer import Observer
 from difflow.core.run import Run
 from difflow.io.gauge_csv import write_gauges
 from difflow.io.geotiff import _window, write_geotiff
-from difflow.io.vtk import write_vtk
+from difflow.io.ugrid_results import UGRID
+from difflow.io.vtk import frame_names, write_vtk
+from difflow.observe import Snapshots
+
+_FLOW_RATES, _PICTURE, _SERIES = "flow_rates.csv", "peak_depth.png", "snapshots.pvd"
+_FILMS = {"gif": "snapshots.gif", "mp4": "snapshots.mp4"}
+# In bytes. Most file systems take 255, of which the ending and a scratch file's marks need some.
+_LONGEST_STEM = 200
+
+
+def run_results(case: Case) -> Results:
+    output, (tables, maps) = case._output, _file_names(case)
+    names = [STREAM_FILE] * (STREAMED in case.record) + [tables[name] for name in case.record if name in tables]
+    names += [_FLOW_RATES] * bool(output.flow_rates) + [maps[name] for name in output.maps]
+    if "vtk" in output.formats:
+        names += [*frame_names(_SERIES, len(frame_times(case, HELD))), _SERIES]
+    names += [_PICTURE] * ("peak_depth" in output.maps) + [_FILMS[kind] for kind in output.formats if kind in _FILMS]
+    frames = [f"{path.parent.name}/{path.name}" for path in output.folder.glob(f"snapshots_frames/{'[0-9]' * 6}.vtu")]
+    usual = [STREAM_FILE, *tables.values(), _FLOW_RATES, *maps.values(), *frames, _SERIES, _PICTURE, *_FILMS.values()]
+    return Results(output.folder, "run", names, usual)
+
+
+def fit_results(case: Case) -> Results:
+    return Results(case._output.folder, "fit", ["fit.json", "fit.npz", "fit.png"])
+
+
+def frame_times(case: Case, record: str) -> np.ndarray:
+    snapshots = case.record.get(record)
+    return snapshots._schedule(0, case.until) if isinstance(snapshots, Snapshots) else np.empty(0)
 
 
 def check_writers(case: Case) -> None:
@@ -31,48 +63,53 @@ def check_writers(case: Case) -> None:
         optional("netCDF4", "geo")
     if "mp4" in output.formats and not shutil.which("ffmpeg"):
         raise InputError(f'{case.path} asks for an mp4, which needs ffmpeg. Install it, or ask for "gif".')
-    if output.folder.is_file():
-        raise InputError(f"{output.folder} is a file, but results need a folder. Choose another with --output.")
 
 
-def write_results(case: Case, run: Run) -> list[Path]:
+def streaming_into(folder: Path, case: Case) -> dict[str, Observer]:
+    """The case's observers, with the snapshots going there."""
+    if not isinstance(old := case.record.get(STREAMED), Snapshots):
+        return case.record
+    new = Snapshots(old.fields, times=frame_times(case, STREAMED), start=case.start, into=UGRID(folder / STREAM_FILE))
+    return case.record | {STREAMED: new}
+
+
+def write_results(case: Case, run: Run, folder: Path) -> None:
     from difflow import plot
 
-    output, folder = case._output, case._output.folder
-    files = [folder / STREAM_FILE] if STREAMED in case.record else []
+    output, (tables, maps) = case._output, _file_names(case)
     for field, unit in case.model.field_units.items():
         if (name := f"gauges_{field}") in run.records:
-            files.append(write_gauges(folder / f"{_safe(name)}.csv", run, name, output.gauges, unit=unit))
+            write_gauges(folder / tables[name], run, name, output.gauges, unit=unit)
     if names := [f"flow_rate_{name}" for name in output.flow_rates]:
         joined = dataclasses.replace(run, records={names[0]: np.stack([run.records[name] for name in names], axis=1)})
-        files.append(write_gauges(folder / "flow_rates.csv", joined, names[0], output.flow_rates, unit="m3/s"))
-    files += [
-        write_geotiff(folder / f"{_safe(name)}.tif", run, name, cell_size=output.cell_size) for name in output.maps
-    ]
+        write_gauges(folder / _FLOW_RATES, joined, names[0], output.flow_rates, unit="m3/s")
+    for name in output.maps:
+        write_geotiff(folder / maps[name], run, name, cell_size=output.cell_size)
     if "vtk" in output.formats:
-        files.append(write_vtk(folder / "snapshots", run, HELD))
+        write_vtk(folder / _SERIES, run, HELD)
     if "peak_depth" in output.maps:
         axes = plot.flood(run, "peak_depth", label="peak depth (m)")
-        with atomic_path(folder / "peak_depth.png") as scratch:
+        with atomic_path(folder / _PICTURE) as scratch:
             axes.figure.savefig(scratch, dpi=150)  # pyright: ignore[reportAttributeAccessIssue]
-        files.append(folder / "peak_depth.png")
-    for ending in (ending for ending in output.formats if ending in ("gif", "mp4")):
+    for kind in (kind for kind in output.formats if kind in _FILMS):
         film = plot.animation(folder / STREAM_FILE) if STREAMED in case.record else plot.animation(run, record=HELD)
-        film.save(folder / f"snapshots.{ending}")
-        files.append(folder / f"snapshots.{ending}")
-    return files
+        film.save(folder / _FILMS[kind])
 
 
-def write_text(path: Path, text: str) -> Path:
-    with atomic_path(path) as scratch:
-        scratch.write_text(f"{text}\n", encoding="utf-8")
-    return path
+def _file_names(case: Case) -> tuple[dict[str, str], dict[str, str]]:
+    """By record: of each table of gauges and of each map that this model can give."""
+    stems = _stems(case.model.field_units)
+    tables = {f"gauges_{field}": f"gauges_{stem}.csv" for field, stem in stems.items()}
+    maps = {f"peak_{field}": f"peak_{stem}.tif" for field, stem in stems.items()}
+    return tables, maps | {"arrival_time": "arrival_time.tif"}
 
 
-def list_files(folder: Path, files: list[Path]) -> None:
-    print(f"\nWrote into {folder}:", *(file.name for file in files), sep="\n  ")
-
-
-def _safe(name: str) -> str:
-    """A solute's name is the user's, and may not suit a file."""
-    return re.sub(r"[^\w+-]", lambda match: f"%{ord(match[0]):02X}", name)
+def _stems(fields: Iterable[str]) -> dict[str, str]:
+    """A solute's name is the user's, and may not suit a file. Windows and macOS take Dye and dye for one name."""
+    stems: dict[str, str] = {}
+    for field in fields:
+        stem = re.sub(r"[^\w+-]", lambda match: f"%{ord(match[0]):02X}", field)
+        if len(stem.encode()) > _LONGEST_STEM or stem.casefold() in map(str.casefold, stems.values()):
+            stem = f"{stem[:40]}~{hashlib.sha256(field.encode()).hexdigest()[:8]}"
+        stems[field] = stem
+    return stems

@@ -16,6 +16,7 @@ from difflow.geometry import reference
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.scan import Window, bounds, cells_under, own_pixel
 from difflow.io.maps import map_of, on_terrain
+from difflow.io.names import printable
 from difflow.io.paths import output_path
 from difflow.io.pixels import MOST_PIXELS
 from difflow.shallow_water.bed import Ground
@@ -74,7 +75,8 @@ def write_geotiff(path: PathLike, source: Mesh | Run, values: Any, *, cell_size:
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         with memory.open(driver="GTiff", nodata=np.nan, **profile, **storage) as raster:
             raster.update_tags(difflow_format=FORMAT_VERSION)
-            raster.descriptions = [name] if len(bands) == 1 else [f"{name} {axis}".strip() for axis in "xy"]
+            labels = [name] if len(bands) == 1 else [f"{name} {axis}".strip() for axis in "xy"]
+            raster.descriptions = list(map(printable, labels))
             raster.units = [unit] * len(bands)
             for number, image in enumerate(images, 1):
                 raster.write(image, number)

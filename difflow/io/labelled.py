@@ -11,6 +11,7 @@ from difflow.core.run import Run
 from difflow.geometry.grid import AXES, Grid
 from difflow.geometry.nodes import Nodes
 from difflow.geometry.particles import Tank
+from difflow.io.names import unused
 
 FORMAT_VERSION = 1
 
@@ -60,6 +61,7 @@ def to_xarray(run: Run, record: str | None) -> Any:
     variables = {}
     for name, values in fields.items():
         trailing = ("component", "normal")[: values.ndim - len(leading)]
-        variables[name] = ((*leading, *trailing), values, {"units": dict(run._units)[name]})
+        key = unused(name, [*labels, *leading, "component", "normal", *(fields.keys() - {name})])
+        variables[key] = ((*leading, *trailing), values, {"units": dict(run._units)[name]})
         labels |= {dimension: list(axes) for dimension in trailing}
     return xarray.Dataset(variables, labels, {"difflow_format": FORMAT_VERSION})

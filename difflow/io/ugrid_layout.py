@@ -12,6 +12,7 @@ from difflow.base.times import Date
 from difflow.geometry import reference
 from difflow.geometry.grid import Grid
 from difflow.geometry.mesh import Mesh
+from difflow.io.names import printable
 
 FORMAT_VERSION = 1
 # Frames are appended to it in place and counted afterwards, so unlike HDF5 it outlives a kill, and takes no lock.
@@ -54,10 +55,12 @@ class Layout:
             key = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"\W+", "_", name[:200], flags=re.ASCII)) + suffix
             while key in self._dataset.variables or key in self._dataset.dimensions or key in ("time", "timestep"):
                 key += "_"
+            if is_timed and (label := printable(name + ending)) in timed_variables(self._dataset):
+                raise InputError(f'Two fields would be shown as "{label}". Give "{name}" another name.')
             dimensions = ("time", FACES) if is_timed else (FACES,)
             variable = self._dataset.createVariable(key, column.dtype, dimensions, fill_value=np.nan)
             place = {"mesh": "mesh2d", "location": "face", "coordinates": " ".join(_CENTRES)}
-            variable.setncatts({"long_name": name + ending, "units": unit, **place, **self._mapping})
+            variable.setncatts({"long_name": printable(name + ending), "units": unit, **place, **self._mapping})
             if not is_timed:
                 self._constants.append((variable, column))
 
@@ -122,7 +125,7 @@ def write_frame(dataset: Any, number: int, time: float, fields: Mapping[str, np.
     variables = timed_variables(dataset)
     for name, values in fields.items():
         for (_, ending), column in zip(*split(values, 2 if isinstance(geometry, Grid) else 1), strict=True):
-            variables[name + ending][number] = column
+            variables[printable(name + ending)][number] = column
     dataset["time"][number] = time
 
 

@@ -107,9 +107,9 @@ class UGRID(Writer):
         cure = "Put the run's own file back, or delete the restart file to start afresh."
         if not self.path.exists():
             raise InputError(f"{self.path} is missing, but the run had written {kept:,} frames there. {cure}")
+        if identity_of(self.path) != heading.identity:
+            raise InputError(f"{self.path} was written by another run than the one being resumed. {cure}")
         with open_result(self.path) as dataset:
-            if getattr(dataset, "difflow_run", None) != heading.identity:
-                raise InputError(f"{self.path} was written by another run than the one being resumed. {cure}")
             if (count := len(dataset.dimensions["time"])) < kept:
                 raise InputError(f"{self.path} has {count:,} frames, but the run had written {kept:,}. {cure}")
 
@@ -129,6 +129,12 @@ class _Frames:
     def secure(self) -> None:
         with _write_errors(self.path), self.path.open("rb+") as file:
             os.fsync(file.fileno())
+
+
+def identity_of(path: Path) -> str | None:
+    """Of the run that streamed into a file, as its restart file has it."""
+    with open_result(path) as dataset:
+        return getattr(dataset, "difflow_run", None)
 
 
 def _netcdf_path(path: Any) -> Path:

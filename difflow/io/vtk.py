@@ -1,9 +1,11 @@
 """Writes a run's fields for ParaView and VisIt."""
 
 import base64
+import contextlib
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, parse
+from xml.sax.saxutils import escape
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from difflow.geometry.grid import Grid
 from difflow.geometry.nodes import Nodes
 from difflow.geometry.particles import Tank
 from difflow.io.labelled import fields_of, positions_in
+from difflow.io.names import printable, unused
 
 _TYPES = {"f4": "Float32", "f8": "Float64", "u1": "UInt8"}
 
@@ -39,17 +42,35 @@ def write_vtk(path: PathLike, run: Run, record: str | None = None) -> Path:
             raise InputError(f"{path} ends in {path.suffix}, but this is written as {wanted}. Use that, or no suffix.")
         path = Path(f"{path}{wanted}")
     wet = {"wet": np.asarray(run.wet, np.uint8)} if times is None or isinstance(place, Grid) else {}
+    if "wet" in fields and wet:
+        wet = {unused("wet", fields): wet["wet"]}
     if times is None:
         write(path, place, fields | wet)
         return path
     root = Element("VTKFile", type="Collection", version="1.0")
     collection = SubElement(root, "Collection")
-    for number, time in enumerate(times):
-        frame = Path(f"{path.stem}_frames", f"{number:06}{suffix}")
+    frames, earlier = frame_names(path.name, len(times), suffix), _listed_frames(path)
+    for number, (time, frame) in enumerate(zip(times, frames, strict=True)):
         write(path.parent / frame, place, {name: values[number] for name, values in fields.items()} | wet)
-        SubElement(collection, "DataSet", timestep=repr(float(time)), file=frame.as_posix())
+        SubElement(collection, "DataSet", timestep=repr(float(time)), file=frame)
     _save(path, root)
+    for frame in earlier - {*frames}:
+        (path.parent / frame).unlink(missing_ok=True)
     return path
+
+
+def frame_names(series: str, count: int, suffix: str = ".vtu") -> list[str]:
+    """Of the files that a .pvd lists, from its own folder."""
+    return [f"{Path(series).stem}_frames/{number:06}{suffix}" for number in range(count)]
+
+
+def _listed_frames(series: Path) -> set[str]:
+    """Those of an earlier series that `write_vtk` wrote there."""
+    listed: list[str | None] = []
+    with contextlib.suppress(OSError, ParseError):
+        listed = [item.get("file") for item in parse(series).iter("DataSet")]
+    own = {name for suffix in (".vti", ".vtu") for name in frame_names(series.name, len(listed), suffix)}
+    return own.intersection(listed)
 
 
 def _write_grid(path: Path, grid: Any, fields: dict[str, np.ndarray]) -> None:
@@ -64,7 +85,8 @@ def _write_grid(path: Path, grid: Any, fields: dict[str, np.ndarray]) -> None:
         values = _in_3d(values.swapaxes(0, dimensions - 1).reshape(-1, *values.shape[dimensions:]))
         content = values.astype(values.dtype.newbyteorder("<")).tobytes()
         kind, components = _TYPES[values.dtype.str[1:]], str(values[0].size)
-        array = SubElement(arrays, "DataArray", Name=name, type=kind, NumberOfComponents=components, format="binary")
+        attributes = {"Name": printable(name), "type": kind, "NumberOfComponents": components, "format": "binary"}
+        array = SubElement(arrays, "DataArray", attributes)
         array.text = base64.b64encode(len(content).to_bytes(8, "little") + content).decode()
     _save(path, root)
 
@@ -105,8 +127,14 @@ def _in_3d(values: np.ndarray) -> np.ndarray:
 def _save_cells(path: Path, points: np.ndarray, blocks: Any, **data: Any) -> None:
     import meshio
 
+    data = {place: {_as_markup(name): values for name, values in arrays.items()} for place, arrays in data.items()}
     with atomic_path(path) as scratch:
         meshio.write(scratch, meshio.Mesh(_in_3d(points), blocks, **data), "vtu")
+
+
+def _as_markup(name: str) -> str:
+    """meshio writes a name as it is given, and in the locale's encoding."""
+    return escape(printable(name), {'"': "&quot;"}).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _save(path: Path, root: Element) -> None:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import interp1d
 from typer.testing import CliRunner
 
 import difflow as dfl
@@ -50,11 +51,11 @@ def test_a_case_has_its_mesh_friction_times_and_boundary(tmp_path):
         (0, "", sw.Wall, {}),
         (2, "2\n0 3.5\n1 4\n", sw.Stage, {"stage": [3.5, 4]}),
         (3, "2\n0 1 3.5\n1 2 4\n", sw.Discharge, {"discharge": [1, 2], "stage": [3.5, 4]}),
-        (11, "2\n3 0\n4 9\n", sw.RatingCurve, {"stages": [3, 4], "discharges": [0, 9]}),
+        (11, "2\n3 0\n4 9\n", sw.RatingCurve, {"stages": [3, 4, 4.01], "discharges": [0, 9, 9]}),
         (12, "2\n0 3.5\n1 4\n", sw.Stage, {"stage": [3.5, 4]}),
-        (13, "", sw.Outflow, {}),
+        (13, "", sw.Outflow, {"froude": 1}),
         (14, "0.75\n", sw.Outflow, {"froude": 0.75}),
-        (15, "2\n3 0\n4 9\n", sw.RatingCurve, {"stages": [3, 4], "discharges": [0, 9]}),
+        (15, "2\n3 0\n4 9\n", sw.RatingCurve, {"stages": [3, 4, 4.01], "discharges": [0, 9, 9]}),
         (15, "1D-3\n", sw.NormalDepth, {"slope": 0.001}),
     ],
 )
@@ -74,6 +75,43 @@ def test_solutes_have_their_dispersion_inflow_and_first_values(tmp_path):
     assert_array_equal(case.initial["dye"], [2, 4, 6])
 
 
+def test_without_a_file_of_first_values_the_solutes_start_at_the_last_row(tmp_path):
+    files = {"DAT": control(line14="1"), "SOLUTES": SOLUTES.removesuffix("0 0\n") + "7 0.5\n"}
+    initial = dfl.read_case(write(tmp_path, 0, **files)).initial
+    assert (initial["salt"], initial["dye"]) == (7, 0.5)
+
+
+def test_a_rating_passes_nothing_below_its_first_row_and_no_more_above_its_last(tmp_path):
+    rating = dfl.read_case(write(tmp_path, 11, "2\n3.2 5\n4.2 10\n")).model.boundaries["side"]
+    # A RatingCurve goes on at its end slopes.
+    passed = interp1d(rating.stages, rating.discharges, fill_value="extrapolate")
+    assert_allclose(passed([0, 3, 3.2, 3.22, 3.7, 4.2, 9]), [0, 0, 0, 5.1, 7.5, 10, 10], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "expected"),
+    [
+        (1, "2\n0 -1\n1 -1\n", [0, 0, 0, 0]),
+        (1, "2\n0 -2\n0.5 4\n", [0, 0, 1, 4]),
+        (2, "2\n0 -2\n0.5 4\n", [-2, -1, 1, 4]),
+        (1, "4\n0 1\n0.1 1\n0.1 5\n0.5 5\n", [1, 1, 5, 5]),
+    ],
+    ids=["a negative inflow is none", "until it turns positive", "a level may be negative", "a repeated time jumps"],
+)
+def test_a_table_between_its_rows(tmp_path, kind, table, expected):
+    found = dfl.read_case(write(tmp_path, kind, table)).model.boundaries["side"]
+    series = found.discharge if kind == 1 else found.stage
+    assert_allclose(np.interp([0, 300, 900, 1800], series.times, series.values), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("until", "end"), [("", 1800), ('until = "2 h"', 7200)])
+def test_a_table_holds_its_last_row_to_the_end_of_the_run(tmp_path, until, end):
+    write(tmp_path, 1, "2\n0 1\n0.25 4\n")
+    (tmp_path / "reach.toml").write_text(f'version = 1\npeka2d = "reach.DAT"\n{until}')
+    series = dfl.read_case(tmp_path / "reach.toml").model.boundaries["side"].discharge
+    assert_array_equal([series.times, series.values], [[0, 900, end], [1, 4, 4]])
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -89,6 +127,8 @@ def test_solutes_have_their_dispersion_inflow_and_first_values(tmp_path):
         ({"FED": FED.replace("3 8 4", "3000000000 8 4")}, "cut short"),
         ({"FED": FED.replace("4 8 7", "4 9 7")}, "line 12 has the nodes"),
         ({"OBCP": "202407\n1\nside\n1\nTABLE.QVT\n2\n1\n"}, "reach.OBCP: .*cut short"),
+        ({"table": "2\n0.1 1\n1 2\n"}, "table.qvt: it begins at 0.1 h"),
+        ({"kind": 11, "table": "2\n4 1\n3 2\n"}, "table.qvt: its levels are"),
         ({"kind": 7}, "the type 7"),
         ({"table": "3\n0 1\n1 2\n"}, "table.qvt: it has 2 rows"),
     ],

@@ -2,6 +2,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -81,6 +82,53 @@ calibration = {{ optimiser = "levenberg-marquardt", unknowns = {{ rain = {{}} }}
     assert code == 1 and "This problem has 501" in output
 
 
+POND = """version = 1
+until = "6 h"
+bed = 0
+manning = 0.03
+mesh = { size = [100, 100], cells = [30, 30] }
+initial = { stage = 1 }
+"""
+FRAMES = '[output.snapshots]\nevery = "0.03 s"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (POND.replace("6 h", "1e9 d"), [], "max_steps is 100,000,000. Raise max_steps"),
+        (POND + "max_steps = 30_000", [], "about 70,000 steps.*max_steps is 30,000"),
+        (POND + FRAMES + 'formats = ["vtk"]', [], "21 GB of memory, but the .* has 8 GB. Take fewer snapshots"),
+        (POND + FRAMES, [], "need 10 GB, but the disk of .* has 5 GB free"),
+        (POND, ["--backend", "cuda"], "cuda"),
+        (POND, ["--output", "flume.toml/results"], "flume.toml is a file"),
+        (POND, ["--output", "taken"], "run.txt is a folder"),
+        (
+            POND + '[output.gauges]\npoints = { "a b" = [1, 1], "a  b" = [2, 2] }',
+            [],
+            'two columns would be named "a b"',
+        ),
+        (POND + '[output.gauges]\npoints = { " " = [1, 1] }', [], "blank"),
+        (POND + '[output.snapshots]\nfields = "bed"\nformats = ["ugrid", "gif"]', [], "makes no film"),
+    ],
+    ids=["steps", "max_steps", "memory", "disk", "backend", "file", "folder", "twice", "blank", "film"],
+)
+def test_check_fails_a_case_that_cannot_run(command, tmp_path, monkeypatch, text, options, message):
+    monkeypatch.setattr(
+        "difflow.cli.costs.default_device", lambda: SimpleNamespace(memory_stats=dict, device_kind="cpu")
+    )
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=8e9))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=5e9))
+    monkeypatch.chdir(tmp_path)
+    Path("taken/run.txt").mkdir(parents=True)
+    code, output = command("check", text, *options)
+    assert code == 1 and re.search(f"Error: .*{message}", output) and "can run" not in output
+
+
+def test_check_doubts_steps_that_only_a_deeper_flood_would_use_up(command):
+    code, output = command("check", POND.replace("stage = 1", "stage = 0.1") + "max_steps = 30_000")
+    assert code == 0 and "Warning: If its flood is 1 m deep" in output
+
+
 @pytest.mark.parametrize("name", ["check", "run", "calibrate"])
 def test_an_error_is_one_message_and_a_failing_exit(command, name):
     code, output = command(name, CASE.replace("until", "untill"))
@@ -122,7 +170,7 @@ def test_a_failed_run_keeps_its_records_then_resumes_and_a_changed_one_starts_af
     folder, stopped = tmp_path / "flume_results", CASE.replace("bed =", "max_steps = 40\nbed =")
     code, output = command("run", stopped)
     assert code == 1 and "Error: the run used up max_steps" in output
-    levels = dfl.read_gauges(folder / "gauges_stage.csv")
+    levels = dfl.read_gauges(folder / "unfinished_run/gauges_stage.csv")
     assert levels.names == ("Bridge", "Old Mill") and np.isnan(levels.values[-1]).all()
     assert_allclose(levels.values[0], 2.5)
 
@@ -163,6 +211,10 @@ def test_calibrate_resumes_and_recovers_the_value_behind_a_run(command, tmp_path
     assert (folder / "fit.png").stat().st_size > 10_000
     assert all(part in output for part in (folder / "fit.txt").read_text().split("\n\n")) and "held out" in output
     assert inverse.load(folder / "fit.npz", dfl.read_case(tmp_path / "flume.toml").problem()).converged
+
+    command("calibrate", text + "[calibration]\nsteps = 1\n")
+    assert json.loads((folder / "earlier_1/fit.json").read_text()) == saved
+    assert "has not settled" not in command("calibrate", text)[1]
 
     assert "For the fitted ones, add --fit" in command("run", text)[1]
     command("run", text, "--fit", str(folder / "fit.json"))

@@ -1,0 +1,136 @@
+"""What a run would take in steps, memory and disk, and whether it can have that."""
+
+import functools
+import shutil
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from difflow.base.arrays import float_type
+from difflow.base.errors import InputError, warn
+from difflow.base.fields import per_cell
+from difflow.base.files import nearest_existing
+from difflow.base.time_series import find_time_series, forcing_values
+from difflow.cases.case import Case
+from difflow.cases.outputs import HELD, STREAM_FILE, STREAMED
+from difflow.cli.folder import Results
+from difflow.cli.writing import frame_times
+from difflow.core.outcome import begin
+from difflow.core.request import read_request
+from difflow.core.schedule import make_schedule, observer_times, read_max_steps
+from difflow.kernels.backend import default_device
+from difflow.observe import Snapshots
+from difflow.shallow_water import Stage
+from difflow.shallow_water.doubts import lowest_ground
+
+# In m and m/s: the flood that is assumed wherever the case itself shows no faster wave.
+_DEPTH, _SPEED = 1.0, 2.0
+# The waves of a flood only centimetres deep are so many times slower than those.
+_SLOWER = 10
+# The first state, the present one, the next, and a step's fluxes and slopes; by order.
+_STATES = {1: 5, 2: 9}
+_RECORD_LESS = "Take fewer snapshots or fields in [output.snapshots]"
+
+
+class Pace(NamedTuple):
+    """The limiting `cell` and its `step`. `own_steps` are those that the case's own water needs."""
+
+    cell: int
+    step: float
+    own_steps: float
+    is_assumed: bool
+
+    def text(self, until: float) -> str:
+        flood = f"if water {_DEPTH:g} m deep passes it at {_SPEED:g} m/s"
+        flood = flood if self.is_assumed else "at the case's own depths"
+        return f"about {_rounded(until / self.step)} of {self.step:.2g} s, {flood}"
+
+
+def first_depth(case: Case) -> np.ndarray:
+    initial = case.model._read_initial(case.initial)
+    level = np.asarray(per_cell(initial.level, case.model.mesh.areas.shape).high, np.float64)
+    return np.maximum(level - initial.is_stage * lowest_ground(case.model), 0)
+
+
+def pace_of(case: Case) -> Pace:
+    model, mesh, depth = case.model, case.model.mesh, first_depth(case)
+    bed, gravity, courant = lowest_ground(model), float(model.gravity), float(model._courant.thaw())
+    for name, condition in model.boundaries.items():
+        if isinstance(condition, Stage):
+            cells = mesh._cells_along(name)
+            depth[cells] = np.maximum(depth[cells], np.max(np.asarray(forcing_values(condition.stage))) - bed[cells])
+    speed = np.hypot(*np.asarray(model._read_initial(case.initial).velocity).T)
+    waves, assumed = speed + np.sqrt(gravity * depth), _SPEED + np.sqrt(gravity * _DEPTH)
+    corners = mesh.nodes[mesh._corners]
+    crowding = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=-1).sum(axis=1) / (2 * mesh.areas)
+    rates = np.maximum(waves, assumed) * crowding
+    cell = int(rates.argmax())
+    own_steps = case.until * float(np.max(waves * crowding)) / courant
+    return Pace(cell, courant / rates[cell], own_steps, bool(waves[cell] < assumed))
+
+
+def check_steps(case: Case, pace: Pace) -> None:
+    likely, most = case.until / pace.step, read_max_steps(case._max_steps)
+    cure = f"Raise max_steps, shorten until, or enlarge {case.model.mesh.describe(pace.cell)}."
+    steps = f"about {_rounded(likely)} steps to reach {case.until:,.10g} s, but max_steps is {most:,}"
+    if max(pace.own_steps, likely / _SLOWER) > most:
+        raise InputError(f"{case.path} needs {steps}. {cure}")
+    if likely > most:
+        warn(f"If its flood is {_DEPTH:g} m deep, {case.path} needs {steps}. {cure}")
+
+
+def memory_of(case: Case) -> int:
+    """Traces the start of the run, which also raises and warns as the run would."""
+    options, inputs, start = read_request(case.model, case.initial, case.record, "xla", "reverse", None, None)
+    times = observer_times(dict(options.observers), start, case.until)
+    schedule = make_schedule(find_time_series(case.model), times, start, case.until, read_max_steps(case._max_steps))
+    course, carry, rows = jax.eval_shape(functools.partial(begin, options), inputs, schedule)
+    return (
+        _bytes((inputs, course)) + _STATES[case.model.order] * _bytes(carry.state) + 2 * _bytes((carry.memories, rows))
+    )
+
+
+def check_memory(case: Case, needed: int) -> None:
+    device = default_device()
+    there_is = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    if needed > there_is:
+        cure = f'{_RECORD_LESS}, or stream them with formats = ["ugrid"].'
+        raise InputError(
+            f"{case.path} needs about {size_text(needed)} of memory, but the {device.device_kind} has "
+            f"{size_text(there_is)}. {cure if 4 * snapshot_bytes(case, HELD) > needed else 'Use larger cells.'}"
+        )
+
+
+def snapshot_bytes(case: Case, record: str) -> int:
+    if not isinstance(snapshots := case.record.get(record), Snapshots):
+        return 0
+    columns = len(snapshots.fields) + ("velocity" in snapshots.fields)
+    return len(frame_times(case, record)) * columns * len(case.model.mesh.areas) * float_type().itemsize
+
+
+def check_disk(case: Case, results: Results) -> None:
+    """Snapshots that are held go into the restart file."""
+    begun = [path for path in (results.unfinished / STREAM_FILE, results.restart) if path.is_file()]
+    if results.restart in begun and (results.folder / STREAM_FILE).is_file() and len(begun) == 1:
+        begun.append(results.folder / STREAM_FILE)
+    free = shutil.disk_usage(nearest_existing(results.folder)).free + sum(path.stat().st_size for path in begun)
+    if (needed := snapshot_bytes(case, STREAMED) + snapshot_bytes(case, HELD)) > free:
+        raise InputError(
+            f"The snapshots of {case.path} need {size_text(needed)}, but the disk of {results.folder} has "
+            f"{size_text(free)} free. {_RECORD_LESS}, or choose another folder with --output."
+        )
+
+
+def size_text(count: int) -> str:
+    unit, name = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{float(f'{count / unit:.2g}'):,.10g} {name}"
+
+
+def _rounded(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"
+
+
+def _bytes(tree: object) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
