@@ -13,6 +13,7 @@ from difflow.base.display import counted, listed, range_text
 from difflow.base.errors import InputError, extent_text, point_text, quoted, warn
 from difflow.base.names import by_name
 from difflow.geometry import polygons, reference
+from difflow.geometry.barriers import Barriers
 from difflow.geometry.lattices import Outline, as_quads
 from difflow.geometry.locate import Locator, as_lines
 from difflow.geometry.meshing import polygon_cells
@@ -82,6 +83,8 @@ class Mesh:
         self.bed: np.ndarray | None = None
         self._terrain: Terrain | None = None
         self._lines: dict[str, np.ndarray] = {}
+        self._barriers: Barriers | None = None
+        self._closed = np.empty((0, 2), np.int64)
         self.crs: str | None = None
         self._label(boundaries, regions, bed, lines, crs)
         self._terrain = terrain or self._terrain
@@ -188,12 +191,14 @@ class Mesh:
         mesh = Mesh(
             self.nodes[used],
             corners,
-            {name: np.searchsorted(used, ends) for name, ends in edges.items()},
             regions={name: mask[keep] for name, mask in self._regions.items()},
             bed=None if self.bed is None else self.bed[keep],
             lines=self._lines,
             crs=self.crs,
         )
+        mesh._close(np.searchsorted(used, self._closed[np.isin(self._closed, used).all(axis=1)]))
+        mesh = mesh.replace(boundaries={name: np.searchsorted(used, ends) for name, ends in edges.items()})
+        mesh._barriers = self._barriers and self._barriers.among(used)
         mesh._covers = {name: cover.of_cells(keep) for name, cover in self._covers.items()}
         mesh._terrain = self._terrain and self._terrain.of_cells(keep)
         return mesh
@@ -273,7 +278,7 @@ class Mesh:
         bed = np.empty(0) if self.bed is None else self.bed
         finer = [part.key.hex() for part in (self._terrain, *self._covers.values()) if part]
         names = np.array([*named, self.crs or "", *finer], "U")
-        return digest(self.nodes, self._corners, bed, names, *named.values())
+        return digest(self.nodes, self._corners, bed, names, *named.values(), self._closed, *(self._barriers or ()))
 
     def _label(self, boundaries: Any, regions: Any, bed: Any, lines: Any, crs: Any) -> None:
         # Terrain that is sampled at the mesh's own coordinates must be in the mesh's system.
@@ -290,6 +295,16 @@ class Mesh:
             self._regions, self._covers = masks, {name: cover for name, cover in covers.items() if cover}
         if bed is not None:
             self.bed, self._terrain = self._read_bed(bed)
+
+    def _close(self, edges: np.ndarray) -> None:
+        """Make outer edges of inner ones, on both their sides. For a mesh that has only just been built."""
+        if not len(edges):
+            return
+        inner = np.flatnonzero(self._twin != np.arange(self._twin.size))
+        keys = [polygons.edge_keys(ends, len(self.nodes)) for ends in (polygons.face_ends(self._corners, inner), edges)]
+        closed = inner[np.isin(keys[0], keys[1])]
+        self._twin[closed] = closed
+        self._closed, self._outer = edges, np.union1d(self._outer, closed)
 
     def _outer_keys(self) -> np.ndarray:
         return polygons.edge_keys(polygons.face_ends(self._corners, self._outer), len(self.nodes))

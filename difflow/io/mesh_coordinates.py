@@ -28,6 +28,11 @@ def place(parts: MeshParts, crs: Any, to_crs: Any, unit: float | None, bed_unit:
     is_local = isinstance(stated, str) and stated == reference.LOCAL
     source = None if stated is None or is_local else reference.parse(stated)
     is_geographic = source is not None and source.is_geographic
+    is_settled = {"length_unit": unit or crs is not None or is_geographic, "bed_unit": bed_unit or parts.bed is None}
+    for option, text in parts.strange_units.items():
+        if not is_settled[option]:
+            what = "bed is" if option == "bed_unit" else "coordinates are"
+            raise InputError(f'its {what} in "{text}", which is no known length. Say which, as {option}="m".')
     nodes = parts.nodes
     if source is None:
         scale = unit or parts.unit or 1.0

@@ -1,5 +1,6 @@
 """What a mesh file holds, and how it becomes a Mesh."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from difflow.base.errors import InputError, point_text
 from difflow.geometry import polygons
+from difflow.geometry.barriers import Barriers
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.nodata import is_nodata
+from difflow.io.units import MAP_LENGTHS, plain
 
 # Metres. No ground is higher or deeper.
 _FARTHEST_BED = 11_500.0
@@ -19,7 +22,8 @@ class MeshParts:
     """In the file's own units, with nodes numbered from 0 and triangles padded with -1 or not.
 
     `edges` holds named pairs of nodes, on the outside of the mesh or within it. `unit` and `bed_unit` are metres
-    to one of the file's, where it says so.
+    to one of the file's, where it says so; `strange_units` has what it says instead, by the option that would settle
+    it. `closed` are inner edges that no water crosses.
     """
 
     nodes: np.ndarray
@@ -31,6 +35,16 @@ class MeshParts:
     crs: str | None = None
     unit: float | None = None
     bed_unit: float | None = None
+    strange_units: dict[str, str] = field(default_factory=dict)
+    barriers: Barriers | None = None
+    closed: np.ndarray | None = None
+
+    def read_unit(self, text: str, option: str) -> float | None:
+        """The datum may follow it, as in "m+NAP" or "feet above MSL"."""
+        found = MAP_LENGTHS.get(plain(text)) or MAP_LENGTHS.get(plain(re.split(r"[\s+(]", text)[0]))
+        if found is None and text.lower() not in ("", "1", "-", "none", "unknown"):
+            self.strange_units[option] = text
+        return found
 
     def used(self) -> np.ndarray:
         """Which nodes belong to a cell."""
@@ -92,7 +106,15 @@ def assemble(parts: MeshParts, nodes: np.ndarray, bed_scale: float, crs: str | N
     if bed is not None and not parts.is_bed_per_cell:
         nodes, bed = np.column_stack([nodes, bed]), None
     mesh = Mesh(nodes, parts.cells, regions=parts.regions, bed=bed, crs=crs)
+    if parts.closed is not None:
+        mesh._close(parts.closed)
     outer, boundaries, lines = mesh._outer_keys(), {}, {}
+    if (barriers := parts.barriers) is not None:
+        edges = np.concatenate([barriers.edges, barriers.across[barriers.across[:, 0] >= 0]])
+        if (inner := ~np.isin(polygons.edge_keys(edges, len(nodes)), outer)).any():
+            ends = " to ".join(map(point_text, parts.nodes[edges[inner][0]]))
+            raise InputError(f"a weir runs from {ends}, which is no outer edge. List every node along it, in order.")
+        mesh._barriers = barriers._replace(crests=barriers.crests * bed_scale)
     for name, edges in parts.edges.items():
         is_outer = np.isin(polygons.edge_keys(edges, len(nodes)), outer)
         if is_outer.any():

@@ -1,8 +1,8 @@
 """Reads the mesh and the bed of a Selafin (Serafin) file, TELEMAC's format.
 
 The file is a run of Fortran records, each framed by its length: a title; two counts of variables; a
-name for each variable; ten settings; a date if the tenth is 1; the sizes; the cells; the boundary numbering; x; y;
-then, for each time, the time and a record for each variable.
+name and a unit for each variable; ten settings; a date if the tenth is 1; the sizes; the cells; the boundary
+numbering; x; y; then, for each time, the time and a record for each variable.
 """
 
 import numpy as np
@@ -23,7 +23,8 @@ def read_selafin(content: bytes | memoryview, bed: str | bool) -> MeshParts:
     records = _Records(content)
     records.take("the title")
     variable_count = int(records.integers("the number of variables", 2).sum())
-    names = [bytes(records.take("a variable's name")[:16]).decode("latin-1").strip() for _ in range(variable_count)]
+    labels = [bytes(records.take("a variable's name")).decode("latin-1") for _ in range(variable_count)]
+    names = [label[:16].strip() for label in labels]
     settings = records.integers("the settings", 10)
     if settings[9] == 1:
         records.take("the date")
@@ -47,6 +48,9 @@ def read_selafin(content: bytes | memoryview, bed: str | bool) -> MeshParts:
         for _ in range(beds[0]):
             records.take("a variable")
         parts.bed = records.floats("the bed", node_count)
+        # Most programs write M whatever the mesh is in, so that says nothing.
+        unit = parts.read_unit(labels[beds[0]][16:].strip(" \0"), "bed_unit")
+        parts.bed_unit = None if unit == 1 else unit
     return parts
 
 

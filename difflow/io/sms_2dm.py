@@ -10,11 +10,14 @@ from collections import defaultdict
 import numpy as np
 
 from difflow.base.errors import InputError, warn
+from difflow.geometry.polygons import edge_keys
 from difflow.io.mesh_parts import MeshParts, NodeIds, along
 from difflow.io.number_rows import bad_line, read_rows, text_lines, words
 from difflow.io.text import decode
 
 _CORNERS = {"E3T": 3, "E4Q": 4}
+# HYDRO_AS-2D's culverts, bridge decks, and inlets that are tied to an outlet across a weir.
+_STRUCTURES = re.compile("durchlass|culvert|kuk|^zulauf gebunden", re.IGNORECASE)
 _START = re.compile(r"^\W*(MESH2D\b|(ND|E3T|E4Q)[ \t]+\d)", re.MULTILINE | re.IGNORECASE)
 
 
@@ -30,6 +33,7 @@ def read_2dm(content: bytes) -> MeshParts:
             cards[first[0].upper()].append(number)
     if curved := cards.keys() & {"E6T", "E8Q", "E9Q"}:
         raise InputError(f"it has quadratic elements ({min(curved)}). Convert them to linear ones.")
+    _refuse_structures(lines, cards)
     if not cards["ND"] or not (cards["E3T"] or cards["E4Q"]):
         missing = "cells (E3T or E4Q)" if cards["ND"] else "nodes (ND)"
         raise InputError(f"it has no {missing}. It may be cut short: export it again.")
@@ -44,6 +48,7 @@ def read_2dm(content: bytes) -> MeshParts:
         places = np.searchsorted(rows, cards[card])
         cells[places, :corners] = ids.places(table[:, :corners], "a cell")
         materials[places, :extras] = table[:, corners:]
+    _refuse_channels(lines, cards["E2L"] + cards["E3L"], ids, cells)
     parts = MeshParts(nodes[:, 1:3], cells, nodes[:, 3], edges=_node_strings(lines, cards["NS"], ids))
     if extras:
         parts.regions = _regions(lines, cards["MAT"], materials[:, 0])
@@ -53,6 +58,34 @@ def read_2dm(content: bytes) -> MeshParts:
     if not any(line.strip() for line in lines[rows[-1] + 1 :]) and (spare := np.sum(~parts.used())):
         warn(f"The 2DM file ends among its cells, with {spare:,} nodes in none. If it was cut short, export it again.")
     return parts
+
+
+def _refuse_structures(lines: list[str], cards: dict[str, list[int]]) -> None:
+    """A BC card names a kind of condition on nodes (0) or strings (1), and a BC_VAL card puts one in place."""
+    named = (re.match(r'\s*BC\s+([01])\s+"(.*?)"\s+(\d+)', lines[row], re.IGNORECASE) for row in cards["BC"])
+    kinds: dict[tuple[str, ...], str] = {
+        ("NS"[int(match[1])], match[3]): match[2] for match in named if match and _STRUCTURES.search(match[2])
+    }
+    for row in cards["BC_VAL"]:
+        if (kind := tuple(words(lines[row].upper())[1:4:2])) in kinds:
+            raise InputError(
+                f'line {row + 1} places a structure, "{kinds[kind]}", which is not read. Delete its BC_VAL lines, and '
+                "give the model a Weir or a Culvert there."
+            )
+
+
+def _refuse_channels(lines: list[str], rows: list[int], ids: NodeIds, cells: np.ndarray) -> None:
+    """A 1-D element along a cell's edge carries no water that the cells do not."""
+    if not rows:
+        return
+    ends = ids.places(read_rows(lines, rows, range(2, 4), "an element's id and nodes"), "a 1-D element")
+    corners = np.where(cells < 0, cells[:, :1], cells)
+    edges, count = np.column_stack([corners.ravel(), np.roll(corners, -1, axis=1).ravel()]), len(lines)
+    if (apart := ~np.isin(edge_keys(ends, count), edge_keys(edges, count))).any():
+        raise InputError(
+            f"line {rows[apart.argmax()] + 1} has a 1-D channel, which difflow does not have. Mesh it in 2-D, or "
+            "delete the E2L and E3L lines and give the model a Culvert there."
+        )
 
 
 def _count_materials(lines: list[str], cards: dict[str, list[int]], first: int) -> int:

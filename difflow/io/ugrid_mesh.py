@@ -1,17 +1,33 @@
 """Reads the 2-D mesh and the bed of a UGRID netCDF file."""
 
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from difflow.base.errors import InputError, point_text, quoted, unknown_name
 from difflow.base.extras import optional
+from difflow.io.adcirc import WEIR_TYPES
 from difflow.io.mesh_parts import MeshParts
-from difflow.io.units import MAP_LENGTHS, plain
+
+if TYPE_CHECKING:
+    from netCDF4 import Variable
 
 _SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")
 _MOST_VALUES = 2**29
-_BED_NAMES = ("bed", "bed_level", "bed_elevation", "bottom", "elevation", "node_z", "face_z", "flowelem_bl")
+_BED_NAMES = (
+    "bed",
+    "bed_level",
+    "bed_elevation",
+    "bottom",
+    "elevation",
+    "node_z",
+    "netnode_z",
+    "face_z",
+    "flowelem_bl",
+)
+# Either way up, so they need the attribute "positive".
+_SIGNED_NAMES = ("bathymetry", "depth")
 _HEIGHTS = ("altitude", "surface_altitude", "bedrock_altitude")
 _DEPTHS = (
     "depth_below_geoid",
@@ -48,6 +64,7 @@ def _read(variables: dict[str, Any], bed: str | bool) -> MeshParts:
             "needed. Save the mesh alone, as UGRID with its faces."
         )
     (mesh,) = meshes
+    _refuse_structures(variables)
     x, y = _named(variables, mesh, "node_coordinates", 2)
     if _text(x, "standard_name") in ("latitude", "projection_y_coordinate"):
         x, y = y, x
@@ -59,15 +76,46 @@ def _read(variables: dict[str, Any], bed: str | bool) -> MeshParts:
     nodes = np.column_stack([_values(x), _values(y)])
     stated = _text(mesh, "face_dimension")
     is_turned = faces.dimensions[1] == stated if stated else faces.shape[1] > 4 and faces.shape[0] in (3, 4)
-    parts = MeshParts(nodes, _cells(faces, is_turned, nodes), unit=_unit(x))
+    parts = MeshParts(nodes, _cells(faces, is_turned, nodes))
+    parts.unit = parts.read_unit(_text(x, "units"), "length_unit")
+    if (closed := _thin_dams(variables, mesh, len(nodes))) is not None:
+        parts.closed = parts.edges["thin_dams"] = closed
     is_geographic = _text(x, "units").startswith("degree") or _text(x, "standard_name") == "longitude"
     parts.crs = _crs(variables, is_geographic)
     face_dimension = faces.dimensions[int(is_turned)]
     if bed and (variable := _find_bed(variables, mesh.name, (face_dimension, x.dimensions[0]), bed)) is not None:
-        is_down = _text(variable, "positive").lower() == "down" or _standard_name(variable) in _DEPTHS
+        # D-Flow FM calls its levels sea_floor_depth.
+        positive = _text(variable, "positive").lower()
+        is_down = positive == "down" or (positive != "up" and _standard_name(variable) in _DEPTHS)
         parts.bed = _values(variable, (0,) * (variable.ndim - 1)) * (-1 if is_down else 1)
-        parts.is_bed_per_cell, parts.bed_unit = variable.dimensions[-1] == face_dimension, _unit(variable)
+        parts.is_bed_per_cell = variable.dimensions[-1] == face_dimension
+        parts.bed_unit = parts.read_unit(_text(variable, "units"), "bed_unit")
     return parts
+
+
+def _refuse_structures(variables: dict[str, "Variable"]) -> None:
+    if "ibtype" in variables and np.isin(_values(variables["ibtype"]), WEIR_TYPES).any():
+        raise InputError("it is an ADCIRC mesh with weirs, which would become walls. Read its fort.14 instead.")
+    for name, variable in variables.items():
+        if _text(variable, "cf_role") == "mesh_topology_contact" and variable.size:
+            raise InputError(
+                f'"{name}" links its cells to 1-D channels, which difflow does not have. Mesh the channels in 2-D, or '
+                "save the 2-D mesh alone."
+            )
+
+
+def _thin_dams(variables: dict[str, "Variable"], mesh: "Variable", node_count: int) -> np.ndarray | None:
+    """The inner edges that D-Flow FM flags as closed."""
+    for variable in variables.values():
+        meanings = _text(variable, "flag_meanings").split()
+        codes = dict(zip(meanings, np.atleast_1d(getattr(variable, "flag_values", [])), strict=False))
+        if "internal_closed" in codes and (is_closed := _values(variable) == codes["internal_closed"]).any():
+            (edges,) = _named(variables, mesh, "edge_node_connectivity", 1)
+            ends = _values(edges) - _start_index(edges)
+            if ends.shape != (*is_closed.shape, 2) or not np.all((ends >= 0) & (ends < node_count)):
+                raise InputError(f'"{edges.name}" does not give two of its nodes for each edge. Export it again.')
+            return ends[is_closed].astype(np.int64)
+    return None
 
 
 def _text(variable: Any, attribute: str) -> str:
@@ -78,8 +126,8 @@ def _standard_name(variable: Any) -> str:
     return _text(variable, "standard_name").replace(" ", "_")
 
 
-def _unit(variable: Any) -> float | None:
-    return MAP_LENGTHS.get(plain(_text(variable, "units")))
+def _start_index(variable: "Variable") -> int:
+    return int(_text(variable, "start_index") in ("1", "1.0", "[1]"))
 
 
 def _named(variables: dict[str, Any], mesh: Any, attribute: str, count: int) -> list[Any]:
@@ -100,7 +148,7 @@ def _values(variable: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
 
 
 def _cells(faces: Any, is_turned: bool, nodes: np.ndarray) -> np.ndarray:
-    first = int(_text(faces, "start_index") in ("1", "1.0", "[1]"))
+    first = _start_index(faces)
     table = _values(faces) - first
     table = table.T if is_turned else table
     is_node = table >= 0
@@ -125,8 +173,8 @@ def _crs(variables: dict[str, Any], is_geographic: bool) -> str | None:
     mappings += [v for v in variables.values() if {"grid_mapping_name", "crs_wkt", "epsg"} & set(v.ncattrs())]
     for mapping in mappings:
         for attribute in ("crs_wkt", "spatial_ref", "wkt", "EPSG_code", "epsg_code", "epsg", "proj4_params"):
-            # D-Flow FM writes the code 0 for a system that it does not know.
-            if (text := _text(mapping, attribute)) not in ("", "0", "EPSG:0"):
+            # D-Flow FM and QGIS write the code 0 for no system, and QGIS spells it "epgs:0".
+            if not re.fullmatch(r"(\w+:)?0?", text := _text(mapping, attribute)):
                 return text
         if _text(mapping, "grid_mapping_name") not in ("", "Unknown projected"):
             pyproj = optional("pyproj", "geo")
@@ -153,6 +201,7 @@ def _find_bed(variables: dict[str, Any], mesh: str, places: tuple[str, str], wan
         short = name.lower().removeprefix(f"{mesh.lower()}_")
         # An elevation that changes in time is as likely the water's.
         is_named = short in _BED_NAMES and (variable.ndim == 1 or short != "elevation")
+        is_named |= short in _SIGNED_NAMES and variable.ndim == 1 and bool(_text(variable, "positive"))
         if is_named or _standard_name(variable) in _HEIGHTS + _DEPTHS:
             return variable
     return None

@@ -20,6 +20,7 @@ from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 from difflow.kernels.tiles import tile_count
 from difflow.shallow_water import doubts, integrals, reading
+from difflow.shallow_water.barriers import with_weirs
 from difflow.shallow_water.bed import Ground, read_bed, read_ground
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
@@ -56,7 +57,7 @@ class ShallowWater(Model):
             and a mesh's own terrain are followed inside the cells.
         manning: a field of Manning's n, in s/m^(1/3), a DepthManning or a NetworkManning. A Raster, a function and a
             Zoned of the mesh's regions are followed inside the cells.
-        boundaries: conditions by the mesh's boundary names. All other outer edges are walls.
+        boundaries: conditions by the mesh's boundary names. All other outer edges are walls, or the mesh's weirs.
         sources: and sinks, at points or over areas.
         rain: in m/s: a field, a TimeSeries or a Rain.
         order: of the scheme, 1 or 2, in space and in time.
@@ -120,12 +121,13 @@ class ShallowWater(Model):
             raise InputError(f"step_factor is {step_factor}, but a step above 1 of the stable one is not stable.")
         if wind is not None and not isinstance(wind, Wind):
             raise InputError(f"wind must be a shallow_water.Wind, as Wind((10.0, 0.0)), not {wind!r:.80}.")
-        self.mesh, self.order, self._courant = mesh, int(order), Frozen.of(np.array(factor * _COURANT[order]))
+        self.order, self._courant = int(order), Frozen.of(np.array(factor * _COURANT[order]))
         self.gravity = read_positive(gravity, "gravity", "in m/s², as 9.81")
         self.bed, self._bed_remainder = read_bed(bed, mesh)
         self.manning, self.infiltration = read_manning(manning, mesh), read_soil(infiltration, mesh)
         self.rain, self.wind, self.coriolis = read_rain(rain, mesh), wind, reading.read_coriolis(coriolis, mesh)
-        self.boundaries = reading.read_boundaries(boundaries, mesh)
+        mesh, self.boundaries = with_weirs(mesh, reading.read_boundaries(boundaries, mesh))
+        self.mesh = mesh
         self.sources, self.structures = reading.read_sources(sources, mesh), reading.read_structures(structures, mesh)
         self.solutes = reading.read_solutes(solutes, [*self.boundaries.values(), *self.sources])
         if isinstance(manning, int | float) and manning == 0 and of_kind(NormalDepth, self.boundaries):

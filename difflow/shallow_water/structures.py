@@ -61,6 +61,11 @@ class Weir(OpenBoundary):
         """The faces come in two halves, one on each side."""
         place, slant = faces.span
         crest = jnp.interp(place, jnp.arange(len(setting), dtype=place.dtype), setting) if setting.ndim else setting
+        return self._flow(crest, self.coefficient * slant, water, faces, gravity)
+
+    @staticmethod
+    def _flow(crest: Array, coefficient: Array, water: Water, faces: Faces, gravity: Array) -> Array:
+        """Outward, for a unit length."""
         depth = flowing_depth(water.depth)
         inside = Side(depth, *rotate(water.u, water.v, faces.cos, faces.sin))
         sill = maximum(jnp.broadcast_to(crest, depth.shape), maximum(faces.height, opposite(faces.height)))
@@ -69,7 +74,7 @@ class Weir(OpenBoundary):
         power, wave_speed = head * safe_sqrt(head), celerity(depth, gravity)
         higher, excess = maximum(power, opposite(power)) + 1e-12, power - opposite(power)
         fall = jnp.abs(excess) * reciprocal(higher)
-        ease = self.coefficient * slant * safe_power(fall + _WEIR_CREEP, 0.385 - 1, _WEIR_CREEP)
+        ease = coefficient * safe_power(fall + _WEIR_CREEP, 0.385 - 1, _WEIR_CREEP)
         # A drowned weir is stiff. So it answers the levels that its own flow leaves at the faces, which a steady
         # flow does not change.
         stiffness = 1.5 * ease * safe_power(higher, 1 / 3, 1e-12) * minimum(power, opposite(power)) * reciprocal(higher)

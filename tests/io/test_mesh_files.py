@@ -66,6 +66,10 @@ def selafin(order=">", real="f4", bed_name=b"BOTTOM", origin=(0, 0), counts=(2, 
     return b"".join([record(b" " * 80), numbers("i4", *counts), *names, settings, mesh, *values])
 
 
+def test_a_selafin_bed_in_feet_becomes_metres(read):
+    assert read(selafin(bed_name=b"BOTTOM".ljust(16) + b"FT")).bed == pytest.approx(0.3048 * read(selafin()).bed)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content):

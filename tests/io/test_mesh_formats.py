@@ -162,8 +162,15 @@ def test_a_clockwise_cell_reads_as_an_anticlockwise_one(read):
         (FORT.replace("2 3 2 12 5", "2 6 2 12 5"), "line 9"),
         (FORT[: FORT.index("12\n2 24")], "cut short at land boundary 1"),
         (gzip.compress(SMS.encode(), mtime=0)[:-9], "cut short or damaged"),
+        (FORT.replace("2 24", "2 94"), "land boundary 2 has the type 94"),
+        (FORT.replace("2 24", "2 25").replace("1.0 1.0", "1 1 0.5 0.1 0.6"), r"pipes.*\(type 25\).*line 22.*type 24"),
+        (FORT.replace("5 5 1.5 1.0 1.0", "5 5"), "line 23.*crest"),
+        (FORT.replace("5 5 1.5", "5 5 -99999"), "line 23.*crest"),
+        (FORT.replace("9 12 1.5", "9 2 1.5"), r"from \(2, 0\) to \(2, 2\), which is no outer edge"),
+        (SMS + "ND 20 9 9 0\nE2L 8 12 20 1\n", "line 15 has a 1-D channel"),
+        (SMS + 'BC 1 "Durchlass/Kreis" 7 0 1\nBC_VAL S 4 7 1 0.8\n', 'line 15 places a structure, "Durchlass/Kreis"'),
     ],
-    ids=range(11),
+    ids=range(18),
 )
 def test_a_bad_text_mesh_names_the_cause(content, message, read):
     with pytest.raises(dfl.InputError, match=rf"mesh\.dat.*{message}"):
@@ -209,9 +216,12 @@ def test_node_ids_and_their_order_do_not_matter(read, order, ids):
         {"fill": 999999, "kind": "NETCDF3_CLASSIC"},
         {"mesh_node_z": ("node", NODES[:, 2], {})},
         {"h": ("node", -100 * NODES[:, 2], {"standard_name": "sea_floor_depth", "units": "cm"})},
+        {"z": ("node", NODES[:, 2], {"standard_name": "sea_floor_depth", "positive": "up"})},
+        {"z": ("node", -NODES[:, 2], {"standard_name": "altitude", "positive": "DOWN"})},
+        {"bathymetry": ("node", -NODES[:, 2], {"positive": "down", "units": "m below MSL"})},
         {"depth": ("face", [9, 9], {}), "node_z": ("node", 0, {}), "bed": ("face", [2.5, 4], {})},
     ],
-    ids=["plain", "from 1", "transposed", "classic", "bed on nodes", "depth", "faces first"],
+    ids=["plain", "from 1", "transposed", "classic", "bed on nodes", "depth", "up", "down", "signed", "faces first"],
 )
 def test_ugrid_in_each_of_its_forms(options, read, ugrid):
     """F7."""
@@ -224,6 +234,47 @@ def test_a_grid_mapping_gives_the_crs(mapping, read, ugrid):
     mesh = read(ugrid(nodes=NODES + np.array([382e3, 6354e3, 0]), mapping=mapping))
     assert mesh.crs == "EPSG:32756"
     assert_array_equal(mesh.nodes[1], [382002, 6354000])
+
+
+@pytest.mark.parametrize("code", ["epgs:0", "EPSG:0"])
+def test_the_code_0_of_qgis_and_d_flow_is_no_crs(code, read, ugrid):
+    assert read(ugrid(mapping={"epsg": 0, "EPSG_code": code})).crs is None
+
+
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [({"units": "cubits"}, "length_unit"), ({"bed": ("face", [2.5, 4], {"units": "cubits"})}, "bed_unit")],
+)
+def test_a_unit_that_is_not_understood_is_refused_until_it_is_given(options, cure, read, ugrid):
+    with pytest.raises(dfl.InputError, match=f'in "cubits".*{cure}='):
+        read(ugrid(**options))
+    assert_is_the_sample(read(ugrid(**options), **{cure: "m"}))
+
+
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [
+        ({"ibtype": ("face", [20, 24], {})}, "Read its fort.14"),
+        ({"links": ("face", [0, 1], {"cf_role": "mesh_topology_contact"})}, "1-D channels"),
+    ],
+)
+def test_a_ugrid_file_whose_structures_would_be_lost_is_refused(variable, message, read, ugrid):
+    with pytest.raises(dfl.InputError, match=message):
+        read(ugrid(**variable))
+
+
+def test_the_edges_that_d_flow_flags_as_closed_are_walls(ugrid, tmp_path):
+    ugrid(nodes=np.vstack([NODES, [4, 2, 0]]), faces=[[0, 1, 2, 3], [1, 4, 2, -1], [4, 5, 2, -1]], bed=("face", 0, {}))
+    with netCDF4.Dataset(tmp_path / "made.nc", "a") as file:
+        file["mesh"].edge_node_connectivity = "edges"
+        axes = [file.createDimension(name, 2) for name in ("edge", "two")]
+        file.createVariable("edges", "i4", axes)[...] = [[1, 2], [4, 2]]
+        (kinds := file.createVariable("edge_type", "i4", axes[:1]))[...] = [0, 1]
+        kinds.setncatts({"flag_values": [0, 1], "flag_meanings": "internal_closed internal"})
+    mesh = dfl.read_mesh(tmp_path / "made.nc")
+    assert middles(mesh) == middles(mesh.without(np.arange(3) == 2)) == {"thin_dams": [[2, 1], [2, 1]]}
+    run = dfl.simulate(dfl.shallow_water.ShallowWater(mesh, manning=0.1), initial={"depth": [1, 0.3, 0.1]}, until=20)
+    assert_allclose(run.fields["depth"], [1, 0.2, 0.2], rtol=1e-3)
 
 
 def test_a_prj_file_beside_a_mesh_gives_the_crs(tmp_path):
