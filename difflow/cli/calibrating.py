@@ -45,7 +45,7 @@ def calibrate_case(case: Case, warnings: Sequence[str], *, backend: str = "auto"
             errors = held_out(problem, fit, case._hidden_by_fold, **case._fitting)
             print(errors)
             results.write_report(f"{fit}\n\n{errors}", warnings)
-        results.finish(case._inputs, keep_earlier=not fit.converged and has_settled(values))
+        results.finish(keep_earlier=not fit.converged and has_settled(values))
         if fit.converged:
             results.restart.unlink(missing_ok=True)
             print(f'\nFor maps and series with these values: difflow run "{case.path}" --fit "{values}"')

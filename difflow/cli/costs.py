@@ -111,10 +111,9 @@ def snapshot_bytes(case: Case, record: str) -> int:
 
 
 def check_disk(case: Case, results: Results) -> None:
-    """Snapshots that are held go into the restart file."""
-    begun = [path for path in (results.unfinished / STREAM_FILE, results.restart) if path.is_file()]
-    if results.restart in begun and (results.folder / STREAM_FILE).is_file() and len(begun) == 1:
-        begun.append(results.folder / STREAM_FILE)
+    """Snapshots that are held go into the restart file. What an unfinished run has written needs no more space."""
+    folder = results.folder if results.restart.is_file() and not results.unfinished.is_dir() else results.unfinished
+    begun = [path for path in (folder / STREAM_FILE, results.restart) if path.is_file()]
     free = shutil.disk_usage(nearest_existing(results.folder)).free + sum(path.stat().st_size for path in begun)
     if (needed := snapshot_bytes(case, STREAMED) + snapshot_bytes(case, HELD)) > free:
         raise InputError(

@@ -86,12 +86,11 @@ class Results:
     def write_report(self, text: str, warnings: Sequence[str]) -> None:
         write_text(self.unfinished / self._report, "\n\n".join([text, *(f"Warning: {line}" for line in warnings)]))
 
-    def finish(self, inputs: Sequence[Path], *, keep_earlier: bool = False) -> None:
+    def finish(self, *, keep_earlier: bool = False) -> None:
         """Put the new files in the place of the earlier ones. A kill on the way leaves no mixture of the two."""
         new = {name: _checksum(self.unfinished / name) for name in self.names}
         earlier = self._read_list()[0]
         in_the_way = [name for name in dict.fromkeys([*earlier, *new]) if os.path.lexists(self.folder / name)]
-        in_the_way = [name for name in in_the_way if name in new or not _is_among(self.folder / name, inputs)]
         own = [name for name in in_the_way if not keep_earlier and _is_unchanged(self.folder / name, earlier.get(name))]
         # A GIS would show a map's old overviews in place of the new map.
         overviews = [f"{name}.ovr" for name in in_the_way if (self.folder / f"{name}.ovr").is_file()]
@@ -142,10 +141,6 @@ class Results:
 def _stays_inside(name: str) -> bool:
     parts = PurePosixPath(name).parts
     return bool(parts) and not {"/", ".."} & {*parts} and not {"\\", ":"} & {*name}
-
-
-def _is_among(path: Path, others: Sequence[Path]) -> bool:
-    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
 
 
 def _checksum(path: Path) -> str:

@@ -59,7 +59,7 @@ def run_case(
                 results.show(results.unfinished)
             raise
         write(run)
-        results.finish(case._inputs)
+        results.finish()
         # Only now, so that a failure to write costs no second run.
         results.restart.unlink(missing_ok=True)
     return run

@@ -31,8 +31,8 @@ class MeshWeirs(OpenBoundary):
 
     crest: Array
     coefficient: Array
-    _sides: Hashed = eqx.field(static=True)
-    _lengths: Hashed = eqx.field(static=True)
+    _sides: Hashed = eqx.field(static=True, repr=False)
+    _lengths: Hashed = eqx.field(static=True, repr=False)
 
     def _elevations(self) -> Array:
         return self.crest

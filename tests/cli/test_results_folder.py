@@ -62,7 +62,7 @@ def finish(results, text):
         for name in results.names:
             (results.unfinished / name).parent.mkdir(exist_ok=True)
             (results.unfinished / name).write_text(text)
-        results.finish([])
+        results.finish()
 
 
 def test_a_failed_rerun_is_kept_apart_and_replaces_the_results_only_once_it_has_finished():
