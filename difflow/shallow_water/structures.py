@@ -61,7 +61,9 @@ class Weir(OpenBoundary):
         """The faces come in two halves, one on each side."""
         place, slant = faces.span
         crest = jnp.interp(place, jnp.arange(len(setting), dtype=place.dtype), setting) if setting.ndim else setting
-        return self._flow(crest, self.coefficient * slant, water, faces, gravity)
+        # With terrain inside the cells the two sides' wet lengths differ, so they must agree on the whole discharge.
+        given = positive_part(self._flow(crest, self.coefficient * slant, water, faces, gravity)) * faces.length
+        return (given - opposite(given)) * reciprocal(faces.length)
 
     @staticmethod
     def _flow(crest: Array, coefficient: Array, water: Water, faces: Faces, gravity: Array) -> Array:
