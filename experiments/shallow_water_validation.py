@@ -144,25 +144,6 @@ def weir(tail, order=1, shape="quad", line=((20, -1), (20, 5))):
     return abs(float(records["flow"])) / formula - 1, abs(float(records["flow"])) / 2 - 1
 
 
-def culvert(upstream, downstream, order=1):
-    """The error of the discharge of a box 1 m wide and 0.8 m high, between two ponds, against Henderson's formulas."""
-    mesh = dfl.Mesh.rectangle(size=(120, 40), cells=(24, 8))
-    bed = np.select([mesh.centroids[:, 0] < 55, mesh.centroids[:, 0] < 65], [-2.0, 5.0], -3.0)
-    box = sw.Culvert((50, 20), (70, 20), width=1.0, height=0.8, inverts=(0.0, -0.2), radius=6)
-    ends = {"left": sw.Radiation(upstream), "right": sw.Radiation(downstream)}
-    model = sw.ShallowWater(mesh, bed=bed, manning=0.03, boundaries=ends, structures={"box": box}, order=order)
-    record = {"flow": observe.FlowRate("box"), "levels": observe.Gauges("stage", [(47, 22), (72, 22)])}
-    start = {"stage": np.where(mesh.centroids[:, 0] < 60, upstream, downstream)}
-    records = dfl.simulate(model, initial=start, until=300, record=record).records
-    head, tail = np.asarray(records["levels"], float)
-    if tail > 0.6:
-        losses = 1.5 + 2 * GRAVITY * 0.013**2 * 20 / (0.8 / 3.6) ** (4 / 3)
-        formula = np.sign(head - tail) * 0.8 * np.sqrt(2 * GRAVITY * abs(head - tail) / losses)
-    else:
-        formula = 0.48 * np.sqrt(2 * GRAVITY * (head - 0.48)) if head > 0.96 else GRAVITY**0.5 * (2 * head / 3) ** 1.5
-    return float(records["flow"]) / formula - 1
-
-
 def with_float64(case):
     with jax.enable_x64():
         return case()

@@ -9,6 +9,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -131,6 +132,39 @@ def meander(cell, level=1.9, order=1):
     return float(np.exp(np.polyval(np.polyfit(*zip(*found, strict=True), 1), level)))
 
 
+def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cell=10, shape="quad"):
+    """The flow over an embankment 2 m high, or through a `breach` 4 m wide down to that level, over critical flow."""
+    along, across = turned(degrees)
+
+    def ground(x, y):
+        height = np.clip(2.75 - np.abs(along(x - place[0], y - place[1])) / 2, 0, 2)
+        return (
+            np.minimum(height, np.where(np.abs(across(x - place[0], y - place[1])) < 2, breach, 2))
+            if is_cut
+            else height
+        )
+
+    is_cut, mesh = (
+        breach is not None,
+        dfl.Mesh.rectangle(size=(300, 100), cells=(300 // cell, 100 // cell), shape=shape),
+    )
+    ends = {"left": sw.Stage(level), "right": sw.Stage(-1.0 if tail is None else tail)}
+    model = sw.ShallowWater(mesh, bed=sampled(ground, (300, 100), 0.5), manning=0.01, boundaries=ends)
+    # Without its survey, which only gauges read, every terrain shares one compiled run.
+    model = eqx.tree_at(lambda m: m._ground, model, type(model._ground)(model._ground.tables, None, None, None))
+    start = {"stage": np.where(along(*(mesh.centroids - place).T) < -cell, level, tail or -1.0)}
+    record = {"flow": observe.FlowRate("right", np.arange(2000, 3001, 10))}
+    flow = -float(dfl.simulate(model, initial=start, until=3000, record=record, progress=False).records["flow"].mean())
+    width, head = (4, level - breach) if is_cut else (100 / along(1, 0), level - 2)
+    return flow / (1.705 * width * (head + (flow / 100 / level) ** 2 / 19.62) ** 1.5)
+
+
+def _breaches(breach):
+    places = [(x, y) for x in (144, 149, 155, 160) for y in (46, 53, 60)]
+    found = [overflow(a, place=place, level=1.8, breach=breach, cell=20) for a in (0, 20, 45) for place in places]
+    return np.percentile(found, [0, 10, 50, 90, 100])
+
+
 def data_folder():
     return Path(os.environ["DIFFLOW_DATA"])
 
@@ -208,6 +242,17 @@ CASES = {
     "One value a cell, 5 and 2.5 m": lambda: _channels((5, 2.5), terrain="cell"),
     "Wooded plain, 40 to 10 m": lambda: [implied_manning(c, 30, level=3.3, reach=55, woods=0.12) for c in CELLS[:3]],
     "Staircase walls at 5°, 15°, 27°, 35°, 45°: depth, n": lambda: [staircase(a) for a in (5, 15, 26.565, 35, 45)],
+    "Overflow at 0°, 20° and 45° under 0.1, 0.4 and 1 m, quads and triangles": lambda: [
+        overflow(a, level=2 + head, shape=s)
+        for s in ("quad", "triangle")
+        for a in (0, 20, 45)
+        for head in (0.1, 0.4, 1)
+    ],
+    "Overflow drowned to 0.7, 0.8, 0.9 and 0.95": lambda: [
+        overflow(20, level=3, tail=2 + r) for r in (0.7, 0.8, 0.9, 0.95)
+    ],
+    "Breach 1 m deep, 36 places: least, 10, 50, 90 %, most": lambda: _breaches(1.0),
+    "Breach to the ground": lambda: _breaches(0.0),
     "Meander in its banks, 40 to 2.5 m": lambda: [meander(cell) for cell in CELLS],
     "Meander over its banks": lambda: [meander(cell, 3.1) for cell in CELLS],
     "Elbe's fall, 40 to 1 m": lambda: [elbe_fall(cell) for cell in (40, 20, 10, 5, 2, 1)],

@@ -1,5 +1,6 @@
 """A forcing that changes in time."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from difflow.base.arrays import Frozen, Hashed, as_leaf, remainder_of
+from difflow.base.arrays import Frozen, Hashed, as_leaf, is_traced, remainder_of
 from difflow.base.compensated import Compensated
 from difflow.base.display import Described
 from difflow.base.errors import InputError
@@ -17,22 +18,26 @@ from difflow.base.times import Date, as_rising_seconds
 
 
 class TimeSeries(Described):
-    """Values at given times: linear between them, and held before the first and after the last.
+    """Values at given times: linear between them. They must cover the run, unless they `hold`.
 
     Args:
         times: rising seconds, durations or dates.
         values: one number or one row for each time. They are differentiable.
         start: the date of t = 0. By default the first of `times`, if they are dates.
+        hold: keep the first value before them, and the last one after.
     """
 
     values: Array
     start: Date | None = eqx.field(static=True)
+    hold: bool = eqx.field(static=True, repr=False)
     _times: Hashed = eqx.field(static=True)
+    # Whether it is a rate that is zero at its first time, and at its last.
+    _rests: tuple[bool, bool] = eqx.field(static=True, repr=False)
     _remainder: Frozen = eqx.field(repr=False)
 
-    def __init__(self, times: Any, values: Any, *, start: Any = None) -> None:
+    def __init__(self, times: Any, values: Any, *, start: Any = None, hold: bool = False) -> None:
         seconds, self.start = as_rising_seconds(times, "TimeSeries times", start)
-        self._times = Hashed(seconds)
+        self._times, self.hold, self._rests = Hashed(seconds), bool(hold), (False, False)
         self.values = as_leaf(values, "TimeSeries values")
         self._remainder = remainder_of(values)
         if self.values.shape[:1] != seconds.shape:
@@ -45,6 +50,15 @@ class TimeSeries(Described):
     def times(self) -> np.ndarray:
         """In seconds from t = 0, rising."""
         return self._times.array
+
+    def _shown(self) -> dict[str, object]:
+        return {**super()._shown(), "hold": self.hold or None}
+
+    def _covers(self, start: float, until: float) -> bool:
+        first, last = self.times[[0, -1]]
+        # A rate may stay at zero, unless all of it belongs to another time.
+        before, after = self._rests if first < until and last > 0 else (False, False)
+        return self.hold or first == last or ((before or first <= start) and (after or last >= until))
 
 
 Forcing = Array | TimeSeries
@@ -59,6 +73,24 @@ def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
             "For values that change in time, give a TimeSeries(times, values)."
         )
     return forcing
+
+
+def as_rate(forcing: Forcing) -> Forcing:
+    """A series of flow or of rain needs no `hold` beyond an end at which it is zero."""
+    if not isinstance(forcing, TimeSeries) or is_traced(forcing.values):
+        return forcing
+    ends = np.asarray(forcing.values)[[0, -1]]
+    return _with(forcing, "_rests", (not ends[0].any(), not ends[1].any()))
+
+
+def as_setting(series: TimeSeries) -> TimeSeries:
+    """A gate or a crest stays as it was last set."""
+    return _with(series, "hold", True)
+
+
+def _with(series: TimeSeries, name: str, value: object) -> TimeSeries:
+    object.__setattr__(series := copy.copy(series), name, value)
+    return series
 
 
 def find_time_series(tree: Any) -> dict[str, TimeSeries]:

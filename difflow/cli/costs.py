@@ -12,7 +12,7 @@ from difflow.base.arrays import float_type
 from difflow.base.errors import InputError, warn
 from difflow.base.fields import per_cell
 from difflow.base.files import nearest_existing
-from difflow.base.time_series import find_time_series, forcing_values
+from difflow.base.time_series import forcing_values
 from difflow.cases.case import Case
 from difflow.cases.outputs import HELD, STREAM_FILE, STREAMED
 from difflow.cli.folder import Results
@@ -85,7 +85,7 @@ def memory_of(case: Case) -> int:
     """Traces the start of the run, which also raises and warns as the run would."""
     options, inputs, start = read_request(case.model, case.initial, case.record, "xla", "reverse", None, None)
     times = observer_times(dict(options.observers), start, case.until)
-    schedule = make_schedule(find_time_series(case.model), times, start, case.until, read_max_steps(case._max_steps))
+    schedule = make_schedule(case.model, times, start, case.until, read_max_steps(case._max_steps))
     course, carry, rows = jax.eval_shape(functools.partial(begin, options), inputs, schedule)
     return (
         _bytes((inputs, course)) + _STATES[case.model.order] * _bytes(carry.state) + 2 * _bytes((carry.memories, rows))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from difflow.base.compensated import Compensated
 from difflow.base.display import Described, outline
@@ -133,10 +134,6 @@ class Domain(eqx.Module):
         """Unless it `is_moving`."""
         raise NotImplementedError
 
-    def nearest(self, allowed: Array, points: np.ndarray) -> Array:
-        """The private number of each point's own cell if allowed, or else of the nearest allowed cell."""
-        raise NotImplementedError
-
     @abc.abstractmethod
     def user_number(self, cell: Array) -> Array: ...
 
@@ -145,8 +142,6 @@ class Stepper(eqx.Module):
     """A model made ready for one run, inside the trace. A state is any tree of arrays."""
 
     domain: eqx.AbstractVar[Domain]
-    # Fields that give the height of a free surface, and so mean nothing in a dry cell.
-    levels: ClassVar[tuple[str, ...]] = ()
     # A step with loops of its own gains nothing from it.
     is_worth_unrolling: ClassVar[bool] = True
 
@@ -195,9 +190,11 @@ class Stepper(eqx.Module):
 
     def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
         """From a field's highest value in each cell to that at points; and whether there ever was fluid at each."""
-        domain = self.domain
-        values = peaks[domain.nearest(wetted, points)] if name in self.levels else domain.sample(peaks, points)
-        return values, domain.sample(wetted, points)
+        return self.domain.sample(peaks, points), self.domain.sample(wetted, points)
+
+    def final_faults(self, state: PyTree, has_run: Array) -> list[Fault]:
+        """What shows only at the end of a run. `has_run` is false if that took no step."""
+        return []
 
     def is_costly(self, name: str, everywhere: bool) -> bool:
         """Whether reading a field is worth skipping in the steps that no record needs, if there is a `longest_step`."""
@@ -248,7 +245,10 @@ class Model(Described):
     """A flow problem. Its array leaves are its parameters, and nothing derived from them is stored."""
 
     # Fields that give the height of a free surface.
+    # Fields that give the height of a free surface.
     _levels: ClassVar[tuple[str, ...]] = ()
+    # A flood's series are records, which say nothing of other times. Elsewhere most are ramps to a value that stays.
+    _needs_whole_series: ClassVar[bool] = False
     # Whether a steady flow is a state that stops changing.
     _can_settle: ClassVar[bool] = True
     # Properties that its repr shows after its fields.

@@ -1,5 +1,6 @@
 """Checks the times of a run against each other, on the host."""
 
+import datetime
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,8 +9,9 @@ import numpy as np
 from difflow.base.arrays import read_count
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
-from difflow.base.time_series import TimeSeries
+from difflow.base.time_series import find_time_series
 from difflow.base.times import Date, as_seconds
+from difflow.core.model import Model
 from difflow.core.observer import Observer, TimedObserver
 from difflow.core.stepping import SLACK, Schedule
 
@@ -52,17 +54,17 @@ def observer_times(observers: dict[str, Observer], start: float, until: float) -
     return result
 
 
-def make_schedule(
-    forcings: dict[str, TimeSeries], times: dict[str, np.ndarray], start: float, until: float, max_steps: int
-) -> Schedule:
+def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int) -> Schedule:
     bends = [np.empty(0)]
-    for path, series in forcings.items():
-        first, last = series.times[[0, -1]]
-        if len(series.times) > 1 and (first > start or last < until * (1 - SLACK)):
-            warn(
-                f"The time series model{path} covers {first:g} to {last:g} s, but the run goes from "
-                f"{start:g} to {until:g} s. Its end values are held beyond it."
+    for path, series in find_time_series(model).items():
+        if not series._covers(start, until * (1 - SLACK)):
+            found = (
+                f"The time series model{path} covers {_span(series.times[0], series.times[-1], series.start)}, "
+                f"but the run goes from {_span(start, until, series.start)}."
             )
+            if model._needs_whole_series:
+                raise InputError(f"{found} Check its dates, or extend it. To keep its end values, give it hold=True.")
+            warn(f"{found} Its end values are held beyond it. If that is meant, give it hold=True.")
         bends.append(series.times)
     stops = np.append(np.minimum(np.unique(np.concatenate(bends)), until), until)
     return Schedule(
@@ -70,3 +72,10 @@ def make_schedule(
         {name: Compensated.of(values) for name, values in times.items()},
         jnp.asarray(np.int32(max_steps)),
     )
+
+
+def _span(first: float, last: float, origin: Date | None) -> str:
+    if origin is None:
+        return f"{first:g} to {last:g} s"
+    dates = (f"{origin + datetime.timedelta(seconds=time):%Y-%m-%d %H:%M}" for time in (first, last))
+    return f"{first:g} to {last:g} s ({' to '.join(dates)})"

@@ -10,7 +10,6 @@ from jax import Array
 from difflow.base.arrays import concrete, read_count
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
-from difflow.base.time_series import find_time_series
 from difflow.core.loop import TO_THE_END, run_blocks, run_reversibly
 from difflow.core.model import Model
 from difflow.core.observer import Observer
@@ -85,11 +84,11 @@ def _simulate(
     restart: PathLike | None,
     restart_every: Any,
 ) -> Run:
-    forcings, observers = find_time_series(model), dict(options.observers)
+    observers = dict(options.observers)
     until, max_steps = read_until(until, options.date, start), read_max_steps(max_steps)
     memory = None if memory is None else read_count(concrete(memory, "memory").round(), "memory", 2**60)
     times = observer_times(observers, start, until)
-    schedule = make_schedule(forcings, times, start, until, max_steps)
+    schedule = make_schedule(model, times, start, until, max_steps)
     restart_every = read_interval(restart_every, "restart_every")
     if inputs.are_traced():
         refuse_streams(options, "but nothing can be written under jit, grad or vmap.")

@@ -71,17 +71,17 @@ def find_status(course: Course, carry: Carry, geometry: Any, verdicts: Sequence[
     An endless run is unfinished only if one of its `verdicts` says so.
     """
     stepper, faults = course.stepper, course.stepper.faults(carry.state)
-    cells = [jnp.argmax(fault.where) for fault in faults]
     limit = stepper.step_limit(carry.state, carry.time, course.next_stop(carry.time).minus(carry.time))
     limiting = stepper.limiting_cell(carry.state)
     is_short = (course.schedule.until.minus(carry.time) > 0) & (not course.is_endless)
     stalled, spent = (_STALLED, _OUT_OF_STEPS) if stepper.fixed_step is None else (_TOO_LONG, _OUT_OF_FIXED_STEPS)
     endings = [
-        *((fault.message, fault.where[i], i, fault.value[i]) for fault, i in zip(faults, cells, strict=True)),
+        *map(_ending, faults),
         (stalled, carry.stalled, limiting, limit),
         *((verdict.message, verdict.where, limiting, verdict.value) for verdict in verdicts),
         (spent, is_short & (carry.steps >= course.schedule.max_steps), limiting, limit),
         (_INTERRUPTED, is_short, limiting, limit),
+        *map(_ending, stepper.final_faults(carry.state, carry.steps > 0)),
     ]
     messages, happened, places, values = zip(*endings, strict=True)
     first, failed = jnp.argmax(jnp.stack(happened)), jnp.stack(happened).any()
@@ -94,3 +94,8 @@ def find_status(course: Course, carry: Carry, geometry: Any, verdicts: Sequence[
         (_FINISHED, *messages),
         geometry,
     )
+
+
+def _ending(fault: Fault) -> tuple[str, Array, Array, Array]:
+    cell = jnp.argmax(fault.where)
+    return fault.message, fault.where[cell], cell, fault.value[cell]

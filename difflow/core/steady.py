@@ -86,7 +86,7 @@ def _steady_state(
         raise InputError(f"tolerance is {tolerance}, but must be one number between 0 and 1, such as 1e-6.")
     limit = as_leaf(goal, "tolerance")
     times = {name: item._schedule(start, start) for name, item in options.observers if isinstance(item, TimedObserver)}
-    schedule = make_schedule({}, times, start, _END_OF_TIME, read_max_steps(max_steps, _MAX_STEPS))
+    schedule = make_schedule(model, times, start, _END_OF_TIME, read_max_steps(max_steps, _MAX_STEPS))
     if inputs.are_traced():
         return as_run(options, _run_traced(options, inputs, schedule, limit), start, times)
 

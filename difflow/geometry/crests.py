@@ -6,6 +6,9 @@ from difflow.base.arrays import maths_of
 from difflow.geometry.lattices import Heights, Lattice
 from difflow.geometry.spill import RIDGE, lowest_point, spill_levels
 
+# In metres: a line of ground so far above both its sides is a crest.
+CREST = 0.25
+_STEEP, _HOLLOW = 0.2, 10
 # The highest part of a crest, such as a house on it, does not count for the rest.
 _COUNTED = 0.75
 # Sills that differ by this share of their height are not one crest.
@@ -19,6 +22,13 @@ def along_faces(values: Heights) -> Heights:
     return maths_of(values).stack([values[:, 0], values[-1], values[::-1, -1], values[0, ::-1]])
 
 
+def may_have_crest(ground: Heights) -> Heights:
+    """By cell, whether many rows of samples rise over both their ends."""
+    maths, turns = maths_of(ground), (ground, ground.swapaxes(0, 1))
+    shares = [(rows.max(axis=0) > maths.maximum(rows[0], rows[-1]) + CREST).mean(axis=0) for rows in turns]
+    return maths.maximum(*shares) > 0.2
+
+
 def behind_crest(lattice: Lattice, ground: Heights, inside: Heights, outside: Heights) -> Heights:
     """The spill levels along the faces, raised so that those behind a crest are together no wetter than it is.
 
@@ -27,8 +37,7 @@ def behind_crest(lattice: Lattice, ground: Heights, inside: Heights, outside: He
     """
     maths, spills = maths_of(ground), _spills_by_way_of(outside, ground, inside)
     x, y = (part.astype(ground.dtype) for part in lattice.offsets)
-    hidden = maths.maximum(spills - ground - RIDGE, 0)
-    beyond = _beyond_crest(lattice, ground, hidden)
+    beyond, is_crest = _beyond_crest(lattice, ground)
 
     # The crest's samples, from its lowest up, and its length up to each.
     spacing = (np.sqrt(lattice.areas) / lattice.count).astype(ground.dtype)[None, None]
@@ -38,11 +47,14 @@ def behind_crest(lattice: Lattice, ground: Heights, inside: Heights, outside: He
     heights, lengths, *places = (maths.take_along_axis(_rows(f), order, axis=0) for f in (ground, lengths, x, y))
     below = maths.cumsum(lengths, axis=0)
 
-    # A face that water passes below the crest leads to this side of it.
-    levels = along_faces(spills)
+    # A face whose neighbour holds water on this side of the crest is not behind it.
+    levels, is_beyond = along_faces(spills), along_faces(beyond) > 0
     passing = maths.maximum(levels, outside)
-    breach = maths.where(along_faces(hidden) > 0, levels, np.inf).min(axis=1, keepdims=True)
-    is_behind = (passing.min(axis=1, keepdims=True) > breach - RIDGE) & (along_faces(beyond) > 0)
+    is_open, above = ~is_beyond & (outside < levels + RIDGE), levels - heights[None, :1]
+    is_shared = (is_open & (above < -RIDGE)).any(axis=1, keepdims=True)
+    # Or it lies level with the breach, and for more than a breach's width.
+    is_shared |= (is_open & (above < RIDGE) & (levels < RIDGE)).mean(axis=1, keepdims=True) > 0.25
+    is_behind = is_beyond & ~is_shared & is_crest[None, None]
 
     # The breach goes to the lowest samples, and among equals to the nearest.
     gaps = sum((along_faces(f) - place[None, :1]) ** 2 for f, place in zip((x, y), places, strict=True))
@@ -55,7 +67,7 @@ def behind_crest(lattice: Lattice, ground: Heights, inside: Heights, outside: He
     crest = maths.take_along_axis(heights, rows, axis=0)
     # However narrow a breach, it stays open.
     crest = maths.where(ranks == 0, maths.minimum(crest, _rows(inside)), crest).reshape(levels.shape)
-    return maths.where(is_behind, maths.maximum(crest, levels), levels)
+    return maths.where(is_behind, maths.maximum(crest, levels), maths.where(is_shared, inside, levels))
 
 
 def crest_lines(edges: np.ndarray, twins: np.ndarray, sills: Heights, levels: Heights) -> tuple[Heights, Heights]:
@@ -102,21 +114,29 @@ def _spills_by_way_of(outside: Heights, ground: Heights, inside: Heights) -> Hei
     return spill_levels(ground, maths.stack([maths.rot90(part, turn) for turn, part in enumerate(entries)]).min(axis=0))
 
 
-def _beyond_crest(lattice: Lattice, ground: Heights, hidden: Heights) -> Heights:
-    """Each sample's distance past the highest straight line between the lowest point and the `hidden` hollows."""
+def _beyond_crest(lattice: Lattice, ground: Heights) -> tuple[Heights, Heights]:
+    """Each sample's distance past the straight line that stands highest over the ground on both its sides, counted away
+    from the lowest point; and whether that line is a crest.
+    """
     maths, (x, y) = maths_of(ground), (part.astype(ground.dtype) for part in lattice.offsets)
-    east, north = (part.sum(axis=(0, 1), keepdims=True) for part in lattice.rises(hidden)[:2])
-    distance = (east * x + north * y) / maths.sqrt(east * east + north * north + _TINY)
-    start = maths.where(lowest_point(ground), distance, 0).sum(axis=(0, 1))
-    end = (hidden * distance).sum(axis=(0, 1)) / (hidden.sum(axis=(0, 1)) + _TINY)
+    *rises, spans = lattice.rises(ground)
+    east, north = (rise / spans for rise in rises)
+    # Across most of the contours, whichever way the ground falls. The cliffs of a breach count only for their area.
+    weights = spans / (east * east + north * north + _STEEP**2)
+    parts = 2 * east * north, east * east - north * north + _TINY
+    angle = 0.5 * maths.arctan2(*((weights * part).sum(axis=(0, 1), keepdims=True) for part in parts))
+    distance = maths.cos(angle) * x + maths.sin(angle) * y
     order = maths.argsort(_rows(distance), axis=0)
+    # A hollow in a corner would be lost in the mean of its strip.
+    sunk = ground - _HOLLOW * maths.maximum(spill_levels(ground) - ground - RIDGE, 0)
     places, heights = (
-        maths.take_along_axis(_rows(f), order, axis=0).reshape(f.shape).mean(axis=1) for f in (distance, ground)
+        maths.take_along_axis(_rows(f), order, axis=0).reshape(f.shape).mean(axis=1) for f in (distance, sunk)
     )
-    highest = maths.where((places > start[None]) & (places < end[None]), heights, -1).argmax(axis=0)
-    # With no line between them, nothing lies beyond.
-    place = maths.where(start < end, maths.take_along_axis(places, highest[None], axis=0)[0], distance.max(axis=(0, 1)))
-    return distance - place[None, None]
+    before, after = (maths.minimum.accumulate(heights[::way], axis=0)[::way] for way in (1, -1))
+    prominence = heights - maths.maximum(before, after)
+    distance = distance - maths.take_along_axis(places, prominence.argmax(axis=0)[None], axis=0)[None]
+    start = maths.where(lowest_point(ground), distance, 0).sum(axis=(0, 1), keepdims=True)
+    return maths.where(start > 0, -distance, distance), prominence.max(axis=0) > CREST
 
 
 def _rows(values: Heights) -> Heights:

@@ -96,10 +96,6 @@ class GridDomain(Domain):
             return (values[weights.cells] & (weights.weights != 0)).any(axis=1)
         return weighted(values[weights.cells], weights)
 
-    def nearest(self, allowed: Array, points: np.ndarray) -> Array:
-        weights = self.weights(points)
-        return jnp.asarray(weights.cells[np.arange(len(points)), weights.weights.argmax(axis=1)])
-
     def user_number(self, cell: Array) -> Array:
         return cell.astype(jnp.int32)
 

@@ -19,13 +19,13 @@ from difflow.geometry.locate import as_points
 class Peak(FieldObserver, RunningObserver):
     """The highest value that a field reaches: in every cell, or at `points`.
 
-    The peak stage at a point is a high-water mark. Where the point is never wetted it is
-    read in the nearest cell that is, so that it still responds to the flow. `run.dry` marks such points.
+    The peak stage at a point is a high-water mark. Where the point is never wetted it is its ground, less the height
+    by which the water near it fell short, so that it still responds to the flow. `run.dry` marks such points.
     """
 
     field: str = eqx.field(static=True)
     _points: Hashed | None = eqx.field(static=True)
-    _dry_meaning: ClassVar[str] = "A stage there is read in the nearest cell that was wetted."
+    _dry_meaning: ClassVar[str] = "A stage there is that of the water near it, or with none its ground."
 
     def __init__(self, field: str, points: Any = None) -> None:
         self.field, self._points = field, _hashed(points)

@@ -10,12 +10,13 @@ from difflow.shallow_water.boundaries import (
     Velocity,
     Wall,
 )
+from difflow.shallow_water.culverts import Culvert
 from difflow.shallow_water.ground import DepthManning, GreenAmpt
 from difflow.shallow_water.model import ShallowWater
 from difflow.shallow_water.network import NetworkManning
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
-from difflow.shallow_water.structures import Buildings, Culvert, Weir
+from difflow.shallow_water.structures import Buildings, Weir
 from difflow.shallow_water.weather import Rain, Wind
 
 __all__ = [

@@ -40,6 +40,9 @@ class MeshWeirs(OpenBoundary):
     def _setting(self, time: Compensated, datum: Compensated) -> Array:
         return forcing_at(self.crest, time, datum)
 
+    def _crests(self, setting: Array, faces: Faces) -> Array:
+        return jax.ops.segment_min(jnp.tile(setting, 2), self._sides.array, len(faces.length))
+
     def _target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> Array:
         sides, count = self._sides.array, len(faces.length)
         is_real = np.append(np.ones(len(sides) // 2, bool), np.not_equal(*sides.reshape(2, -1)))

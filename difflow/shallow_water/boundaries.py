@@ -13,12 +13,17 @@ from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import check_values
 from difflow.base.maths import at_least, choose, maximum, minimum, positive_part, reciprocal
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at
+from difflow.base.time_series import Forcing, TimeSeries, as_forcing, as_rate, as_setting, forcing_at, forcing_values
+from difflow.core.model import Fault
 from difflow.shallow_water.open_faces import Faces, impose_depth, impose_discharge, impose_wave, open_face
 from difflow.shallow_water.physics import DAMP, FILM, Flux, Side, Water, celerity, conveyance, critical_depth, rotate
 from difflow.shallow_water.solutes import read_concentrations
 
 _SMOOTHEST = 1e-6
+# An Outflow matters once it has let out this share of the volume, and needs a level below this Froude number.
+_LET_OUT, _SLOW_FROUDE = 0.01, 0.5
+# In metres.
+_TRICKLE = 0.05
 
 
 class Wall(Described):
@@ -38,6 +43,19 @@ class OpenBoundary(Described):
 
     def _elevations(self) -> Any:
         return ()
+
+    def _crests(self, setting: Array, faces: Faces) -> Array | None:
+        """Of a weir, by face and above the datum."""
+        return None
+
+    @property
+    def _follows_valley(self) -> bool:
+        """Whether its faces need their `valley_slope`."""
+        return False
+
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault | None:
+        """By face, with one value. `passed` is what has come in, over the volume that is there at the end."""
+        return None
 
     def _stronger(self, first: Any, second: Any) -> Any:
         """Of two settings, the one that needs the shorter step."""
@@ -85,7 +103,7 @@ class Discharge(Inlet):
     stage: Forcing | None
 
     def __init__(self, discharge: Any, *, stage: Any = None, concentration: Any = None) -> None:
-        self.discharge = as_forcing(discharge, "Discharge")
+        self.discharge = as_rate(as_forcing(discharge, "Discharge"))
         self.stage = None if stage is None else as_forcing(stage, "A Discharge's stage")
         self.concentration = read_concentrations(concentration, "A Discharge's")
 
@@ -123,7 +141,7 @@ class Discharge(Inlet):
 
 
 class Velocity(Inlet):
-    """A velocity vector in m/s. It carries the depth found just inside, so it cannot wet dry ground.
+    """A velocity vector in m/s. It carries the depth found just inside, so a run fails if that stays dry.
 
     Args:
         velocity: (x, y), or a TimeSeries of such.
@@ -144,6 +162,15 @@ class Velocity(Inlet):
 
     def _target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
         return setting[0], setting[1]
+
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault:
+        x, y = jnp.atleast_2d(forcing_values(self.velocity)).T[..., None]
+        inward = -jnp.min(x * faces.cos[None] + y * faces.sin[None], axis=0)
+        message = (
+            f'the Velocity "{name}" of {{value:.3g}} m/s let nothing in, since the ground there stayed dry, as in '
+            "{place}. It carries the depth that it finds. Give an initial stage, or use a Discharge."
+        )
+        return Fault(message, (inward > 1e-6) & (passed == 0) & (water.depth <= FILM).all(), inward.max())
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
@@ -175,7 +202,7 @@ class Stage(Inlet):
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
-        return impose_depth(inside, target - faces.height - rise, gravity)
+        return impose_depth(inside, _depth_beyond(target, inside, faces, rise), gravity)
 
 
 class Radiation(Stage):
@@ -201,7 +228,8 @@ class Radiation(Stage):
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
-        return impose_wave(inside, target[0] - faces.height - rise, target[1], gravity)
+        still = _depth_beyond(target[0] + target[1], inside, faces, rise) - target[1]
+        return impose_wave(inside, still, target[1], gravity)
 
 
 class NormalDepth(OpenBoundary):
@@ -246,6 +274,7 @@ class RatingCurve(OpenBoundary):
         self.stages, self._remainder = as_leaf(stages, "RatingCurve stages"), remainder_of(stages)
         if self.stages.ndim != 1 or len(self.stages) < 2:
             raise InputError(f"A RatingCurve needs a list of two or more stages, not shape {self.stages.shape}.")
+        discharges = as_setting(discharges) if isinstance(discharges, TimeSeries) else discharges
         self.discharges = as_forcing(discharges, "RatingCurve discharges", self.stages.shape)
         if not is_traced(stages):
             levels = concrete(stages, "RatingCurve stages")
@@ -285,10 +314,10 @@ class RatingCurve(OpenBoundary):
 
 
 class Outflow(OpenBoundary):
-    """Water leaves as it arrives, and none enters.
+    """Water leaves as if the valley went on, at the slope that it has up to there. None enters.
 
-    Exact for supercritical flow. Slower water has nothing to hold its level and may drift or drain away,
-    so give a slow river a Stage or NormalDepth instead; or a `froude` number at which it leaves, as 1 over a brink.
+    Where the ground has no clear fall, nothing can hold the level of a slow river, and the run fails. Give that a
+    Stage or a NormalDepth instead; or a `froude` number at which it leaves, as 1 over a brink.
     """
 
     froude: Array | None
@@ -299,6 +328,23 @@ class Outflow(OpenBoundary):
     def _setting(self, time: Compensated, datum: Compensated) -> Array | None:
         return self.froude
 
+    @property
+    def _follows_valley(self) -> bool:
+        return self.froude is None
+
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault | None:
+        if faces.valley_slope is None:
+            return None
+        flows = faces.length * water.depth * positive_part(rotate(water.u, water.v, faces.cos, faces.sin)[0])
+        froude = jnp.sum(flows * water.speed / celerity(water.flow_depth, gravity)) / (jnp.sum(flows) + FILM**2)
+        is_slow = (faces.valley_slope == 0) & (passed < -_LET_OUT) & (froude < _SLOW_FROUDE)
+        message = (
+            f'water leaves by the Outflow "{name}" at a Froude number of {{value:.2g}}, as in {{place}}, and the '
+            "ground has no clear fall to hold its level. Give it a Stage or a NormalDepth, or for a brink froude=1."
+        )
+        # Without friction only waves leave, and they need no level. Nor does a trickle.
+        return Fault(message, is_slow & (flows > 0) & (water.drag > 0) & (water.flow_depth > _TRICKLE), froude)
+
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
         speed = positive_part(inside.normal)
@@ -306,6 +352,11 @@ class Outflow(OpenBoundary):
             wave_speed = celerity(inside.depth, gravity)
             speed = jnp.where(speed > wave_speed, maximum(speed, target * wave_speed), target * wave_speed)
         return OpenBoundary._rule(inside, faces, rise, inside.depth * speed, gravity)
+
+
+def _depth_beyond(level: Array, inside: Side, faces: Faces, rise: Array) -> Array:
+    """A sheet may fall by more than its depth on the way to the face. The water outside must not climb that fall."""
+    return minimum(level - faces.height - rise, positive_part(level - faces.height) + inside.depth)
 
 
 def _mean_level(water: Water, faces: Faces) -> Array:

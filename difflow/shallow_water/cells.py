@@ -21,7 +21,7 @@ class Held(NamedTuple):
     """A cell's state. `remainder` is what rounding took from the depth, and `soaked` what the soil has taken."""
 
     water: Water
-    remainder: Array | None
+    remainder: Array
     soaked: Compensated | None
     concentrations: tuple[Array, ...]
 

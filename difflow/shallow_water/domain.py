@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from difflow.base.arrays import Frozen, Hashed, float_type
 from difflow.base.compensated import Compensated
@@ -122,15 +122,6 @@ class MeshDomain(Domain):
     def sample(self, values: Array, points: np.ndarray) -> Array:
         cells = self.slots(host_tables(self.mesh, self.cuts).rank[self.mesh.locate(points)]).astype(np.int32)
         return values.at[cells].get(mode="promise_in_bounds", unique_indices=len(set(cells)) == len(cells))
-
-    def nearest(self, allowed: Array, points: np.ndarray) -> Array:
-        def search(point: Array) -> Array:
-            distance = (self.centroids[0] - point[0]) ** 2 + (self.centroids[1] - point[1]) ** 2
-            return jnp.argmin(jnp.where(allowed, distance, jnp.inf)).astype(jnp.int32)
-
-        own = self.sample(jnp.arange(self.size, dtype=jnp.int32), points)
-        local = jnp.asarray(points - host_tables(self.mesh, self.cuts).origin, float_type())
-        return jnp.where(allowed[own] | ~allowed.any(), own, lax.map(search, local))
 
     def user_number(self, cell: Array) -> Array:
         return self.order[cell]

@@ -10,12 +10,11 @@ from difflow.base.arrays import holds, is_traced, thawed
 from difflow.base.errors import quoted
 from difflow.base.fields import per_cell
 from difflow.base.time_series import forcing_values
-from difflow.core.model import Balance
-from difflow.shallow_water.boundaries import Discharge, NormalDepth, Outflow, Radiation, RatingCurve, Stage
+from difflow.shallow_water.boundaries import Discharge, NormalDepth, Radiation, RatingCurve, Stage
+from difflow.shallow_water.culverts import Culvert
 from difflow.shallow_water.domain import host_tables
 from difflow.shallow_water.preparation import Initial, of_kind
-from difflow.shallow_water.stepper import WET_DEPTH
-from difflow.shallow_water.structures import Culvert, Weir
+from difflow.shallow_water.structures import Weir
 from difflow.shallow_water.supply import mouths
 
 if TYPE_CHECKING:
@@ -27,7 +26,6 @@ _BURIED = 3.0
 _FAR = 10.0
 _STEEP = 0.5
 _MOST_BARRELS = 10
-_SLOW_FROUDE = 0.5
 _DATUM = "Levels count from the bed's own datum, and are not heights above the ground."
 
 
@@ -85,21 +83,6 @@ def of_readings(
             f'the depths at {quoted(row[0] for row in deep)} look like levels: "{deep[0][0]}" reads {deep[0][1]:g} m, '
             f'on a bed of {deep[0][2]:g} m. If so, they need field = "stage".'
         )
-
-
-def of_results(model: "ShallowWater", fields: dict[str, Array], volume: Balance) -> Iterator[str]:
-    for name in (name for name, item in of_kind(Outflow, model.boundaries).items() if item.froude is None):
-        cells = model.mesh._cells_along(name)
-        depth, speed = (np.asarray(fields[field][cells]) for field in ("depth", "speed"))
-        wet = depth > WET_DEPTH
-        if not wet.any() or -volume.boundaries[name] < 0.01 * volume.final:
-            continue
-        froude = np.average(speed[wet] / np.sqrt(float(model.gravity) * depth[wet]), weights=depth[wet])
-        if froude < _SLOW_FROUDE:
-            yield (
-                f'Water leaves by the Outflow "{name}" at a Froude number of {froude:.2g}. Nothing holds the '
-                "level of water so slow, and it may drift or drain away. Use Stage or NormalDepth there."
-            )
 
 
 def _of_culvert(name: str, culvert: Culvert, floors: list[Any], areas: list[Any]) -> Iterator[str]:

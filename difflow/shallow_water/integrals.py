@@ -78,7 +78,7 @@ def _points(mesh: Mesh, line: Any) -> np.ndarray:
 
 def _culvert_flows(stepper: "WaterStepper", state: "Flow") -> Array:
     assert stepper.supplier is not None
-    return stepper.supplier.culvert_flows(state.held, state.rate, state.time, stepper.gravity)[0]
+    return stepper.supplier.culvert_flows(state.held, state.rate, state.time)[0]
 
 
 def _inflows(stepper: "WaterStepper", state: "Flow", name: str) -> Array:

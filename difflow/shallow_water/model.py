@@ -1,6 +1,6 @@
 """The shallow-water model: what the user describes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,7 +14,7 @@ from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.fields import Field
 from difflow.base.names import by_name
-from difflow.core.model import Balance, Integral, Model, Split
+from difflow.core.model import Integral, Model, Split
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
@@ -23,6 +23,7 @@ from difflow.shallow_water import doubts, integrals, reading
 from difflow.shallow_water.barriers import with_weirs
 from difflow.shallow_water.bed import Ground, read_bed, read_ground
 from difflow.shallow_water.boundaries import NormalDepth, OpenBoundary
+from difflow.shallow_water.culverts import Culvert
 from difflow.shallow_water.domain import MeshDomain, host_tables, make_domain
 from difflow.shallow_water.ground import GreenAmpt, read_manning, read_soil
 from difflow.shallow_water.partition import partition
@@ -32,8 +33,7 @@ from difflow.shallow_water.roofs import to_build
 from difflow.shallow_water.roughness import FineRoughness
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
-from difflow.shallow_water.stepper import WaterStepper
-from difflow.shallow_water.structures import Buildings, Culvert, Weir
+from difflow.shallow_water.structures import Buildings, Weir
 from difflow.shallow_water.supply import Rows, mouths, supply_rows
 from difflow.shallow_water.weather import Wind, read_rain
 
@@ -70,7 +70,8 @@ class ShallowWater(Model):
         step_factor: shortens every step to this share of the stable one.
     """
 
-    _levels: ClassVar[tuple[str, ...]] = WaterStepper.levels
+    _levels: ClassVar[tuple[str, ...]] = ("stage",)
+    _needs_whole_series: ClassVar[bool] = True
 
     mesh: Mesh = eqx.field(static=True)
     bed: Field
@@ -209,9 +210,6 @@ class ShallowWater(Model):
     def _doubts(self) -> list[str]:
         with jax.ensure_compile_time_eval():
             return list(doubts.of_model(self))
-
-    def _result_doubts(self, fields: dict[str, Array], balance: dict[str, Balance]) -> Iterable[str]:
-        return doubts.of_results(self, fields, balance["volume"])
 
     def _find_places(self) -> tuple[Any, ...]:
         def where(item: Any) -> Any:

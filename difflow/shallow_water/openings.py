@@ -20,6 +20,7 @@ from difflow.shallow_water.physics import DAMP, Water, celerity
 from difflow.shallow_water.storage import wet_manning
 from difflow.shallow_water.structures import opposite
 from difflow.shallow_water.subgrid import Relief, Subgrid
+from difflow.shallow_water.valleys import valley_slope
 
 # A weir turns from a wall to an opening across these Froude numbers of the water that crosses it.
 _OVERFLOW = (0.001, 0.02)
@@ -54,7 +55,10 @@ class Opening(eqx.Module):
         relief: Relief | None,
         subgrid: Subgrid | None,
     ) -> "Opening":
-        own = bed.at(rim.cells)
+        own, valley = bed.at(rim.cells), None
+        if condition._follows_valley:
+            floor = bed.minus(own.at(0)) - (0 if relief is None else relief.mean)
+            valley = valley_slope(domain, rim, floor)
         rises = bed.at(rim.around).minus(own.at((slice(None), None)))
         if relief is not None and subgrid is not None:
             own, subgrid = own.plus(-relief.mean[rim.cells]), at_cells(subgrid, rim.cells)
@@ -77,6 +81,7 @@ class Opening(eqx.Module):
             height=own.minus(datum),
             manning=None,
             span=rim.span,
+            valley_slope=valley,
         )
         return cls(
             condition, rim.cells, faces, at_cells(manning, rim.cells), datum, subgrid, at_cells(relief, rim.cells)
@@ -84,6 +89,11 @@ class Opening(eqx.Module):
 
     def setting(self, time: Compensated) -> Any:
         return self.condition._setting(time, self.datum)
+
+    def crests(self, time: Compensated) -> Array | None:
+        """The elevations of a weir, by face."""
+        heights = self.condition._crests(self.setting(time), self.faces)
+        return None if heights is None else self.datum.value + heights
 
     def apply(
         self, update: Any, setting: Any, water: Water, gravity: Array, backend: Backend, is_open: Array | None = None

@@ -54,7 +54,7 @@ def overtopping(
     )
     share = ramp(face.section.crest * inverse_head, *_WEIR) * slow
 
-    carrying, most, speed = [], [], 0.0
+    carrying, most, speed = [], [], jnp.zeros_like(share)
     for water, velocity, area, depth in zip(waters, velocities, passage.areas, passage.depths, strict=True):
         normal, tangent = rotate(water.u, water.v, *face.direction)
         square = jnp.square(chord * normal + slant * tangent) * reciprocal(

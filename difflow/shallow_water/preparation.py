@@ -20,6 +20,7 @@ from difflow.kernels.soft_maximum import soft_maximum
 from difflow.kernels.tiles import all_awake, by_column
 from difflow.shallow_water.boundaries import OpenBoundary
 from difflow.shallow_water.cells import Held, Setting, Weather
+from difflow.shallow_water.culverts import Culvert
 from difflow.shallow_water.domain import MeshDomain
 from difflow.shallow_water.face_passes import is_too_long
 from difflow.shallow_water.ground import tabulated
@@ -28,7 +29,7 @@ from difflow.shallow_water.physics import Water, celerity
 from difflow.shallow_water.solutes import Mixing
 from difflow.shallow_water.sources import filling_rate
 from difflow.shallow_water.stepper import REMEMBERED, Flow, WaterStepper
-from difflow.shallow_water.structures import Culvert, Weir
+from difflow.shallow_water.structures import Weir
 from difflow.shallow_water.supply import Rows, Supplier
 from difflow.shallow_water.update import settle_cell
 from difflow.shallow_water.weather import heaviest, rain_in_order
@@ -93,7 +94,14 @@ def prepare(model: "ShallowWater", backend: Backend) -> WaterStepper:
     if model._rows is not None:
         rows = _rows_on(domain, thawed(model._rows))
         supplier = Supplier.of(
-            rows, model.sources, tuple(culverts.values()), solutes, domain, floor, list(openings.values())
+            rows,
+            model.sources,
+            tuple(culverts.values()),
+            solutes,
+            domain,
+            floor,
+            list(openings.values()),
+            model.gravity,
         )
     if openings and model.order == 2:
         is_inside = jnp.ones_like(bed.high).at[jnp.concatenate([item.cells for item in openings.values()])].set(0)
@@ -132,14 +140,13 @@ def first_state(stepper: WaterStepper, initial: Initial, time: Compensated) -> F
     u, v, boost, jagged, sheet = (
         jnp.where(depth <= 0, 0, x) for x in (*velocity, *(others.get(n, zeros) for n in REMEMBERED))
     )
-    given = Held(Water(depth, u, v, zeros, boost, jagged, sheet=sheet), None, None, ())
+    given = Held(Water(depth, u, v, zeros, boost, jagged, sheet=sheet), zeros, None, ())
     # Once a run, so not worth compiling kernels for.
     settle = functools.partial(map_cells, settle_cell, backend=Backend("xla", stepper.backend.derivative))
     water, _, rate = domain.run(settle, Linked(stepper.as_seen(given), domain.links), stepper.shape, stepper.constants)
 
     soaked = None if stepper.constants.soil is None else Compensated(others.get("infiltrated", zeros), zeros)
-    remainder = zeros if stepper.is_second_order or stepper.shape.area is not None or stepper.relief else None
-    held = Held(water, remainder, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
+    held = Held(water, zeros, soaked, tuple(others.get(name, zeros) for name in stepper.solutes))
     empty = Compensated.of(np.zeros(1 + len(stepper.solutes)))
     boundaries = {name: empty for name, item in stepper.openings.items() if not isinstance(item.condition, Weir)}
     awake = None if stepper.tiles is None or domain.tiles is None else all_awake(len(domain.tiles))

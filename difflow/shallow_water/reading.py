@@ -12,13 +12,14 @@ from difflow.base.names import by_name, initial_by_name
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
 from difflow.shallow_water.boundaries import OpenBoundary, Wall
+from difflow.shallow_water.culverts import Culvert
 from difflow.shallow_water.ground import read_field
 from difflow.shallow_water.places import field_on, line_points, settled
 from difflow.shallow_water.preparation import Initial
 from difflow.shallow_water.solutes import Solute
 from difflow.shallow_water.sources import Source
 from difflow.shallow_water.stepper import REMEMBERED
-from difflow.shallow_water.structures import Buildings, Culvert, Weir, with_crest
+from difflow.shallow_water.structures import Buildings, Weir, with_crest
 
 if TYPE_CHECKING:
     from difflow.shallow_water.model import ShallowWater

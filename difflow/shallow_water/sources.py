@@ -8,7 +8,7 @@ from jax import Array
 from difflow.base.arrays import read_fixed
 from difflow.base.display import Described
 from difflow.base.maths import safe_power
-from difflow.base.time_series import Forcing, as_forcing
+from difflow.base.time_series import Forcing, as_forcing, as_rate
 from difflow.shallow_water.places import read_place
 from difflow.shallow_water.solutes import read_concentrations
 
@@ -33,7 +33,7 @@ class Source(Described):
         self, position: Any, discharge: Any, *, radius: float | None = None, concentration: Any = None
     ) -> None:
         self.position, self.radius = read_place(position, "A Source's position"), read_fixed(radius, "radius")
-        self.discharge = as_forcing(discharge, "A Source's discharge")
+        self.discharge = as_rate(as_forcing(discharge, "A Source's discharge"))
         self.concentration = read_concentrations(concentration, "A Source's")
 
 

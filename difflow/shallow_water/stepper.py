@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ from jax import Array, lax
 from difflow.base.compensated import Compensated
 from difflow.base.maths import safe_sqrt
 from difflow.base.time_series import find_time_series
-from difflow.core.model import Balance, Fault, Integral, Stepper, Values
+from difflow.core.model import Balance, Fault, Integral, Stepper, Values, escaped
 from difflow.kernels.backend import Backend
 from difflow.kernels.inputs import Linked
 from difflow.kernels.map_cells import map_cells
@@ -26,6 +26,7 @@ from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weat
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.face_passes import is_too_long, update_by_faces
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
+from difflow.shallow_water.marks import dry_marks
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM
 from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
@@ -79,8 +80,6 @@ class WaterStepper(Stepper):
     solutes: tuple[str, ...] = eqx.field(static=True)
     culverts: tuple[str, ...] = eqx.field(static=True)
     backend: Backend = eqx.field(static=True)
-
-    levels: ClassVar[tuple[str, ...]] = ("stage",)
 
     @property
     def crossing_steps(self) -> int:
@@ -146,7 +145,7 @@ class WaterStepper(Stepper):
             for (name, opening), share in zip(self.openings.items(), by_face, strict=True):
                 exchanges[name] = opening.exchange(source, self.solutes, share, *at_time)
             gains = [exchange.gains for exchange in exchanges.values()]
-            supply, brought = self.supplier(gains, is_open, source, state.rate, time, self.gravity)
+            supply, brought = self.supplier(gains, is_open, source, state.rate, time)
 
         own = state.held if self.is_second_order else state.held._replace(water=None, concentrations=())
         arguments = Linked(seen, links), own, self.shape, supply, setting
@@ -205,20 +204,17 @@ class WaterStepper(Stepper):
         return values if name == "infiltrated" else jax.tree.map(lambda x: jnp.where(depth > 0, x, 0), values), is_wet
 
     def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
-        nearest, is_wetted = super().peaks_at(name, peaks, wetted, points)
-        if self.shape.subgrid is None or name not in ("depth", "stage"):
-            return nearest, is_wetted
-        levels = (
-            self.shape.subgrid.ground.level(peaks)
-            if name == "depth"
-            else Compensated(peaks, 0 * peaks).minus(self.floor)
-        )
-        gauging = self._gauging(points)
-        depth, is_near = gauging.depth_under(levels), gauging.of(wetted)
-        values = (
-            jnp.where(depth > 0, depth, 0) if name == "depth" else jnp.where(is_near, gauging.stage(depth), nearest)
-        )
-        return values, is_near & (depth > WET_DEPTH)
+        values, is_near = super().peaks_at(name, peaks, wetted, points)
+        ground, is_wetted = self.domain.sample(self.bed.high, points), is_near
+        if self.shape.subgrid is not None and name in ("depth", "stage"):
+            gauging, as_stage = self._gauging(points), Compensated(peaks, 0 * peaks).minus(self.floor)
+            depth = gauging.depth_under(as_stage if name == "stage" else self.shape.subgrid.ground.level(peaks))
+            values = gauging.stage(depth) if name == "stage" else jnp.where(depth > 0, depth, 0)
+            ground, is_near = gauging.stage(0 * depth), gauging.of(wetted)
+            is_wetted = is_near & (depth > WET_DEPTH)
+        if name == "stage":
+            values = jnp.where(is_near, values, dry_marks(self, peaks, wetted, points, ground))
+        return values, is_wetted
 
     def _gauging(self, points: np.ndarray) -> Gauging:
         assert self.ground is not None and self.relief is not None
@@ -278,6 +274,17 @@ class WaterStepper(Stepper):
             Fault("the speed is {value:g}" + cure, ~jnp.isfinite(speed), speed),
             *(Fault("a concentration is {value:g}" + cure, ~jnp.isfinite(c), c) for c in state.held.concentrations),
         ]
+
+    def final_faults(self, state: Flow, has_run: Array) -> list[Fault]:
+        water, found = state.held.water, []
+        volume = jnp.sum(self.domain.once(water.depth) * self.domain.areas)
+        for name, ledger in state.from_boundaries.items():
+            opening = self.openings[name]
+            inside, passed = at_cells(water, opening.cells), ledger.value[0] / (volume + 1e-30)
+            if fault := opening.condition._final_fault(escaped(name), inside, opening.faces, passed, self.gravity):
+                where = jnp.zeros(water.depth.shape, bool).at[opening.cells].max(fault.where & has_run)
+                found.append(Fault(fault.message, where, jnp.full_like(water.depth, fault.value)))
+        return found
 
     def limiting_cell(self, state: Flow) -> Array:
         seen, crowding = Linked(self.as_seen(state.held), self.domain.links), self.domain.crowding

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from difflow.base.arrays import float_type, is_traced, maths_of
-from difflow.geometry.crests import along_faces, behind_crest, crest_lines
+from difflow.geometry.crests import along_faces, behind_crest, crest_lines, may_have_crest
 from difflow.geometry.lattices import Heights, Lattice, in_blocks, in_order, in_threads
 from difflow.geometry.mesh import Mesh
 from difflow.geometry.spill import RIDGE, spill_levels
@@ -58,13 +58,13 @@ def ground_on(lattice: Lattice, terrain: Terrain, bed: Heights) -> Heights:
 def make_tables(mesh: Mesh, terrain: Terrain, bed: Heights) -> Tables:
     counts = terrain.counts(mesh._outline)
     parts = mesh._outline.each_lattice(lambda lattice: _survey(lattice, ground_on(lattice, terrain, bed)), counts)
-    floor, mean, planarity, fall, cut_off, heights, depths = in_order([(cells, found[1:]) for cells, found in parts])
+    floor, mean, planarity, fall, cut_off, heights, depths, is_ridged = in_order([(n, found[1:]) for n, found in parts])
     maths, starts = maths_of(mean), np.zeros(len(counts), np.int64)
     order = np.concatenate([cells for cells, _ in parts])
     starts[order] = _starts(counts[order])
     sides = _Sides(maths.concatenate([found[0] for _, found in parts]), starts, counts)
     del parts
-    parted = np.arange(len(counts)) if is_traced(cut_off) else np.flatnonzero(cut_off)
+    parted = np.arange(len(counts)) if is_traced(cut_off) else np.flatnonzero((cut_off > 0) | is_ridged)
     sides = _narrowed(mesh, terrain, sides, bed, floor, parted) if parted.size else sides
     sills, face_heights, face_shares = _sections(mesh, sides, bed, floor)
 
@@ -101,7 +101,8 @@ def _survey(lattice: Lattice, ground: Heights) -> tuple[Heights, ...]:
     mean = (lattice.mean_weights.astype(ground.dtype) * ground).sum(axis=(0, 1))
     cut_off = (weights * (reached > ground + RIDGE)).sum(axis=(0, 1))
     stretch = ((mean + _TINY) / (heights[-1] - depths[-1] + _TINY))[None]
-    return sides.transpose(2, 0, 1).ravel(), lowest, mean, planarity, fall, cut_off, stretch * heights, stretch * depths
+    own = lowest, mean, planarity, fall, cut_off, stretch * heights, stretch * depths, may_have_crest(ground)
+    return sides.transpose(2, 0, 1).ravel(), *own
 
 
 def _drainage(lattice: Lattice, ground: Heights, low: Heights) -> tuple[Heights, Heights]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,12 +19,12 @@ from difflow.geometry.mesh import Mesh
 from difflow.kernels.inputs import Sparse
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.cells import Held, Supply
+from difflow.shallow_water.culverts import Barrel, Culvert, Rating
 from difflow.shallow_water.domain import MeshDomain, at_cells, indices
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM
 from difflow.shallow_water.places import cells_at
 from difflow.shallow_water.sources import Source, filling_rate
-from difflow.shallow_water.structures import Culvert, barrel, culvert_flow
 
 
 class Rows(NamedTuple):
@@ -85,13 +86,13 @@ def supply_rows(
 
 
 class Supplier(eqx.Module):
-    """`floors` are the beds at the culverts' ends above their inverts, which fall by `drops`."""
+    """`floors` are the beds at the culverts' ends above their inverts. `ratings` are by direction and culvert."""
 
     rows: Rows
     sources: tuple[Source, ...]
     culverts: tuple[Culvert, ...]
     floors: Any
-    drops: Any
+    ratings: Rating | None
     crowding: Array
     is_on_boundary: Array
     has_weirs: bool = eqx.field(static=True)
@@ -107,20 +108,24 @@ class Supplier(eqx.Module):
         domain: MeshDomain,
         bed: Compensated,
         openings: Sequence[Opening],
+        gravity: Array,
     ) -> "Supplier":
-        floors = drops = None
+        floors = ratings = None
         if culverts:
             beds = bed.at(rows.cells[rows.of_ends])
             lowest = jnp.unstack(beds.high.min(axis=-1), axis=1)
             inverts = [low if c.inverts is None else c.inverts for c, low in zip(culverts, lowest, strict=True)]
             inverts = jnp.stack(inverts, axis=1)
             floors, drops = (beds.high - inverts[..., None]) + beds.low, inverts[0] - inverts[1]
+            barrels = jax.tree.map(lambda *parts: jnp.asarray(parts), *map(Barrel.of, culverts))
+            rate = jax.vmap(jax.vmap(Rating.of, (0, 0, None)), (None, 0, None))
+            ratings = rate(barrels, jnp.stack([drops, -drops]), gravity)
         is_open = [jnp.full_like(item.faces.length, item.faces.span is None) for item in openings]
         is_open = (
             jnp.zeros(len(rows.cells), bed.high.dtype).at[rows.of_faces].max(jnp.concatenate([bed.high[:0], *is_open]))
         )
         has_weirs = any(item.faces.span is not None for item in openings)
-        return cls(rows, sources, culverts, floors, drops, domain.crowding[rows.cells], is_open, has_weirs, solutes)
+        return cls(rows, sources, culverts, floors, ratings, domain.crowding[rows.cells], is_open, has_weirs, solutes)
 
     def opened(self, overflows: list[Array]) -> tuple[Array, Sequence[Array | None]]:
         """A Supply's `is_open` by row, from each opening's by face; and that of the cell behind each face."""
@@ -136,53 +141,57 @@ class Supplier(eqx.Module):
             rises = jnp.maximum(*(self._spread(positive_part(self._discharges(time))) for time in times))
             found.append(soft_maximum(filling_rate(rises, self.crowding, gravity)))
         for time in times if self.culverts else ():
-            _, drains, rises = self.culvert_flows(held, rate, time, gravity)
+            _, drains, rises = self.culvert_flows(held, rate, time)
             filling = filling_rate(rises[..., None], self.crowding[self.rows.of_ends], gravity)
             drained = self._on_rows(jnp.where(self.rows.end_areas > 0, drains[..., None], 0), self.rows.of_ends)
             found += [soft_maximum(filling.ravel()), rate + soft_maximum(drained)]
         return found
 
-    def culvert_flows(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> tuple[Array, Array, Array]:
+    def culvert_flows(self, held: Held, rate: Array, time: Compensated) -> tuple[Array, Array, Array]:
         """Each one's discharge. By end, the share of its water that leaves in a second, and how fast it fills."""
         areas, water = self.rows.end_areas, at_cells(held.water, self.rows.cells[self.rows.of_ends])
         depths = water.depth
         volumes, spans = jnp.sum(areas * depths, axis=-1), areas.sum(axis=-1)
         inverse_volumes = reciprocal(volumes + 1e-9 * spans)
         heads = positive_part(jnp.sum(areas * depths * (self.floors + water.height), axis=-1) * inverse_volumes)
-        barrels = tuple(map(jnp.stack, zip(*(barrel(culvert, time) for culvert in self.culverts), strict=True)))
-        flows = culvert_flow(heads, self.drops, barrels, gravity)
+        assert self.ratings is not None
+        forward, back = jax.vmap(jax.vmap(Rating.discharge))(self.ratings, heads, heads[::-1])
+        flows = forward - jnp.where(np.array([culvert.one_way for culvert in self.culverts]), 0, back)
+        flows = flows * positive_part(jnp.stack([forcing_at(culvert.opening, time) for culvert in self.culverts]))
         ponds = jnp.sum(areas * (depths + FILM) * reciprocal(water.height + FILM), axis=-1)
         # No step may take the levels past each other, or take more than is there.
-        levelling = 0.5 * rate * jnp.abs(heads[0] + self.drops - heads[1]) * reciprocal(jnp.sum(1 / ponds, axis=0))
+        levelling = (
+            0.5 * rate * jnp.abs(heads[0] + self.ratings.drop[0] - heads[1]) * reciprocal(jnp.sum(1 / ponds, axis=0))
+        )
         flows = maximum(minimum(flows, minimum(levelling, rate * volumes[0])), -minimum(levelling, rate * volumes[1]))
         leaving = positive_part(jnp.stack([flows, -flows]))
         return flows, leaving * inverse_volumes, leaving[::-1] / spans
 
     def __call__(
-        self, gains: list[tuple[Array, ...]], is_open: Array, held: Held, rate: Array, time: Compensated, gravity: Array
+        self, gains: list[tuple[Array, ...]], is_open: Array, held: Held, rate: Array, time: Compensated
     ) -> tuple[Sparse, list[Array]]:
         """From the open faces' gains. Also what the sources bring in a second, of each solute."""
         rows, count = self.rows, len(self.solutes)
-        table = jnp.zeros((3 + count, len(rows.cells)), gravity.dtype)
+        table = jnp.zeros((3 + count, len(rows.cells)), rate.dtype)
         if gains:
             table = table.at[:, rows.of_faces].add(jnp.concatenate([jnp.stack(part) for part in gains], axis=1))
         if self.culverts:
-            table = table.at[:, rows.of_ends].add(self._culvert_gains(held, rate, time, gravity))
+            table = table.at[:, rows.of_ends].add(self._culvert_gains(held, rate, time))
         source = sink = None
-        loads, brought = list(table[3:]), count * [jnp.zeros_like(gravity)]
+        loads, brought = list(table[3:]), count * [jnp.zeros_like(rate)]
         if self.sources:
             discharges = self._discharges(time)
             giving = positive_part(discharges)
             source, sink = self._spread(giving), self._spread(giving - discharges)
             for number, name in enumerate(self.solutes):
-                values = [forcing_at(item.concentration.get(name, 0 * gravity), time) for item in self.sources]
+                values = [forcing_at(item.concentration.get(name, jnp.zeros_like(rate)), time) for item in self.sources]
                 amounts = giving * jnp.stack(values)
                 loads[number], brought[number] = loads[number] + self._spread(amounts), amounts.sum()
         supply = Supply(table[0], table[1], table[2], source, sink, tuple(loads), is_open)
         return Sparse(supply, rows.row_of_cell, rows.cells), brought
 
-    def _culvert_gains(self, held: Held, rate: Array, time: Compensated, gravity: Array) -> Array:
-        _, drains, _ = self.culvert_flows(held, rate, time, gravity)
+    def _culvert_gains(self, held: Held, rate: Array, time: Compensated) -> Array:
+        _, drains, _ = self.culvert_flows(held, rate, time)
         areas, cells = self.rows.end_areas, self.rows.cells[self.rows.of_ends]
         (depth, u, v, *_), concentrations = at_cells((held.water, held.concentrations), cells)
         lost = jnp.where(areas > 0, drains[..., None] * depth, 0)

@@ -12,6 +12,7 @@ from difflow.base.arrays import Hashed, float_type
 from difflow.base.compensated import Compensated
 from difflow.base.maths import dot, maximum, minimum, ramp, total, towards
 from difflow.geometry.basins import Basins, basins_at
+from difflow.geometry.crests import CREST
 from difflow.geometry.mesh import Mesh
 from difflow.kernels.inputs import Surroundings
 from difflow.shallow_water.bed import Ground, Survey
@@ -26,8 +27,6 @@ from difflow.shallow_water.subgrid import Relief
 
 # In metres: two cells are joined once both stand so far above the sill between them.
 _JOINED = 0.01
-# In metres: a sill so far above both cells' floors is a crest.
-_CREST = 0.25
 
 
 class Surface(NamedTuple):
@@ -81,7 +80,7 @@ def surface_of(
         joined, rise = ramp(minimum(*heads), 0.0, _JOINED), heads[1] - heads[0]
         spokes.append(tuple(0 * level + joined * part for part in face.way))
         rises.append(joined * rise)
-        spills = (face.section.sill > _CREST) & (heads[1] > maximum(head, 1.5 * heads[0]))
+        spills = (face.section.sill > CREST) & (heads[1] > maximum(head, 1.5 * heads[0]))
         spilling, head = jnp.where(spills, level + rise, spilling), jnp.where(spills, heads[1], head)
     assert shape.subgrid is not None
     fall = total(part[0] for part in falls), total(part[1] for part in falls)

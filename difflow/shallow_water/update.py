@@ -85,23 +85,21 @@ def apply_tally(
     # Rain and sources bring no momentum. Sinks and the soil take what there is, with its momentum and solutes.
     source, sink = (None, None) if supply is None else (supply.source, supply.sink)
     added = dt * total(rate for rate in (source, weather.rain) if rate is not None)
-    depth = wet = old.depth + dt * depth_gain
-    taken, remainder, soaked = jnp.zeros_like(wet), None, None
-    if held.remainder is not None:
-        wet = at_least(wet + added, 0.0)
-        if sink is not None:
-            taken = jnp.where(dt * sink < wet, dt * sink, wet)
-        if held.soaked is not None:
-            thirst = soil._intake(held.soaked.high, own.water.flow_depth, dt)
-            if own.relief is not None:
-                # Ground that stands out of the water takes only what falls on it.
-                thirst = towards(minimum(thirst, added + 0 * thirst), thirst, own.water.wet_share)
-            drunk = jnp.where(thirst < wet - taken, thirst, wet - taken)
-            taken, soaked = taken + drunk, held.soaked.plus(drunk)
-        exact = Compensated(old.depth, held.remainder).plus(dt * depth_gain + added - taken)
-        # What a cell has overdrawn it owes, so that no water is made.
-        depth = jnp.where(exact.high < 0, 0, exact.high)
-        remainder = exact.low + (exact.high - depth)
+    wet = at_least(old.depth + dt * depth_gain + added, 0.0)
+    taken, soaked = jnp.zeros_like(wet), None
+    if sink is not None:
+        taken = jnp.where(dt * sink < wet, dt * sink, wet)
+    if held.soaked is not None:
+        thirst = soil._intake(held.soaked.high, own.water.flow_depth, dt)
+        if own.relief is not None:
+            # Ground that stands out of the water takes only what falls on it.
+            thirst = towards(minimum(thirst, added + 0 * thirst), thirst, own.water.wet_share)
+        drunk = jnp.where(thirst < wet - taken, thirst, wet - taken)
+        taken, soaked = taken + drunk, held.soaked.plus(drunk)
+    exact = Compensated(old.depth, held.remainder).plus(dt * depth_gain + added - taken)
+    # What a cell has overdrawn it owes, so that no water is made.
+    depth = jnp.where(exact.high < 0, 0, exact.high)
+    remainder = exact.low + (exact.high - depth)
 
     friction_time, kept = dt, old.depth
     if own.slopes is not None:

@@ -14,7 +14,7 @@ from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import per_cell, unzoned
 from difflow.base.maths import minimum, safe_sqrt
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing, forcing_at, forcing_values, map_forcing
+from difflow.base.time_series import Forcing, TimeSeries, as_forcing, as_rate, forcing_at, forcing_values, map_forcing
 from difflow.base.times import as_rising_seconds
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
@@ -106,7 +106,9 @@ def read_rain(rain: Any, mesh: Mesh) -> Any:
         return None
     if isinstance(rain, Rain):
         rain = _on_mesh(rain, mesh)
-    elif not isinstance(rain, TimeSeries):
+    elif isinstance(rain, TimeSeries):
+        rain = as_rate(rain)
+    else:
         rain = field_on(mesh, rain, "rain")[0]
     series = rain.rates if isinstance(rain, Rain) else rain
     values = jnp.stack(list(series.values.values())) if isinstance(series, Zoned) else forcing_values(series)

@@ -27,12 +27,11 @@ class NodeDomain(Domain):
 
     def sample(self, values: Array, points: np.ndarray) -> Array:
         if values.dtype == bool:
-            return values[self.nearest(values, points)]
+            return values[self._nearest(points)]
         numbers, factors = stencils(self.layout.nodes, Hashed(points))
         return at_places(values[self.layout.value_of_node[numbers]], factors.astype(values.dtype))
 
-    def nearest(self, allowed: Array, points: np.ndarray) -> Array:
-        """Every node holds fluid."""
+    def _nearest(self, points: np.ndarray) -> Array:
         numbers, factors = stencils(self.layout.nodes, Hashed(points))
         return jnp.asarray(self.layout.value_of_node[numbers[*factors.argmax(axis=1), np.arange(len(points))]])
 

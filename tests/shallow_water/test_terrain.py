@@ -14,7 +14,7 @@ import difflow as dfl
 from difflow import observe, plot
 from difflow import shallow_water as sw
 from difflow.shallow_water.resolution import unresolved
-from experiments.terrain_validation import sampled, turned
+from experiments.terrain_validation import overflow, sampled, turned
 
 slow = pytest.mark.slow
 BASIN = jittered((60, 40), (6, 4), "mixed")
@@ -159,6 +159,15 @@ def test_it_holds_on_other_cells_as_a_function_too(shape, cell, order):
     mesh = jittered((400, 200), (400 // cell, 200 // cell), shape)
     run = flooded(sw.ShallowWater(mesh, bed=embankment, manning=0.03, boundaries=TIDE, order=order))
     assert not run.records["deepest"][off_crest(*mesh.centroids.T) > cell].any()
+
+
+@pytest.mark.many_steps
+def test_an_overtopped_embankment_is_a_broad_crested_weir_at_any_angle():
+    assert_allclose([overflow(angle, level=level) for angle in (0, 20, 45) for level in (2.1, 3)], 1, atol=0.1)
+    # The FHWA's curve for roads leaves the flow whole up to this tailwater.
+    assert overflow(20, level=3, tail=2.75) == pytest.approx(1, abs=0.1)
+    breaches = [overflow(angle, level=1.8, breach=floor) for angle in (0, 20, 45) for floor in (0.0, 1.0)]
+    assert_allclose(breaches, 1, atol=0.35)
 
 
 @pytest.mark.many_steps
