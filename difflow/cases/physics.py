@@ -5,11 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from difflow import shallow_water as sw
-from difflow.base.errors import warn
-from difflow.base.time_series import TimeSeries
 from difflow.base.times import Date
 from difflow.base.zoned import Zoned
 from difflow.cases import places, series
@@ -27,8 +23,6 @@ _STRUCTURES = (sw.Weir, sw.Culvert, sw.Buildings)
 _FORCINGS = {"discharge": "m³/s", "stage": "m", "wave": "m", "slope": None, "opening": None}
 _VECTOR_FORCINGS = {"velocity": "m/s", "crest": "m", "discharges": "m³/s"}
 _RASTER_ENDINGS = (".tif", ".tiff", ".asc", ".tif.gz", ".asc.gz")
-# 500 mm/h. A gauge's smallest total, 0.2 mm, is more than this if it is taken for a rate.
-_CLOUDBURST = 500 / 3.6e6
 
 
 def is_raster(entry: Entry) -> bool:
@@ -153,20 +147,7 @@ class Physics:
         is_table = is_path and not entry.value.lower().endswith(_RASTER_ENDINGS)
         if not (is_table or any(key in entry for key in ("file", "times", "values"))):
             return self.field(entry, places.RATES)
-        are_totals = entry.get("totals", False).flag()
-        found = series.records(entry, self.start, "m" if are_totals else None, ["totals"])
-        if are_totals:
-            if len(found.names) > 1 or len(found.times) < 2:
-                raise entry.error("totals need one column and two or more rows. Pick the column with column = ...")
-            times = np.insert(found.times, 0, 2 * found.times[0] - found.times[1])
-            if gaps := np.isnan(found.values).sum():
-                warn(str(entry.error(f"{gaps} of its totals are gaps, which count as no rain.")))
-            return sw.Rain(times, (np.nan_to_num(found.values[:, 0]) / np.diff(times)).tolist(), start=self.start)
-        rain: TimeSeries = found.series()
-        if (most := float(np.nanmax(found.values))) > _CLOUDBURST or found._units[0] not in (None, "m/s"):
-            cure = "Give its unit, as mm/h; or if each row is the depth that fell since the last, add totals = true."
-            warn(str(entry.error(f"it reaches {3.6e6 * most:,.0f} mm/h. {cure}")))
-        return rain
+        return series.rain(entry, self.start)
 
 
 def _is_rate(entry: Entry) -> bool:

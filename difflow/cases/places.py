@@ -12,11 +12,10 @@ from difflow.geometry.features import Polygons, as_polygons
 from difflow.geometry.locate import as_line, as_lines
 from difflow.geometry.raster import Raster
 from difflow.io.rasters import read_raster
-from difflow.io.units import READINGS, plain
+from difflow.io.units import RATES, plain
 from difflow.io.vectors import read_lines, read_polygons
 
 LOCAL = "local"
-RATES = {unit: factor for unit, factor in READINGS.items() if unit.startswith(("mm/", "cm/", "in/", "m/"))}
 
 
 def read_crs(entry: Entry) -> str:
@@ -31,6 +30,9 @@ FILE_OPTIONS = {
     **dict.fromkeys(("crs", "to_crs"), read_crs),
     **dict.fromkeys(("band", "pieces"), Entry.count),
     **dict.fromkeys(("nodata", "datum"), Entry.number),
+    **dict.fromkeys(("encoding", "repeated"), Entry.text),
+    "sheet": lambda entry: entry.count() if type(entry.value) is int else entry.text(),
+    "gaps": lambda entry: [item.number() for item in entry.items()],
     "day_first": Entry.flag,
     "boundary_file": Entry.path,
     "bed": lambda entry: entry.value if isinstance(entry.value, bool) else entry.text(),

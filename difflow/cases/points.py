@@ -1,5 +1,6 @@
 """Named points, such as gauges and high-water marks: written out, or in a table."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,16 @@ from difflow.cases.entries import Entry
 from difflow.geometry.locate import OutsideError
 from difflow.geometry.mesh import Mesh
 from difflow.io import numbers
-from difflow.io.table import find_header, open_table, padded, read_cell, trimmed
-from difflow.io.units import READINGS, plain, split_unit
+from difflow.io.gaps import without_codes
+from difflow.io.headings import headed
+from difflow.io.labels import split_unit, unit_of, units_in_notes, with_notes
+from difflow.io.table import open_table, padded, split_table
+from difflow.io.time_columns import is_row_number
+from difflow.io.units import given_unit
 
 _X, _Y = ("x", "easting", "east"), ("y", "northing", "north")
 _NAMES = ("name", "id", "gauge", "mark", "station", "site", "label", "point")
+_WANTED = "a point. It needs a header with x and y, and rows below."
 
 
 class Points(NamedTuple):
@@ -27,10 +33,12 @@ class Points(NamedTuple):
 
 def read_points(entry: Entry, mesh: Mesh, *, with_values: bool = False) -> Points:
     if isinstance(entry.value, str) or "file" in entry:
-        keys = ["file", "names", "decimal", *["column", "unit"] * with_values]
-        options = {} if isinstance(entry.value, str) else {key: item.label() for key, item in entry.table(keys).items()}
+        keys = ["file", "names", "decimal", "encoding", "sheet", *["column", "unit", "gaps"] * with_values]
+        given = {} if isinstance(entry.value, str) else entry.table(keys)
+        options = {key: item.label() for key, item in given.items() if key not in ("sheet", "gaps")}
+        sheet, gaps = (places.FILE_OPTIONS[key](given[key]) if key in given else None for key in ("sheet", "gaps"))
         with entry.blamed():
-            found = _read_table(entry.get("file", entry.value).path(), with_values, options)
+            found = _read_table(entry.get("file", entry.value).path(), with_values, options, sheet, gaps)
     else:
         is_list = isinstance(entry.value, list)
         named = {str(n): item for n, item in enumerate(entry.items(), 1)} if is_list else entry.table()
@@ -48,42 +56,59 @@ def read_points(entry: Entry, mesh: Mesh, *, with_values: bool = False) -> Point
     return found
 
 
-def _read_table(path: Path, with_values: bool, options: dict[str, str]) -> Points:
-    def is_header(cells: list[str]) -> bool:
-        return all(any(split_unit(cell, READINGS)[0] in axis for cell in cells) for axis in (_X, _Y))
+def _read_table(
+    path: Path, with_values: bool, options: dict[str, str], sheet: str | int | None, gaps: list[float] | None
+) -> Points:
+    def is_axis(cell: str) -> bool:
+        return split_unit(cell).name.lower() in _X + _Y
 
-    with open_table(path, options.get("decimal")) as text:
-        if (table := find_header(text, is_header)) is None or not table[1]:
-            raise InputError("it needs a header with x and y, between commas, semicolons or tabs, and rows below.")
-        headers = trimmed(table[0].cells)
-        rows = padded([row for row in table[1] if trimmed(row.cells) != headers], headers)
-        titles, units = zip(*(split_unit(header, READINGS) for header in headers), strict=True)
+    def is_data(cells: list[str]) -> bool:
+        return sum(map(numbers.is_number, cells)) > 1 and sum(map(is_axis, cells)) < 2
+
+    with open_table(path, options.get("decimal"), options.get("encoding"), sheet) as text:
+        table = headed(split_table(text, is_data, lambda _: False, _WANTED), is_axis)
+        headers, labels = table.headers, [split_unit(header) for header in table.headers]
+        titles = [label.name for label in labels]
 
         def find(wanted: tuple[str, ...]) -> int | None:
-            return next((n for name in wanted for n, title in enumerate(titles) if title.lower() == name), None)
+            bare = [re.sub(r" [(\[].*", "", title).lower() for title in titles]
+            return next(
+                (n for name in wanted for n, title in enumerate(titles) if name in (title.lower(), bare[n])), None
+            )
 
         def picked(option: str) -> int:
-            if (column := find((split_unit(options[option], READINGS)[0].lower(),))) is None:
+            if (column := find((split_unit(options[option]).name.lower(),))) is None:
                 raise unknown_name("Column", options[option], "the table", titles)
             return column
 
-        name = picked("names") if "names" in options else find(_NAMES)
-        columns = [find(_X) or 0, find(_Y) or 0]
+        if (x := find(_X)) is None or (y := find(_Y)) is None:
+            raise InputError(f"it needs a header with x and y, but has {quoted(headers)}.")
+        table = table._replace(rows=(rows := padded(table.rows, headers)))
+        name, columns = picked("names") if "names" in options else find(_NAMES), [x, y]
         if with_values:
-            others = [n for n, title in enumerate(titles) if n not in (*columns, name) and title]
+            others = [n for n, title in enumerate(titles) if n not in (*columns, name) and not is_row_number(table, n)]
             others = [n for n in others if any(numbers.is_number(row.cells[n]) for row in rows)] or others
             if "column" not in options and len(others) != 1:
                 left = quoted(titles[n] for n in others)
                 raise InputError(f"say which column was measured, as {{ file = ..., column = ... }}. It has: {left}.")
             columns.append(picked("column") if "column" in options else others[0])
-        cells = ((row.line, row.cells[n]) for row in rows for n in columns)
-        decimal = options.get("decimal") or numbers.find_decimal(cells, table[2])
-        values = np.array([[read_cell(row, n, headers, decimal, "mend it") for n in columns] for row in rows])
-        if (gaps := np.isnan(values[:, :2]).any(axis=1)).any():
-            raise InputError(f"line {rows[gaps.argmax()].line} has no x or no y. Fill it in, or remove the row.")
-        if (unit := plain(options.get("unit", "SI"))) not in READINGS:
-            raise unknown_name("Unit", unit, "difflow", READINGS)
-        values *= [READINGS[units[n] or default] for n, default in zip(columns, ("m", "m", unit), strict=False)]
+        decimal, stated = options.get("decimal") or table.decimal(columns), units_in_notes(table.notes, titles)
+        values = np.empty((len(rows), len(columns)))
+        for axis, n in enumerate(columns):
+            is_place, cells = axis < 2, table.cells(n)
+            fault = "no x or y. Fill it in, or remove the row" if is_place else "no number. Leave a gap empty"
+            found = numbers.read_numbers(cells, headers[n], decimal, fault, has_gaps=not is_place)
+            given = None if is_place else given_unit(options.get("unit"), "unit")
+            label = with_notes(labels[n], stated, ["m"], is_position=is_place)
+            unit = unit_of(
+                label,
+                given,
+                'Head it as "x (ft)" is.' if is_place else 'Give it, as unit = "cm".',
+                "m" if is_place else None,
+            )
+            values[:, axis] = (found if is_place else without_codes(found, cells, table.notes, gaps)) * (
+                unit.factor if unit else 1
+            )
         names = [(name is not None and row.cells[name]) or str(n) for n, row in enumerate(rows, 1)]
         if len(set(names)) < len(names):
             raise InputError(f'two points are named "{max(names, key=names.count)}". Give each its own name.')

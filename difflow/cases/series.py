@@ -14,11 +14,22 @@ from difflow.base.times import DURATIONS, Date, as_rising_seconds, as_seconds
 from difflow.cases.entries import Entry
 from difflow.cases.places import file_of
 from difflow.io.gauges import GaugeRecords, read_gauges
-from difflow.io.units import READINGS, plain, si_unit
+from difflow.io.units import Unit, given_unit, plain
+from difflow.shallow_water import Rain
 
 _NO_START = "it has dates, but the case has no start. Add start = 2024-03-14T00:00:00 above the first [heading]."
 # The options that the reader's errors ask for, each with a value as TOML spells it.
-_EXAMPLES = {"day_first": "true", "decimal": '","', "time_zone": '"UTC"', "time_unit": '"h"', "unit": '"m"'}
+_EXAMPLES = {
+    **{
+        "day_first": "true",
+        "decimal": '","',
+        "time_zone": '"UTC"',
+        "time_unit": '"h"',
+        "unit": '"m"',
+        "gaps": "[9999]",
+    },
+    **{"repeated": '"mean"', "sheet": '"Flow"', "cumulative": "true", "dry_gaps": "true"},
+}
 
 
 def seconds(entry: Entry, start: Date | None, unit: float = 1.0) -> float:
@@ -56,9 +67,11 @@ def records(
             raise entry.error(
                 f"it has {len(clock)} times but {len(values)} values. Give one for each, with a decimal point."
             )
-        values = values.reshape(len(clock), -1) * factor(entry.get("unit", "SI"), READINGS)
+        with entry.get("unit", None).blamed():
+            own = given_unit(entry.get("unit", "SI").text(), "unit") or Unit(1.0, "")
+        values = (values.reshape(len(clock), -1) - own.zero) * own.factor
         names = tuple(names or map(str, range(values.shape[1])))
-        found = GaugeRecords(names, clock, values, start, (si_unit(entry.get("unit", "SI").text()),) * len(names))
+        found = GaugeRecords(names, clock, values, start, (own.si or None,) * len(names))
     else:
         file, options = file_of(entry, read_gauges, extra=["column", "datum", *extra])
         if "start" in options:
@@ -76,6 +89,21 @@ def records(
             cure = "Check the file and its unit, or pick another column with column = ..."
             raise entry.error(f'it needs values in {unit}, but those of "{name}" are in {own}. {cure}')
     return dataclasses.replace(found, values=found.values + _datums(entry.get("datum", 0), found.names), start=start)
+
+
+def rain(entry: Entry, start: Date | None) -> Rain | TimeSeries:
+    """A series of rates or of depths."""
+    found = records(entry, start, None, ["totals", "cumulative", "dry_gaps"])
+    if len(found.names) > 1:
+        raise entry.error(f"it has the columns {', '.join(found.names)}. Pick one, as {{ file = ..., column = ... }}.")
+    cumulative = entry["cumulative"].flag() if "cumulative" in entry else None
+    if cumulative is None and entry.get("totals", False).flag():
+        cumulative = False
+    dry_gaps = entry.get("dry_gaps", False).flag()
+    try:
+        return found.rain(cumulative=cumulative, dry_gaps=dry_gaps)
+    except InputError as error:
+        raise entry.error(_for_a_case(str(error))) from None
 
 
 def _for_a_case(message: str) -> str:

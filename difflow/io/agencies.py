@@ -1,5 +1,6 @@
 """Gauge records as the USGS, NOAA CO-OPS and the Environment Agency publish them, known by their headers."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +9,12 @@ from typing import NamedTuple
 from difflow.base.errors import InputError, warn
 from difflow.base.times import DURATIONS
 from difflow.io import dates, numbers
+from difflow.io.gauge_columns import Gauge, places_of
+from difflow.io.headings import Headed
+from difflow.io.labels import UNSTATED, Label
 from difflow.io.table import Row, find_header, trimmed
-from difflow.io.units import READINGS, plain
+from difflow.io.units import parse_unit
+from difflow.io.zones import hours_ahead
 
 _USGS_PARAMETERS = {
     "00045": ("rainfall", "in"),
@@ -28,25 +33,25 @@ _USGS_PARAMETERS = {
     "80154": ("suspended sediment", "mg/l"),
 }
 _USGS_PEAKS = {"peak_va": "00060", "gage_ht": "00065"}
-_USGS_STATISTICS = {None: "", "00001": " max", "00002": " min", "00003": "", "00006": "", "00008": " median"}
+_USGS_STATISTICS = {
+    None: "",
+    "00001": " max",
+    "00002": " min",
+    "00003": "",
+    "00006": "",
+    "00008": " median",
+    "00011": "",
+}
 _USGS_SERIES = re.compile(r"(\d+)_(\d{5})(?:_(\d{5}))?")
 _USGS_CODE = re.compile(r"[A-Za-z*_ ]+")
-# Hours ahead of UTC.
-_USGS_ZONES = {
-    **{"UTC": 0, "GMT": 0, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6},
-    **{"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "HAST": -10, "HADT": -9},
-    **{"SST": -11, "GST": 10, "CHST": 10},
-}
+# Names that mean something else in other countries.
+_USGS_ZONES = {"AST": -4, "CST": -6, "CDT": -5, "SST": -11, "GST": 10}
 _EA_MEASURE = re.compile(r"(.+?)-(level|flow|rainfall|gw|[a-z]+(?=-i-))-(.+)", re.IGNORECASE)
 _EA_TIMES = ("datetime", "date time", "date_time", "date")
-_EA_UNITS = {"maod": "m", "masd": "m", "mbdat": "m", "m3s": "m3/s", "m3_s": "m3/s", "l_s": "l/s", "mgl": "mg/l"}
 
 
-class Gauge(NamedTuple):
-    """`detail` tells apart two gauges of one quantity at one site. `unit` is None if it is not known.
-
-    `delay` is the seconds to add to its dates. A day's rain is dated by the day's start, but has fallen by its end.
-    """
+class _Series(NamedTuple):
+    """`detail` tells apart two series of one quantity at one site. `delay` is as for a Gauge."""
 
     site: str
     quantity: str
@@ -56,37 +61,41 @@ class Gauge(NamedTuple):
 
 
 class Published(NamedTuple):
-    """Each reading is a date and a value. `time_zone` is that of dates which give none, if the agency fixes it."""
+    """Each row is a date and a value. `time_zone` is that of dates which give none, if the agency fixes it."""
 
-    readings: dict[Gauge, list[Row]]
-    delimiter: str
-    time_zone: str | None = None
-
-    def by_name(self) -> dict[str, Gauge]:
-        """Each gauge by its quantity, with its site and detail only where they are needed."""
-        has_sites = len({gauge.site for gauge in self.readings}) > 1
-        counts = Counter(gauge[:2] for gauge in self.readings)
-        return {
-            f"{gauge.site} " * has_sites + gauge.quantity + f" {gauge.detail}" * (counts[gauge[:2]] > 1): gauge
-            for gauge in self.readings
-        }
+    table: Headed
+    gauges: list[Gauge]
+    time_zone: str | None
 
 
 def read_published(text: str) -> Published | None:
     """None if the table is no agency's."""
-    for recognises, read, time_zone in ((_is_usgs, _usgs, None), (_is_noaa, _noaa, None), (_is_ea, _ea, "UTC")):
+    text = _features_as_table(text) if re.match(r'\s*\{\s*"', text) else text
+    readers = (_is_usgs, _usgs, None), (_is_usgs_api, _usgs_api, None), (_is_noaa, _noaa, None), (_is_ea, _ea, "UTC")
+    for recognises, read, time_zone in readers:
         if (found := find_header(text, recognises)) is not None:
             header, rows, delimiter = found
             widths = [len(row.cells) for row in rows[-3:]]
             if len(widths) > 1 and widths[-1] < min(widths[:-1]) and not text.endswith(("\n", "\r")):
                 raise InputError(f"it is cut short in line {rows[-1].line}. Download it again, or remove that line.")
-            readings: dict[Gauge, list[Row]] = {}
-            for gauge, reading in read([cell.lower() for cell in trimmed(header.cells)], rows):
-                readings.setdefault(gauge, []).append(reading)
+            readings = list(read([cell.lower() for cell in trimmed(header.cells)], rows))
             if not readings:
                 raise InputError(f"it has no readings under its header on line {header.line}. Download it again.")
-            return Published(readings, delimiter, time_zone)
+            table = Headed(["time", "value"], [row for _, row in readings], [], delimiter)
+            return Published(table, _gauges([series for series, _ in readings]), time_zone)
     return None
+
+
+def _gauges(by_row: list[_Series]) -> list[Gauge]:
+    """Each is named by its quantity, with its site and detail only where they are needed."""
+    places = places_of(by_row)
+    has_sites, counts = len({series.site for series in places}) > 1, Counter(series[:2] for series in places)
+    gauges = []
+    for series, rows in places.items():
+        name = f"{series.site} " * has_sites + series.quantity + f" {series.detail}" * (counts[series[:2]] > 1)
+        unit = parse_unit(series.unit or "")
+        gauges.append(Gauge(Label(name, unit, "" if unit else series.unit or UNSTATED), 1, rows, series.delay))
+    return gauges
 
 
 def is_widths(cells: list[str]) -> bool:
@@ -108,7 +117,7 @@ def _is_usgs(cells: list[str]) -> bool:
     return "site_no" in cells and ("datetime" in cells or "peak_dt" in cells)
 
 
-def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
+def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[_Series, Row]]:
     undated, series = [], _usgs_series(headers)
     for row in rows:
         # Each site has its own header.
@@ -124,9 +133,9 @@ def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
             undated.append(row.line)
             continue
         if zone := entry.get("tz_cd", "").upper():
-            if zone not in _USGS_ZONES:
+            if (ahead := _USGS_ZONES.get(zone, hours_ahead(zone))) is None:
                 raise InputError(f'line {row.line} has the unknown time zone "{zone}". Download it in UTC.')
-            date += " 00:00" * (":" not in date) + f"{_USGS_ZONES[zone]:+03}:00"
+            date += " 00:00" * (":" not in date) + f"{round(ahead):+03}:00"
         for header, gauge in series.items():
             cell = entry[header]
             # Ice, Eqp, Ssn, *** and the like stand in for a reading. ZFl means that nothing flows.
@@ -137,7 +146,7 @@ def _usgs(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
         warn(f"{len(undated)} USGS readings whose day is not known are left out, the first on line {undated[0]}.")
 
 
-def _usgs_series(headers: list[str]) -> dict[str, Gauge]:
+def _usgs_series(headers: list[str]) -> dict[str, _Series]:
     """By header, with no site."""
     series = {}
     for header in headers:
@@ -147,11 +156,52 @@ def _usgs_series(headers: list[str]) -> dict[str, Gauge]:
             code, statistic = match[2], match[3]
         else:
             continue
-        quantity, unit = _USGS_PARAMETERS.get(code, (code, None))
-        # Only daily values have a statistic.
-        delay = DURATIONS["day"] if quantity == "rainfall" and statistic else 0.0
-        series[header] = Gauge("", quantity + _USGS_STATISTICS.get(statistic, f" {statistic}"), header, unit, delay)
+        series[header] = _usgs_parameter(code, statistic, header)
     return series
+
+
+def _usgs_parameter(code: str, statistic: str | None, detail: str) -> _Series:
+    quantity, unit = _USGS_PARAMETERS.get(code, (code, None))
+    # In RDB, only daily values have a statistic.
+    delay = DURATIONS["day"] if quantity == "rainfall" and statistic else 0.0
+    return _Series("", quantity + _USGS_STATISTICS.get(statistic, f" {statistic}"), detail, unit, delay)
+
+
+def _is_usgs_api(cells: list[str]) -> bool:
+    return {"parameter_code", "time", "value"} <= set(cells)
+
+
+def _usgs_api(headers: list[str], rows: list[Row]) -> Iterator[tuple[_Series, Row]]:
+    for row in (row for row in rows if "parameter_code" not in map(str.lower, row.cells)):
+        entry = _by_header(row, headers, max(headers.index("time"), headers.index("value") - 1))
+        # A spreadsheet drops the zeros in front of a code.
+        code, statistic = (entry.get(name, "").zfill(5) for name in ("parameter_code", "statistic_id"))
+        detail = entry.get("time_series_id") or entry.get("timeseries_id", "")
+        series = _usgs_parameter(code, statistic if statistic.strip("0") else None, detail)
+        yield (
+            series._replace(
+                site=entry.get("monitoring_location_id", "").removeprefix("USGS-"),
+                unit=entry.get("unit_of_measure") or series.unit,
+                delay=0.0 if ":" in entry["time"] else DURATIONS["day"] * series.quantity.startswith("rainfall"),
+            ),
+            Row(row.line, [entry["time"], entry["value"]]),
+        )
+
+
+def _features_as_table(text: str) -> str:
+    """The GeoJSON of the USGS's service as its CSV, with a line for each feature."""
+    import pandas as pd
+
+    try:
+        content = json.loads(text)
+        table = pd.DataFrame([feature["properties"] for feature in content.get("features", [content])], dtype=object)
+        has_more = any(link["rel"] == "next" for link in content.get("links", []))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"it is not whole GeoJSON from the USGS ({error!r:.80}). Download it again.") from None
+    if has_more or table.empty:
+        problem = "only one page of the readings" if has_more else "no readings"
+        raise InputError(f"it holds {problem}. Download it again, with a larger limit= or another period.")
+    return table.to_csv(index=False)
 
 
 def _is_noaa(cells: list[str]) -> bool:
@@ -160,8 +210,8 @@ def _is_noaa(cells: list[str]) -> bool:
     return "date time" in cells and any(kind <= set(cells) for kind in kinds)
 
 
-def _noaa(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
-    gauge = Gauge("", "water level" if "water level" in headers else "prediction", "", None)
+def _noaa(headers: list[str], rows: list[Row]) -> Iterator[tuple[_Series, Row]]:
+    gauge = _Series("", "water level" if "water level" in headers else "prediction", "", None)
     for row in rows:
         entry = _by_header(row, headers, headers.index("date time"))
         if entry["date time"].lower() != "date time":
@@ -172,8 +222,8 @@ def _is_ea(cells: list[str]) -> bool:
     return {"measure", "value"} <= set(cells) and any(name in cells for name in _EA_TIMES)
 
 
-def _ea(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
-    gauges: dict[str, Gauge] = {}
+def _ea(headers: list[str], rows: list[Row]) -> Iterator[tuple[_Series, Row]]:
+    gauges: dict[str, _Series] = {}
     for row in rows:
         entry = _by_header(row, headers, max(headers.index("measure"), headers.index("value") - 1))
         if (measure := entry["measure"]).lower() == "measure":
@@ -191,13 +241,12 @@ def _ea(headers: list[str], rows: list[Row]) -> Iterator[tuple[Gauge, Row]]:
         yield gauges[measure], Row(row.line, [date, "" if is_gap else cell])
 
 
-def _ea_gauge(measure: str) -> Gauge:
+def _ea_gauge(measure: str) -> _Series:
     """From an id such as 1303TH-level-stage-i-15_min-mASD, or one that ends in -flow-m-86400-m3s-qualified."""
     if (match := _EA_MEASURE.fullmatch(measure)) is None:
-        return Gauge("", measure, "", None)
+        return _Series("", measure, "", None)
     detail = match[3].removesuffix("-qualified")
-    unit = plain(detail.rpartition("-")[2])
-    unit = _EA_UNITS.get(unit, unit)
+    unit = detail.rpartition("-")[2].replace("mgL", "mg/l")
     quantity = match[2].lower()
     delay = DURATIONS["day"] if quantity == "rainfall" and detail.startswith("t-86400-") else 0.0
-    return Gauge(match[1], quantity, detail, unit if unit in READINGS else None, delay)
+    return _Series(match[1], quantity, detail, unit, delay)

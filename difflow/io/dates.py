@@ -2,23 +2,29 @@
 
 import datetime
 import re
-import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from difflow.base.errors import InputError
 from difflow.base.times import DURATIONS
+from difflow.io.numbers import Cell
+from difflow.io.zones import hours_ahead
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DAY = DURATIONS["day"]
-CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
+_CLOCK = re.compile(r"(?:(\d{1,5}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?: ?([ap])\.?m\.?)?", re.I)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 _DATE = re.compile(
-    rf"(\d{{4}}([./-])\d{{1,2}}\2\d{{1,2}}|\d{{8}}T\d{{4,6}}|\d{{1,2}}([./-])\d{{1,2}}\3(\d{{4}}|\d{{2}})"
-    rf"|\d{{1,2}}[ .-]*{_MONTH}[ ,-]*\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
-    r"(,?[ T]+\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?)? ?(Z|[a-z]{3,4}|[+-]\d\d(:?\d\d)?)?",
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<day>\d{4}([./-])\d{1,2}\2\d{1,2}|\d{8}(?=[ T_-]\d)|\d{1,2}([./-])\d{1,2}\3(?:\d{4}|\d{2})|\d{4}-\d\d$"
+    rf"|\d{{1,2}}(?:st|nd|rd|th)?[ ./-]*{_MONTH}[ ,/-]*(?:\d\d){{1,2}}|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}})"
+    r"(?:,?[ T_:-]+(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?|(?<!-)\d{4}(?:\d\d)?))?"
+    r" ?(?P<zone>Z|[a-z]{3,4}|(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?)?",
     re.IGNORECASE,
 )
 
@@ -27,13 +33,19 @@ def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
 
 
+def is_clock(cell: str) -> bool:
+    """A time of day, perhaps with its zone, or a duration."""
+    return ":" in cell and (clock_seconds(cell) is not None or is_date(f"2000-01-01 {cell}"))
+
+
 def clock_seconds(cell: str) -> float | None:
-    if (match := CLOCK.fullmatch(cell)) is None:
+    if (match := _CLOCK.fullmatch(cell)) is None or (match[5] and int(match[2]) > 12):
         return None
-    return 3600 * int(match[1]) + 60 * int(match[2]) + float((match[3] or "0").replace(",", "."))
+    hours = int(match[2]) % 12 + 12 * (match[5] in "pP") if match[5] else int(match[2])
+    return _DAY * int(match[1] or 0) + 3600 * hours + 60 * int(match[3]) + float((match[4] or "0").replace(",", "."))
 
 
-def past_midnight(seconds: np.ndarray, cells: Sequence[tuple[int, str]]) -> np.ndarray:
+def past_midnight(seconds: np.ndarray, cells: Sequence[Cell]) -> np.ndarray:
     """Times of day with no dates, which go on into the next day where they fall by half a day or more."""
     changes = np.diff(seconds, prepend=seconds[0])
     wraps = changes <= -_DAY / 2
@@ -50,27 +62,49 @@ def past_midnight(seconds: np.ndarray, cells: Sequence[tuple[int, str]]) -> np.n
     return seconds + _DAY * np.cumsum(wraps)
 
 
-def read_dates(cells: Sequence[tuple[int, str]], day_first: bool | None, time_zone: str | None) -> Any:
-    """A DatetimeIndex from (line, cell) pairs, in UTC if they have zones or `time_zone` gives one."""
+def read_dates(cells: Sequence[Cell], day_first: bool, time_zone: str | datetime.tzinfo | None) -> "pd.DatetimeIndex":
+    """In UTC if they have zones, or `time_zone` gives one."""
     import pandas as pd
 
-    day_first = _find_day_first(cells) if day_first is None else day_first
-    stamps = [_read_date(line, cell, day_first) for line, cell in cells]
-    zoned = [stamp.tzinfo is not None for stamp in stamps]
-    if any(zoned) and not all(zoned):
-        line, cell = cells[zoned.index(False)]
-        raise InputError(f'line {line} has "{cell}" with no time zone, but other lines have one. Add it.')
-    dates = pd.to_datetime(stamps, utc=all(zoned))
-    if time_zone is None or all(zoned):
-        return dates
+    def refuse(is_wrong: np.ndarray, complaint: str) -> None:
+        if is_wrong.any():
+            line, cell = cells[int(is_wrong.argmax())]
+            raise InputError(f'line {line} has the time "{cell:.60}", {complaint}.')
+
+    parts = [
+        match.group("day", "clock", "zone") if (match := _DATE.fullmatch(cell)) else ("",) * 3 for _, cell in cells
+    ]
+    days, clocks, zones = (pd.Categorical([text or "" for text in part]) for part in zip(*parts, strict=True))
+    dates = pd.to_datetime([_year_first(day, day_first) for day in days.categories], format="mixed", errors="coerce")
+    clock_texts = (re.sub(r"(?<=\d)(?=(\d\d)+$)", ":", text) if text.isdigit() else text for text in clocks.categories)
+    seconds = np.array([clock_seconds(text or "0:00") for text in clock_texts], float)[clocks.codes]
+    cure = "Write it as 2024-03-31T06:00+01:00, or start the line with # to skip it"
+    refuse(dates.isna()[days.codes] | ~(seconds <= _DAY), f"which is no date. {cure}")
+    ahead = np.array([hours_ahead(zone) for zone in zones.categories], float)[zones.codes]
+    microseconds = np.round(1e6 * (seconds - 3600 * np.nan_to_num(ahead))).astype("timedelta64[us]")
+    stamps, is_local = dates[days.codes].to_numpy("datetime64[us]") + microseconds, np.isnan(ahead)
+    if time_zone is None:
+        refuse(is_local & (zones != ""), 'whose zone is unknown or has two meanings. Pass time_zone, as "Asia/Kolkata"')
+        refuse(is_local & ~is_local.all(), "with no time zone, but other lines have one. Pass time_zone")
+        return pd.DatetimeIndex(stamps, tz=None if is_local.all() else "UTC")
     try:
-        return dates.tz_localize(time_zone, ambiguous="infer").tz_convert("UTC")
+        placed = pd.DatetimeIndex(stamps[is_local]).tz_localize(time_zone, ambiguous="infer")
     except Exception as error:  # The class depends on the version of pandas.
         raise InputError(f'its dates do not fit time_zone="{time_zone}": {error}') from None
+    stamps[is_local] = placed.tz_convert(None)
+    return pd.DatetimeIndex(stamps, tz="UTC")
 
 
-def _find_day_first(cells: Sequence[tuple[int, str]]) -> bool:
+def find_day_first(cells: Sequence[Cell], header: str) -> bool:
     matches = [(line, match) for line, cell in cells if (match := _DAY_AND_MONTH.match(cell))]
+    if order := re.search(r"(?i)\b(?:(dd?|tt|jj)[./-]mm?|mm?[./-]dd?)[./-][yja]", header):
+        return bool(order[1])
+    firsts, lasts = ({match[part] for _, match in matches} for part in (1, 4))
+    if len(lasts) > len(firsts) and all(len(last) == 2 for last in lasts):
+        line, match = matches[0]
+        raise InputError(
+            f'line {line} has "{match[0]}", whose year may come first. Write it in full, or pass day_first.'
+        )
     if any(int(match[1]) > 12 or match[2] == "." for _, match in matches):
         return True
     if any(int(match[3]) > 12 for _, match in matches) or all(match[1] == match[3] for _, match in matches):
@@ -79,27 +113,8 @@ def _find_day_first(cells: Sequence[tuple[int, str]]) -> bool:
     raise InputError(f'line {line} has "{match[0]}", which reads two ways. Pass day_first=True or False.')
 
 
-def _read_date(line: int, cell: str, day_first: bool) -> datetime.datetime:
-    from dateutil import parser
-
-    text = cell
-    if match := _DAY_AND_MONTH.match(cell):
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-        year = datetime.datetime.strptime(match[4], "%y").year if len(match[4]) == 2 else match[4]
-        text = f"{year}-{month:0>2}-{day:0>2}{cell[match.end() :]}"
-    # The end of a day, as loggers write it.
-    text, late = re.subn(r"(?<=[ T])24:00(?=(:00)?(?![:\d]))", "00:00", text)
-    try:
-        if not is_date(cell):
-            raise ValueError
-        try:
-            date = datetime.datetime.fromisoformat(text)
-        except ValueError:
-            with warnings.catch_warnings(action="error"):
-                date = parser.parse(text)
-    except (ValueError, OverflowError, Warning):
-        raise InputError(
-            f'line {line} has the time "{cell}", which is no date, or has a zone that is not UTC or an offset. '
-            "Write it as 2024-03-31T06:00+01:00, or start the line with # to skip it."
-        ) from None
-    return date + datetime.timedelta(days=late)
+def _year_first(day: str, day_first: bool) -> str:
+    if (match := _DAY_AND_MONTH.match(day)) is None:
+        return day
+    century = "" if len(match[4]) == 4 else "19" if match[4] >= "69" else "20"
+    return "{}-{:0>2}-{:0>2}".format(century + match[4], *(match.group(3, 1) if day_first else match.group(1, 3)))

@@ -14,7 +14,7 @@ from difflow.base.files import PathLike, atomic_path
 from difflow.base.times import as_seconds
 from difflow.core.run import Run
 from difflow.io.labelled import check_finished
-from difflow.io.units import READINGS, plain
+from difflow.io.units import Unit, parse_unit
 
 FORMAT_VERSION = 1
 STAMP = re.compile(r"# difflow gauges (\d+)(?: from (\d[\dT:.+-]+))?")
@@ -38,7 +38,7 @@ def write_gauges(
         run: a finished run.
         record: the name of one of its gauges or series.
         names: of the gauges; by default numbers from 1, or the record's name for a single series.
-        unit: for the header. Values are converted to any that `read_gauges` knows, such as "cm".
+        unit: for the header. Values are converted to a length, speed, discharge or concentration, such as "cm".
         start: the date of t = 0, to write dates in place of seconds; by default the run's, if it has dates.
 
     Returns:
@@ -49,7 +49,7 @@ def write_gauges(
     unit = "SI" if unit is None else unit
     if not isinstance(unit, str) or not re.fullmatch(r"[^()\[\]\r\n]+", unit):
         raise InputError(f'unit is {unit!r}, but must be text without brackets, such as "m".')
-    values = values.reshape(len(times), -1) / READINGS.get(plain(unit), 1)
+    values = values.reshape(len(times), -1) / parse_written(unit).factor
     stamp, clock, cells = f"# difflow gauges {FORMAT_VERSION}", "time (s)", list(map(repr, times.tolist()))
     if (start := run._date if start is None else start) is not None:
         import pandas as pd
@@ -65,6 +65,12 @@ def write_gauges(
         writer.writerows([[stamp], [clock, *headers]])
         writer.writerows([cell, *row] for cell, row in zip(cells, readings, strict=True))
     return Path(path)
+
+
+def parse_written(unit: str) -> Unit:
+    """A length, a speed, a discharge or a concentration is converted. Any other unit is only a label."""
+    found = parse_unit(unit)
+    return found if found and found.si in ("m", "m/s", "m³/s", "kg/m³") else Unit(1.0, "")
 
 
 def _rows(run: Run, record: str) -> tuple[np.ndarray, np.ndarray]:

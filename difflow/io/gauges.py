@@ -1,31 +1,34 @@
-"""Reads a table of gauge records: a column of times, then a column for each gauge."""
+"""Reads a table of gauge records onto one clock."""
 
 import functools
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError, quoted, unknown_name, warn
+from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
 from difflow.base.time_series import TimeSeries
-from difflow.base.times import DURATIONS, Date, as_seconds
-from difflow.io import dates, numbers
-from difflow.io.agencies import Published, read_published
-from difflow.io.gauge_csv import FORMAT_VERSION, STAMP
-from difflow.io.stacked import refuse_stacked, warn_if_alternating
-from difflow.io.table import Row, Table, below_header, open_table, padded, read_cell, split_table, trimmed
-from difflow.io.units import READINGS, in_brackets, looks_like_unit, plain, si_unit, split_unit
+from difflow.base.times import Date
+from difflow.io import dates, numbers, rainfall
+from difflow.io.agencies import read_published
+from difflow.io.gaps import without_codes
+from difflow.io.gauge_columns import Gauge, find_gauges
+from difflow.io.gauge_csv import FORMAT_VERSION, STAMP, parse_written
+from difflow.io.headings import Headed, headed
+from difflow.io.labels import RAIN, Label, split_unit, unit_of
+from difflow.io.table import open_table, padded, split_table, trimmed
+from difflow.io.time_columns import TIME_NAME, Start, TimeOptions, find_time_columns, read_times
+from difflow.io.units import Unit, given_unit
+from difflow.shallow_water import Rain
 
 _MOST_VALUES = 2**27
-_WANTED = (
-    "a time and then a number. Save it as a text table with the time in the first column and a column for each gauge."
-)
-_TIME_NAME = re.compile(r"(t|time|date|date[ _]?time|timestamp|seconds|minutes|hours)(?![a-z0-9])", re.I)
-_UTC_TIME = re.compile(r"(date|time)[a-z _]*[ _(\[](utc|gmt)[)\]]?", re.I)
-_ROW_NUMBERS = ("", "index", "id", "no", "no.", "row", "unnamed: 0")
+_WANTED = "a time and then a number. Save it as a table with a column of times and a column for each gauge."
+_REPEATED = ("first", "last", "mean", "min", "max", "sum")
+# 500 mm/h. A gauge's smallest total, 0.2 mm, is more than this if it is taken for a rate.
+_CLOUDBURST = 500 / 3.6e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,10 @@ class GaugeRecords:
     start: Date | None
     # The SI unit of each gauge, or None where none was stated.
     _units: tuple[str | None, ...] = field(repr=False)
+    # Which of the values have a row in the file, since gauges may keep different clocks.
+    _is_listed: np.ndarray | None = field(default=None, repr=False)
+    # "agency", "days" for dates with no time of day, "dates", or "" if the file has none.
+    _dating: str = field(default="", repr=False)
 
     def series(self, name: str | None = None) -> TimeSeries:
         """One gauge as a forcing, which runs straight across the gaps.
@@ -52,254 +59,231 @@ class GaugeRecords:
         Args:
             name: of the gauge; needed only if there are several.
         """
+        column = self._column(name)
+        if self._units[column] == "m" and RAIN.search(self.names[column]):
+            raise InputError(
+                f'"{self.names[column]}" holds depths of rain, not rates. Use rain() in place of series().'
+            )
+        known = ~np.isnan(self.values[:, column])
+        return TimeSeries(self.times[known], self.values[known, column], start=self.start)
+
+    def rain(
+        self, name: str | None = None, *, cumulative: bool | None = None, dry_gaps: bool = False
+    ) -> Rain | TimeSeries:
+        """One gauge as the `rain` of a flood: depths as spells of steady rain, and rates as a series.
+
+        A depth fell since the row before. If the dates have no time of day, it fell on its own day.
+
+        Args:
+            name: of the gauge; needed only if there are several.
+            cumulative: whether depths are a running total; needed only where they could be read either way.
+            dry_gaps: count a gap among the depths of intervals as no rain.
+        """
+        column = self._column(name)
+        name, unit, values = self.names[column], self._units[column], self.values[:, column]
+        if cumulative is None and (unit == "m/s" or (unit is None and np.nanmax(values) <= _CLOUDBURST)):
+            return self.series(name)
+        if unit != "m":
+            wanted = '"mm" for depths' + ', or "mm/h" for rates' * (cumulative is None)
+            raise InputError(f'the rain in "{name}" is in {unit or "no stated unit"}. Pass unit={wanted}.')
+        rows = slice(None) if self._is_listed is None else self._is_listed[:, column]
+        times, depths = self.times[rows], values[rows]
+        # Rain cannot have fallen before a clock that has no dates began.
+        is_from_start = self._dating == "days" or (not self._dating and times[0] == 0 and depths[0] > 0)
+        cumulative = False if cumulative is None and self._dating == "agency" else cumulative
+        edges, rates = rainfall.spells(name, times, depths, cumulative, dry_gaps, is_from_start)
+        return Rain(edges, rates.tolist(), start=self.start)
+
+    def _column(self, name: str | None) -> int:
         if name is None and len(self.names) > 1:
             raise InputError(f"Say which gauge to make a series of: {quoted(self.names)}.")
         if name is not None and str(name) not in self.names:
             raise unknown_name("Gauge", name, "the table", self.names)
         column = 0 if name is None else self.names.index(str(name))
-        known = ~np.isnan(self.values[:, column])
-        if not known.any():
+        if np.isnan(self.values[:, column]).all():
             raise InputError(f'Gauge "{self.names[column]}" has only gaps. Choose another, or another period.')
-        return TimeSeries(self.times[known], self.values[known, column], start=self.start)
+        return column
 
 
 def read_gauges(
     path: PathLike,
     *,
     columns: Sequence[str] | None = None,
-    start: Any = None,
+    start: Start = None,
     unit: str | None = None,
     time_unit: str | None = None,
     time_zone: str | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    repeated: str | None = None,
+    gaps: Sequence[float] | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
 ) -> GaugeRecords:
-    """Read gauge records: a text table, or a USGS, NOAA or Environment Agency file.
+    """Read gauge records: a text table, an .xlsx workbook, or a USGS, NOAA or Environment Agency file.
 
     An agency's rainfall is a depth for each interval. A day's total is put at the end of that day.
 
     Args:
         path: a file of up to 64 MiB, gzipped or not.
-        columns: the gauges to read, in this order; by default all, leaving out columns of words.
+        columns: the gauges to read, in this order; by default all, leaving out words, row numbers and flags.
         start: the date of t = 0; by default the earliest in the file.
-        unit: of gauges whose header gives none, such as "cm"; by default SI.
-        time_unit: of times whose header gives none, such as "h"; by default seconds.
+        unit: of gauges for which the file gives none that is known, such as "cm"; by default SI.
+        time_unit: of times that have none, such as "h", or "serial" or "unix" for such dates; by default seconds.
         time_zone: of dates that have none, such as "Europe/London".
         decimal: "." or ","; needed only where 1,234 could be read either way.
         day_first: needed only where 01/02/2024 could be read either way.
+        repeated: what to make of a gauge's readings at one time: "first", "last", "mean", "min", "max" or "sum".
+        gaps: the numbers that mark a gap, besides -999 and its like; needed only where they could be readings.
+        encoding: of the text, such as "cp1250"; by default it is detected.
+        sheet: of a workbook, by name or by number from 1; needed only if several hold tables.
     """
-    options = _Options(columns, start, unit, time_unit, time_zone, decimal, day_first)
-    with open_table(path, decimal) as text:
-        published = read_published(text)
-        return _read_table(text, options) if published is None else _read_published(published, options)
+    with open_table(path, decimal, encoding, sheet) as text:
+        if repeated not in (None, *_REPEATED):
+            raise InputError(f"repeated is {repeated!r}, but must be one of {quoted(_REPEATED)}.")
+        if (stamp := STAMP.search(text, 0, 1000)) and int(stamp[1]) > FORMAT_VERSION:
+            raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
+        if stamp:
+            start, gaps = stamp[2] if start is None else start, gaps or []
+        options = TimeOptions(start, time_unit, time_zone, day_first)
+        if published := read_published(text):
+            table, gauges, clock = published.table, published.gauges, {"time": 0}
+            options = options._replace(time_zone=time_zone or published.time_zone)
+            if any(gauge.label.unit for gauge in gauges):
+                gauges = [gauge._replace(is_default=gauge.label.unit is not None) for gauge in gauges]
+        else:
+            table = _plain_table(text)
+            clock = find_time_columns(table)
+            gauges = find_gauges(table, clock.values(), functools.partial(_rough_seconds, table, clock, options))
+            gauges = [_as_written(gauge, table.headers[gauge.column]) for gauge in gauges] if stamp else gauges
+        gauges = _choose(gauges, table.headers, columns)
+        units = _units(gauges, unit)
+        decimal = decimal or table.decimal({gauge.column for gauge in gauges}, clock.values())
+        seconds, origin, dating = read_times(table, clock, [gauge.rows for gauge in gauges], decimal, options)
+        seconds = [own + gauge.delay for own, gauge in zip(seconds, gauges, strict=True)]
+        times = functools.reduce(np.union1d, seconds, np.empty(0))
+        if len(times) * len(gauges) > _MOST_VALUES:
+            raise InputError(
+                f"it has {len(gauges):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer."
+            )
+        values, is_listed = np.full((len(times), len(gauges)), np.nan), np.zeros((len(times), len(gauges)), bool)
+        for column, (gauge, own, (factor, si, zero)) in enumerate(zip(gauges, seconds, units, strict=True)):
+            cells = table.cells(gauge.column, gauge.rows)
+            cure = "no number. Leave a gap empty, or pass columns=[...] to read only the gauges"
+            readings = numbers.read_numbers(cells, gauge.label.name, decimal, cure)
+            readings = (without_codes(readings, cells, table.notes, gaps) - zero) * factor
+            is_total = si == "m" and not published and RAIN.search(gauge.label.name) is not None
+            own, readings = _once_each(own, readings, [line for line, _ in cells], repeated, is_total)
+            rows = np.searchsorted(times, own)
+            values[rows, column], is_listed[rows, column] = readings, True
+        names, kinds = tuple(gauge.label.name for gauge in gauges), tuple(own.si or None for own in units)
+        return GaugeRecords(names, times, values, origin, kinds, is_listed, "agency" if published else dating)
 
 
-class _Options(NamedTuple):
-    columns: Sequence[str] | None
-    start: Any
-    unit: str | None
-    time_unit: str | None
-    time_zone: str | None
-    decimal: str | None
-    day_first: bool | None
+def _plain_table(text: str) -> Headed:
+    table = headed(split_table(text, _shape, _is_time, _WANTED), TIME_NAME.match)
+    if not table.rows:
+        raise InputError(f"no row under its header holds {_WANTED}")
+    headers, rows = table.headers, table.rows
+    # Between spaces, a date and its clock time may share a name.
+    if table.delimiter == " ":
+        cells = rows[0].cells
+        for column in (c for c in range(len(cells) - 1) if dates.is_date(cells[c]) and dates.is_clock(cells[c + 1])):
+            if 0 < len(headers) < max(len(row.cells) for row in rows):
+                headers = [*headers[: column + 1], "time", *headers[column + 1 :]]
+    elif (
+        len(headers) + 1 == len(trimmed(rows[0].cells))
+        and [row.cells[0] for row in rows[:3]] == ["1", "2", "3"][: len(rows)]
+    ):
+        # R gives its row numbers no header.
+        headers = ["", *headers] if any(map(dates.is_date, rows[0].cells)) else headers
+    if headers:
+        return table._replace(headers=headers, rows=padded(rows, headers))
+    blank = [""] * max(len(trimmed(row.cells)) for row in rows)
+    table = table._replace(headers=blank, rows=padded(rows, blank))
+    clock, count = find_time_columns(table).values(), iter(range(1, len(blank) + 1))
+    return table._replace(headers=["time" if c in clock else str(next(count)) for c in range(len(blank))])
 
 
-def _read_table(text: str, options: _Options) -> GaugeRecords:
-    columns, start, unit, time_unit, time_zone, decimal, day_first = options
-    if (stamp := STAMP.search(text, 0, 1000)) and int(stamp[1]) > FORMAT_VERSION:
-        raise InputError(f"it is a gauge table of version {stamp[1]}, from a later difflow. Upgrade difflow.")
-    table = below_header(split_table(text, _is_data, _is_time, _WANTED), _TIME_NAME.match)
-    headers, rows = _line_up(table)
-    if stamp:
-        headers, start = [headers[0], *map(_with_known_unit, headers[1:])], stamp[2] if start is None else start
-    chosen = _choose(headers, rows, columns)
-    cells = ((row.line, row.cells[column]) for row in rows for column in (0, *chosen))
-    decimal = decimal or numbers.find_decimal(cells, table.delimiter)
-    times = [(row.line, row.cells[0]) for row in rows]
-    is_dated = "date" in headers[0].lower() or (stamp and stamp[2] and headers[0] == "time")
-    if any(dates.is_date(row.cells[0]) for row in rows[:2]):
-        is_utc = any(_UTC_TIME.fullmatch(cell) for row in table.heading for cell in row.cells)
-        stamps = dates.read_dates(times, day_first, "UTC" if is_utc else time_zone)
-        seconds, origin = _seconds_since(stamps, stamps.min() if start is None else start)
-    elif is_dated and numbers.is_number(rows[0].cells[0]) and time_unit is None:
-        raise InputError(
-            f'column "{headers[0]}" holds numbers such as {rows[0].cells[0]}, not dates. Format it as dates '
-            'before saving; or pass time_unit, which is "d" for a spreadsheet\'s serial days.'
-        )
-    else:
-        seconds, origin = as_seconds(_undated(times, headers[0], time_unit, decimal), "its times", start)
-    warn_if_alternating(headers, rows, seconds, sorted(set(range(1, len(headers))) - set(chosen)))
-    names, units = zip(*(_split_unit(headers[column], READINGS, unit, "unit") for column in chosen), strict=True)
-    for name in (name for name, own in zip(names, units, strict=True) if own is None):
-        if looks_like_unit(in_brackets(name) or ""):
-            warn(f'The unit of the gauge "{name}" is not known, so it is read as SI. Convert it, or pass unit=.')
-    scales = [READINGS[own or "si"] for own in units]
-    cure = "pass columns=[...] to read only the gauges"
-    values = np.array([[read_cell(row, column, headers, decimal, cure) for column in chosen] for row in rows])
-    return GaugeRecords(names, *_in_order(seconds, values * scales, rows), origin, tuple(map(si_unit, units)))
-
-
-def _undated(times: list[tuple[int, str]], header: str, time_unit: str | None, decimal: str) -> np.ndarray:
-    unit = _split_unit(header, DURATIONS, time_unit, "time_unit")[1]
-    seconds = np.array([_seconds(*time, decimal, DURATIONS[unit or "s"]) for time in times])
-    if all(dates.CLOCK.fullmatch(cell) for _, cell in times):
-        return dates.past_midnight(seconds, times)
-    if unit is None and in_brackets(header):
-        raise InputError(f'the unit of the times in "{header}" is not known. Pass time_unit="s", "min", "h" or "d".')
-    return seconds
-
-
-def _with_known_unit(header: str) -> str:
-    """`write_gauges` ends every header with a unit, which is SI unless it is one that can be converted."""
-    return header if split_unit(header, READINGS)[1] else re.sub(r" \([^()]*\)$", " (SI)", header)
-
-
-def _read_published(published: Published, options: _Options) -> GaugeRecords:
-    gauges = published.by_name()
-    names = _listed(options.columns) or [name for name, gauge in gauges.items() if gauge.unit] or list(gauges)
-    columns = []
-    for name in names:
-        if name not in gauges:
-            raise unknown_name("Column", name, "the table", gauges)
-        unit = gauges[name].unit
-        if unit is None and options.unit is None:
-            raise InputError(f'the file gives no unit that is known for "{name}". Pass unit=, such as "m" or "ft".')
-        unit = _split_unit(f"{name} ({unit})" if unit else "", READINGS, options.unit, "unit")[1]
-        columns.append((name, unit or "si", published.readings[gauges[name]]))
-    every = [row for _, _, rows in columns for row in rows]
-    decimal = options.decimal or numbers.find_decimal(((row.line, row.cells[1]) for row in every), published.delimiter)
-    zone = options.time_zone or published.time_zone
-    # A gauge at a time, since the hour that comes twice when the clocks go back is known by its order.
-    read_dates = functools.cache(lambda cells: dates.read_dates(cells, options.day_first, zone))
-    stamps = [read_dates(tuple((row.line, row.cells[0]) for row in rows)) for *_, rows in columns]
-    if len({part.tz is None for part in stamps}) > 1:
-        raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
-    start = min(part.min() for part in stamps) if options.start is None else options.start
-    series, origin = [], None
-    for (name, unit, rows), part in zip(columns, stamps, strict=True):
-        seconds, origin = _seconds_since(part, start)
-        readings = np.array([[read_cell(row, 1, ["time", name], decimal, "remove the line")] for row in rows])
-        series.append(_in_order(seconds + gauges[name].delay, readings * READINGS[unit], rows))
-    times = np.unique(np.concatenate([seconds for seconds, _ in series]))
-    if len(times) * len(names) > _MOST_VALUES:
-        raise InputError(f"it has {len(names):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer.")
-    values = np.full((len(times), len(names)), np.nan)
-    for column, (seconds, readings) in enumerate(series):
-        values[np.searchsorted(times, seconds), column] = readings[:, 0]
-    return GaugeRecords(tuple(names), times, values, origin, tuple(si_unit(unit) for _, unit, _ in columns))
-
-
-def _seconds_since(stamps: Any, start: Any) -> tuple[np.ndarray, Date | None]:
-    # One date is enough to check `start` against, and as_seconds is slow on many.
-    origin = as_seconds(stamps[:1], "its dates", start)[1]
-    return np.asarray((stamps - origin) / np.timedelta64(1, "s")), origin
-
-
-def _listed(columns: Sequence[str] | None) -> list[str]:
-    return [] if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
-
-
-def _is_data(cells: list[str]) -> bool:
-    return len(cells) > 1 and _is_time(cells[0]) and any(numbers.is_reading(c) or _is_time(c) for c in cells[1:])
+def _shape(cells: list[str]) -> Hashable:
+    """What kinds of time a row of data has, and whether it starts with a word."""
+    has_date, has_clock = any(map(dates.is_date, cells)), any(":" in cell and _is_time(cell) for cell in cells)
+    has_number = any(map(numbers.is_number, cells))
+    readings = sum(map(numbers.is_reading, cells)) - (not has_date and not has_clock)
+    is_header = not (has_date or has_clock) and any(map(TIME_NAME.match, cells)) and not _is_time(cells[0])
+    return (
+        (has_date or has_clock or has_number)
+        and readings > 0
+        and not is_header
+        and (has_date, has_clock, _is_time(cells[0]))
+    )
 
 
 def _is_time(cell: str) -> bool:
-    return numbers.is_number(cell) or dates.is_date(cell) or dates.clock_seconds(cell) is not None
+    return numbers.is_number(cell) or dates.is_date(cell) or dates.is_clock(cell)
 
 
-def _line_up(table: Table) -> tuple[list[str], list[Row]]:
-    """The headers, and rows of the same width with the time first."""
-    heading = [row.cells for row in table.heading]
-    rows = [row for row in table.rows if row.cells not in heading]
-    headers = _headers(heading)
-    # A date and a clock time side by side are one time.
-    if any(dates.is_date(row.cells[0]) and dates.CLOCK.match("".join(row.cells[1:2])) for row in rows[:2]):
-        rows = [Row(row.line, [" ".join(row.cells[:2]), *row.cells[2:]]) for row in rows]
-        if table.delimiter != " " or len(headers) > max(len(row.cells) for row in rows):
-            headers = headers[:1] + headers[2:]
-    width = max(len(trimmed(row.cells)) for row in rows)
-    headers = trimmed(headers) or ["time", *map(str, range(1, width))]
-    rows = padded(rows, headers)
-    refuse_stacked(headers, rows)
-    named = [column for column, header in enumerate(headers) if _TIME_NAME.match(header)]
-    time = named[0] if named else 0
-    if not named and not any(row.cells[0] for row in rows):
-        time = next(column for column, cell in enumerate(rows[0].cells) if cell)
-    order = [
-        time,
-        *(c for c, header in enumerate(headers) if c > time or (c < time and header.lower() not in _ROW_NUMBERS)),
-    ]
-    order = [c for c in order if c == time or headers[c] or any(row.cells[c] for row in rows)]
-    return [headers[c] for c in order], [Row(row.line, [row.cells[c] for c in order]) for row in rows]
+def _rough_seconds(table: Headed, clock: dict[str, int], options: TimeOptions) -> np.ndarray:
+    """Enough to tell the order of the rows. A fault in the times is left for their true reading to name."""
+    try:
+        rough = options._replace(time_zone="UTC", start=None)
+        return read_times(table, clock, [range(len(table.rows))], table.decimal([], clock.values()), rough)[0][0]
+    except InputError:
+        return np.unique([str([row.cells[c] for c in clock.values()]) for row in table.rows], return_inverse=True)[1]
 
 
-def _headers(heading: list[list[str]]) -> list[str]:
-    """The last row above the data, or the one before if the last holds units. A lone cell is a title."""
-    heading = [cells for cells in heading if sum(map(bool, cells)) > 1 or not cells[0]]
-    units = [cell.strip("()[] ") for cell in heading[-1]] if heading else []
-    if len(heading) > 1 and any(units[1:]) and all(map(_is_unit_cell, units[1:])):
-        units += [""] * len(heading[-2])
-        return [
-            name + f" ({unit})" * (unit not in ("", "-") and not name.endswith((f"({unit})", f"[{unit}]")))
-            for name, unit in zip(heading[-2], units, strict=False)
-        ]
-    return heading[-1] if heading else []
+def _as_written(gauge: Gauge, header: str) -> Gauge:
+    """`write_gauges` ends every header with a unit."""
+    match = re.fullmatch(r"(.+) \(([^()]*)\)", header)
+    return gauge._replace(label=Label(match[1], parse_written(match[2])), is_default=True) if match else gauge
 
 
-def _is_unit_cell(cell: str) -> bool:
-    return cell in ("", "-") or plain(cell) in READINGS or looks_like_unit(cell)
-
-
-def _choose(headers: list[str], rows: list[Row], columns: Sequence[str] | None) -> list[int]:
-    names = [_split_unit(header, READINGS, None, "unit")[0] for header in headers]
-    if columns is None:
-        wanted = [name for column, name in enumerate(names) if column and not _is_remarks(rows, column)]
-    else:
-        wanted = _listed(columns)
-    for name in wanted:
-        if name not in names[1:] + headers[1:]:
-            raise unknown_name("Column", name, "the table", names[1:])
-        if names[1:].count(name) > 1 and headers[1:].count(name) != 1:
-            raise InputError(f'two columns are named "{name}". Rename one.')
-    if not wanted:
+def _choose(gauges: list[Gauge], headers: list[str], columns: Sequence[str] | None) -> list[Gauge]:
+    chosen = [gauge for gauge in gauges if gauge.is_default and columns is None]
+    for name in [] if columns is None else [columns] if isinstance(columns, str) else map(str, columns):
+        found = [gauge for gauge in gauges if gauge.label.name == name]
+        headed_so = [g for g in gauges if name in (headers[g.column], split_unit(headers[g.column]).name)]
+        exact = [gauge for gauge in headed_so if headers[gauge.column] == name]
+        if not (found := exact if len(exact) == 1 else found or headed_so):
+            raise unknown_name("Column", name, "the table", (g.label.name for g in gauges if g.is_default))
+        chosen += [gauge for gauge in found if gauge.is_default] or found
+    if not chosen:
         raise InputError("there is no gauge to read. The table needs a column of times and one for each gauge.")
-    return [(headers if name in headers[1:] else names).index(name, 1) for name in wanted]
+    # "Weir (m)" and "Weir (m3/s)" keep their units, to be told apart.
+    counts = Counter(gauge.label.name for gauge in set(chosen))
+    for place, gauge in ((place, gauge) for place, gauge in enumerate(chosen) if counts[gauge.label.name] > 1):
+        if headers.count(headers[gauge.column]) > 1 or not isinstance(gauge.rows, range):
+            raise InputError(f'two columns are named "{gauge.label.name}". Rename one.')
+        chosen[place] = gauge._replace(label=gauge.label._replace(name=headers[gauge.column]))
+    return chosen
 
 
-def _is_remarks(rows: list[Row], column: int) -> bool:
-    """Words and no digits, as in a column of quality flags."""
-    cells = {row.cells[column] for row in rows}
-    return not all(map(numbers.is_reading, cells)) and not any(re.search(r"\d", cell) for cell in cells)
-
-
-def _split_unit(header: str, known: dict[str, float], default: str | None, option: str) -> tuple[str, str | None]:
-    """A column's name and its unit, which is the `default` if the header has none."""
-    if default is not None and plain(default) not in known:
-        raise unknown_name("Unit", default, f"what {option} takes", known)
-    name, unit = split_unit(header, known)
-    if unit is None:
-        return header, plain(default) if default else None
-    if default is not None and known[plain(default)] != known[unit]:
-        raise InputError(f'{option}="{default}" contradicts the header "{header}". Leave {option} out.')
-    return name, unit
-
-
-def _seconds(line: int, cell: str, decimal: str, scale: float) -> float:
-    if (clock := dates.clock_seconds(cell)) is not None:
-        return clock
-    if (number := numbers.to_number(cell, decimal)) is None:
-        raise InputError(f'line {line} has the time "{cell:.60}". Mend it, or start the line with # to skip it.')
-    return number * scale
-
-
-def _in_order(seconds: np.ndarray, values: np.ndarray, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted by time, with rows that are repeated exactly kept once."""
-    times, firsts, inverse = np.unique(seconds, return_index=True, return_inverse=True)
-    same = np.isclose(values, values[firsts][inverse], rtol=0, atol=0, equal_nan=True).all(axis=1)
-    if not same.all():
-        late = int(np.argmin(same))
+def _units(gauges: list[Gauge], unit: str | None) -> list[Unit]:
+    given = given_unit(unit, "unit")
+    if given and all(gauge.label.unit not in (None, given) for gauge in gauges):
         raise InputError(
-            f"lines {rows[firsts[inverse[late]]].line} and {rows[late].line} have the same time, "
-            f'"{rows[late].cells[0]}", but different readings. Remove one; if the clocks changed, pass time_zone.'
+            f'unit="{unit}" contradicts the unit that the file gives "{gauges[0].label.name}". Leave it out.'
         )
-    return times, values[firsts]
+    cure = 'Pass unit=, such as "m" or "ft3/s", or "SI" to take it as it is; or leave it out of columns=[...].'
+    return [unit_of(gauge.label, given, cure) or Unit(1.0, "") for gauge in gauges]
+
+
+def _once_each(
+    seconds: np.ndarray, values: np.ndarray, lines: list[int], repeated: str | None, is_total: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row that comes twice counts once, unless it is a depth of rain: those may be two tips of a bucket."""
+    if len(np.unique(seconds)) == len(seconds):
+        return seconds, values
+    import pandas as pd
+
+    groups = pd.Series(values).groupby(seconds)
+    differs = groups.transform("max") > groups.transform("min")
+    differs |= is_total & (groups.transform("count") > 1) & (values > 0)
+    if repeated is None and differs.any():
+        first, second = np.flatnonzero(seconds == seconds[np.argmax(differs)])[:2]
+        raise InputError(
+            f"lines {lines[first]} and {lines[second]} have the same time, and a reading each. Pass repeated=, "
+            f"as one of {quoted(_REPEATED)}; or if the clocks changed, pass time_zone."
+        )
+    merged = groups.agg(repeated or "first").where(groups.count() > 0)
+    return merged.index.to_numpy(), merged.to_numpy()

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difflow.base.errors import InputError, quoted
+from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
-from difflow.io.table import Row, below_header, find_header, open_table, padded, read_cell, split_table, trimmed
-from difflow.io.units import DISCHARGES, FOOT, LEVELS, split_unit
+from difflow.io.headings import Headed, headed
+from difflow.io.labels import DISCHARGE, STAGE, split_unit, unit_of, units_in_notes, with_notes
+from difflow.io.table import find_header, open_table, padded, split_table, trimmed
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
-_STAGE = re.compile(r"(stage|level|height|h)(?![a-z])", re.IGNORECASE)
-_DISCHARGE = re.compile(r"(discharge|flow|q)(?![a-z])", re.IGNORECASE)
+_KINDS = {"m": STAGE, "m³/s": DISCHARGE}
 _MOST_PIECES = 1000
 
 
@@ -31,26 +31,39 @@ class Rating(NamedTuple):
     discharges: np.ndarray
 
 
-def read_rating(path: PathLike, *, datum: float = 0.0, pieces: int = 1, decimal: str | None = None) -> Rating:
+def read_rating(
+    path: PathLike,
+    *,
+    datum: float = 0.0,
+    pieces: int = 1,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+) -> Rating:
     """Read a USGS rating, or a table of stages and discharges, for `shallow_water.RatingCurve(*rating)`.
 
     Args:
-        path: a base or an expanded USGS rating, or a text table.
+        path: a base or an expanded USGS rating, a text table or an .xlsx workbook.
         datum: the elevation of the gauge's zero in metres, which is added to the stages.
         pieces: into how many to cut each step of a logarithmic USGS rating, so that straight lines follow it.
         decimal: "." or ","; needed only where 1,234 could be read either way.
+        encoding: of the text, such as "cp1250"; by default it is detected.
+        sheet: of a workbook, by name or by number from 1; needed only if several hold tables.
     """
     if not isinstance(pieces, int) or not 1 <= pieces <= _MOST_PIECES:
         raise InputError(f"pieces is {pieces!r}, but must be a whole number from 1 to {_MOST_PIECES}.")
     if not isinstance(datum, int | float | np.number) or not math.isfinite(datum):
         raise InputError(f"datum is {datum!r}, but must be an elevation in metres.")
-    with open_table(path, decimal) as text:
-        headers, rows, delimiter, columns, scales = _usgs_table(text) or _plain_table(text)
-        decimal = decimal or numbers.find_decimal(((r.line, r.cells[c]) for r in rows for c in columns), delimiter)
-        table = np.array([[read_cell(row, c, headers, decimal, "remove the line") for c in columns] for row in rows])
-        table = table.reshape(-1, 2)
+    with open_table(path, decimal, encoding, sheet) as text:
+        found = _usgs_table(text) or _plain_table(text)
+        found = found._replace(rows=padded(found.rows, found.headers))
+        columns, scales = _columns(found)
+        decimal, cure = decimal or found.decimal(columns), "no number. Leave a gap empty, or remove the line"
+        table = np.column_stack(
+            [numbers.read_numbers(found.cells(c), found.headers[c], decimal, cure) for c in columns]
+        )
         table, firsts = np.unique(table, axis=0, return_index=True)
-        lines = np.array([row.line for row in rows])[firsts]
+        lines = np.array([row.line for row in found.rows])[firsts]
         is_whole = np.isfinite(table).all(axis=1)
         (stages, flows), lines = table[is_whole].T, lines[is_whole]
         if len(stages) < 2:
@@ -65,10 +78,7 @@ def read_rating(path: PathLike, *, datum: float = 0.0, pieces: int = 1, decimal:
         return Rating(stages * scales[0] + datum, flows * scales[1])
 
 
-_Table = tuple[list[str], list[Row], str, list[int], list[float]]
-
-
-def _usgs_table(text: str) -> _Table | None:
+def _usgs_table(text: str) -> Headed | None:
     if (found := find_header(text, lambda cells: "indep" in cells)) is None:
         return None
     header, rows, delimiter = found
@@ -78,38 +88,43 @@ def _usgs_table(text: str) -> _Table | None:
         raise InputError("it is not a rating of discharge by stage. Download the base or the expanded (exsa) rating.")
     rows = [row for row in rows if not is_widths(row.cells) and row.cells != header.cells]
     labels = dict(re.findall(r'RATING_(INDEP|DEP) .*PARAMETER="+([^"]*)', text))
-    scales = [_unit(labels.get("INDEP", ""), LEVELS) or FOOT, _unit(labels.get("DEP", ""), DISCHARGES) or FOOT**3]
-    return headers, padded(rows, headers), delimiter, [headers.index("INDEP"), headers.index("DEP")], scales
+    names = {"INDEP": ("stage", "ft"), "DEP": ("discharge", "cfs")}
+    for key, (name, usual) in names.items():
+        stated = re.search(r"\((.+)\)| in (.+)", labels.get(key, ""))
+        headers[headers.index(key)] = f"{name} [{stated[1] or stated[2] if stated else usual}]"
+    return Headed(headers, rows, [], delimiter)
 
 
-def _plain_table(text: str) -> _Table:
-    def is_data(cells: list[str]) -> bool:
-        return sum(map(numbers.is_number, cells)) > 1
+def _plain_table(text: str) -> Headed:
+    def shape(cells: list[str]) -> tuple[bool] | None:
+        return (numbers.is_number(cells[0]),) if sum(map(numbers.is_number, cells)) > 1 else None
 
-    table = split_table(text, is_data, numbers.is_number, _WANTED)
-    table = below_header(table, lambda cell: _STAGE.match(cell) or _DISCHARGE.match(cell))
-    heading = [trimmed(row.cells) for row in table.heading if len(trimmed(row.cells)) > 1]
-    headers = heading[-1] if heading else ["stage", "discharge"]
-    stages, flows = (
-        [c for c, header in enumerate(headers) if name.match(header) or _unit(header, known)]
-        for name, known in ((_STAGE, LEVELS), (_DISCHARGE, DISCHARGES))
+    table = headed(
+        split_table(text, shape, numbers.is_number, _WANTED), lambda cell: STAGE.search(cell) or DISCHARGE.search(cell)
     )
-    if len(headers) == 2:
-        columns = [1, 0] if flows == [0] or stages == [1] else [0, 1]
+    return table._replace(headers=table.headers or ["stage", "discharge"])
+
+
+def _columns(table: Headed) -> tuple[list[int], list[float]]:
+    """Those of the stage and of the discharge, and their factors to SI."""
+    labels = [split_unit(header) for header in table.headers]
+    named = [[c for c, label in enumerate(labels) if name.search(label.name)] for name in _KINDS.values()]
+    by_unit = [[c for c, label in enumerate(labels) if label.unit and label.unit.si == si] for si in _KINDS]
+    stages, flows = (
+        [c for c in units if c in names] or units or names for names, units in zip(named, by_unit, strict=True)
+    )
+    if len(filled := [c for c, header in enumerate(table.headers) if header or len(labels) == 2]) == 2:
+        columns = filled[::-1] if flows == filled[:1] or stages == filled[1:] else filled
     elif len(stages) == len(flows) == 1:
         columns = stages + flows
     else:
-        raise InputError(f'it has {len(headers)} columns. Keep two, or name one "stage" and one "discharge".')
-    if "/" in (header := headers[columns[1]]) and not _unit(header, DISCHARGES):
-        raise InputError(f'the unit of column "{header}" is not known. Convert it to one of {quoted(DISCHARGES)}.')
-    scales = [_unit(headers[c], known) or 1.0 for c, known in zip(columns, (LEVELS, DISCHARGES), strict=True)]
-    rows = [row for row in table.rows if trimmed(row.cells) not in heading]
-    return headers, padded(rows, headers), table.delimiter, columns, scales
-
-
-def _unit(header: str, known: dict[str, float]) -> float | None:
-    """The factor to SI of a header, or of a cell in a row of units."""
-    return known.get(split_unit(header, known)[1] or split_unit(f"({header})", known)[1] or "")
+        raise InputError(f'it has {len(labels)} columns. Keep two, or name one "stage" and one "discharge".')
+    stated = units_in_notes(table.notes, [label.name for label in labels])
+    cure = 'Head the columns as "stage (ft)" and "discharge (m3/s)" are.'
+    units = [
+        unit_of(with_notes(labels[c], stated, [si]), None, cure, si) for c, si in zip(columns, _KINDS, strict=True)
+    ]
+    return columns, [unit.factor if unit else 1.0 for unit in units]
 
 
 def _fill_in(text: str, stages: np.ndarray, flows: np.ndarray, pieces: int) -> tuple[np.ndarray, np.ndarray]:

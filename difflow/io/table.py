@@ -5,16 +5,17 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
-from difflow.io import numbers
 from difflow.io.paths import naming
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
+from difflow.io.workbooks import sheet_text
 
 _LARGEST = 2**26
 _DELIMITERS = ("\t", ";", ",", "|", " ")
@@ -51,37 +52,57 @@ class Table(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_table(path: PathLike, decimal: str | None) -> Iterator[str]:
-    """The text of a table. Any InputError raised within gains the file's name."""
+def open_table(
+    path: PathLike, decimal: str | None, encoding: str | None = None, sheet: str | int | None = None
+) -> Iterator[str]:
+    """The text of a table, or of a workbook's sheet. Any InputError raised within gains the file's name."""
     content = unpacked(Path(path), limit=_LARGEST)
     with naming(Path(path)):
+        if decimal not in (None, ".", ","):
+            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            raise InputError("it is a workbook or an archive. Save the table in it as CSV.")
-        numbers.check_decimal(decimal)
-        yield decode(content)
+            yield sheet_text(content, sheet, _LARGEST)
+        elif sheet is not None:
+            raise InputError(f"sheet is {sheet!r}, but this is no workbook. Leave it out.")
+        else:
+            yield decode(content, encoding)
 
 
-def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callable[[str], bool], wanted: str) -> Table:
-    """Data begin at the first row whose filled cells pass `is_data`, or at rows just above that start with a key.
+def split_table(text: str, shape: Callable[[list[str]], Hashable], is_key: Callable[[str], bool], wanted: str) -> Table:
+    """Data begin at the first row of the commonest `shape`, or at rows just above that have a key where it has.
 
-    `wanted` says what a row should hold, and the cure if none does.
+    `shape` is given a row's filled cells, and is false for a row that is no data. `wanted` says what a row should hold.
     """
-    lines = list(_filled_lines(text))
+    lines = list(filled_lines(text))
 
-    def has_data(row: Row) -> bool:
-        return not row.is_comment and is_data([cell for cell in row.cells if cell])
+    def shape_of(row: Row) -> Hashable:
+        return not row.is_comment and shape([cell for cell in row.cells if cell])
 
-    def score(delimiter: str) -> int:
-        return sum(has_data(split_line(*line, delimiter)) for line in lines[:_SAMPLE_LINES])
+    sample = (lines[:_SAMPLE_LINES] + lines[_SAMPLE_LINES:][-_SAMPLE_LINES // 4 :])[::-1]
+    tried = {mark: [split_line(*line, mark) for line in sample] for mark in _DELIMITERS}
+    shapes = {mark: Counter(filter(None, map(shape_of, rows))) for mark, rows in tried.items()}
+
+    def score(mark: str) -> int:
+        """A row of gaps counts too, or spaces would win by splitting its date. A comma may be within a number."""
+        keyed = (
+            mark != " " and row.cells[1:] and any(is_key(c) and (mark != "," or ":" in c) for c in row.cells)
+            for row in tried[mark]
+        )
+        return (
+            sum(bool(has_key or shape_of(row)) for has_key, row in zip(keyed, tried[mark], strict=True))
+            if shapes[mark]
+            else 0
+        )
 
     delimiter = max(_DELIMITERS, key=score)
-    if not score(delimiter):
+    if not shapes[delimiter]:
         raise InputError(f"none of its first {_SAMPLE_LINES} lines holds {wanted}")
     rows = [row for line in lines if any((row := split_line(*line, delimiter)).cells)]
-    first = next(place for place, row in enumerate(rows) if has_data(row))
+    usual = shapes[delimiter].most_common(1)[0][0]
+    start = first = next(place for place, row in enumerate(rows) if shape_of(row) == usual)
+    key = next((column for column, cell in enumerate(rows[first].cells) if is_key(cell)), 0)
     # The first readings may be gaps. Without a header above them, a lone number is a title instead.
-    start = first
-    while start and not rows[start - 1].is_comment and is_key(rows[start - 1].cells[0]):
+    while start and not rows[start - 1].is_comment and any(map(is_key, rows[start - 1].cells[key : key + 1])):
         start -= 1
     first = start if start or len(rows[0].cells) > 1 else first
     width = len(rows[first].cells)
@@ -91,18 +112,9 @@ def split_table(text: str, is_data: Callable[[list[str]], bool], is_key: Callabl
     return Table(rows[:first], heading, [row for row in rows[first:] if not row.is_comment], delimiter)
 
 
-def below_header(table: Table, is_header: Callable[[str], object]) -> Table:
-    """Under a full row with a cell that passes `is_header`, a row with any number is data, however damaged."""
-    wide = [row for row in table.heading if len(trimmed(row.cells)) >= len(trimmed(table.rows[0].cells))]
-    line = max((row.line for row in wide if any(map(is_header, row.cells))), default=table.rows[0].line)
-    early = [row for row in table.heading if row.line > line and any(map(numbers.is_number, row.cells))]
-    early = [row for row in early if not row.is_comment]
-    return table._replace(heading=[row for row in table.heading if row not in early], rows=early + table.rows)
-
-
 def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row, list[Row], str] | None:
     """The first row whose cells, in lower case, pass `is_header`; the rows below it; and their delimiter."""
-    lines = (line for line in _filled_lines(text) if not _COMMENT.match(line[1]))
+    lines = (line for line in filled_lines(text) if not _COMMENT.match(line[1]))
     for line in itertools.islice(lines, _HEADER_LINES):
         for delimiter in _DELIMITERS[:-1]:
             header = split_line(*line, delimiter)
@@ -111,7 +123,7 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[Row,
     return None
 
 
-def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+def filled_lines(text: str) -> Iterator[tuple[int, str]]:
     lines = re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n")
     for place, line in enumerate(lines):
         if '"' in line:
@@ -149,16 +161,6 @@ def padded(rows: list[Row], headers: list[str]) -> list[Row]:
                 f"{quoted(headers)}. Name every column; with decimal commas, separate columns by semicolons."
             )
     return [Row(row.line, row.cells + [""] * (len(headers) - len(row.cells))) for row in rows]
-
-
-def read_cell(row: Row, column: int, headers: list[str], decimal: str, cure: str) -> float:
-    """A number, or NaN for a gap."""
-    if (reading := numbers.to_reading(row.cells[column], decimal)) is None:
-        raise InputError(
-            f'line {row.line} has "{row.cells[column]:.60}" in column "{headers[column]}", which is no number. '
-            f"Leave a gap empty, or {cure}."
-        )
-    return reading
 
 
 def split_line(number: int, line: str, delimiter: str) -> Row:

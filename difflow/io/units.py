@@ -1,91 +1,125 @@
 """Units as tables spell them, with their factors to SI."""
 
+import functools
 import re
 import unicodedata
+from typing import TYPE_CHECKING, NamedTuple
 
+from difflow.base.errors import InputError
 from difflow.base.times import DURATIONS
 
+if TYPE_CHECKING:
+    import pint
+
 FOOT, US_FOOT = 0.3048, 1200 / 3937
-LENGTHS = {
-    **dict.fromkeys(("m", "metres", "meters"), 1.0),
-    **dict.fromkeys(("ft", "feet"), FOOT),
-    **dict.fromkeys(("in", "inches"), FOOT / 12),
-    **{"cm": 0.01, "mm": 0.001},
-}
+LENGTHS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": FOOT, "in": FOOT / 12}
+LENGTHS |= {"metres": 1.0, "meters": 1.0, "feet": FOOT, "inches": FOOT / 12}
 MAP_LENGTHS = {
     **LENGTHS,
-    **dict.fromkeys(("metre", "meter"), 1.0),
     **dict.fromkeys(("us-ft", "ftus", "foot_us", "us_survey_foot", "us_survey_feet"), US_FOOT),
     **dict.fromkeys(("us survey foot", "us survey feet"), US_FOOT),
-    **{"foot": FOOT, "km": 1000.0},
+    **{"metre": 1.0, "meter": 1.0, "foot": FOOT, "km": 1000.0},
 }
-# A level's unit is often run together with its datum, as in mAOD.
-_DATUMS = ("aod", "ahd", "asl", "amsl", "msl", "nap", "+nap", "nn", "+nn", "ünn", "nhn", "ünhn", "ngf", "navd88")
-LEVELS = {**LENGTHS, **{unit + datum: LENGTHS[unit] for unit in ("m", "cm", "ft") for datum in _DATUMS}}
-DISCHARGES = {
-    **dict.fromkeys(("m3/s", "cumecs"), 1.0),
-    **dict.fromkeys(("cfs", "ft3/s"), FOOT**3),
-    **{f"m3/{period}": 1 / DURATIONS[period] for period in ("sec", "min", "h", "hr", "d", "day")},
-    **{f"l/{period}": 0.001 / DURATIONS[period] for period in ("s", "sec", "min", "h")},
+RATES = {
+    f"{depth}/{period}": LENGTHS[depth] / DURATIONS[period]
+    for depth in ("m", "mm", "cm", "in")
+    for period in ("s", "min", "h", "hr", "hour", "d", "day")
+}
+# Not pint's own list, in which a "dam" is ten metres and a "point" is a length.
+_DEFINITIONS = """micro- = 1e-6; milli- = 1e-3; centi- = 1e-2 = _ = zenti-; deci- = 0.1; kilo- = 1e3; mega- = 1e6
+    meter = [length] = m = metre = metern = metro; km = 1e3 m; dm = 0.1 m; cm = 0.01 m; mm = 1e-3 m; um = 1e-6 m = micron
+    foot = 0.3048 m = ft = feet; inch = ft / 12 = in = inches; yard = 3 ft = yd; mile = 5280 ft; ftus = 1200 / 3937 m
+    second = [time] = s = sec = sek = sekunde = sekunden = seconde = segundo; ms = 1e-3 s; minute = 60 s = min = minuten
+    hour = 60 min = h = hr = std = stunde = stunden = heure = hora; day = 24 h = d = tag = tage = jour; week = 7 d
+    liter = dm ** 3 = l = litre; af = 43560 ft ** 3; usgal = 231 inch ** 3; ukgal = 4.54609 l; gpm = usgal / min
+    cumec = m ** 3 / s = cms; cusec = ft ** 3 / s = cfs; kcfs = 1e3 cfs; lps = l / s; lpm = l / min; mld = 1e6 l / d
+    mps = m / s; fps = ft / s; mph = mile / h; kph = km / h = kmh; knot = 1852 m / h = kn = kt
+    gram = [mass] = g; kg = 1e3 g; mg = 1e-3 g; ug = 1e-6 g; pascal = kg / m / s ** 2 = pa; hpa = 100 pa; kpa = 1e3 pa
+    bar = 1e5 pa; mbar = hpa; dbar = 0.1 bar; psi = 6894.757293168 pa; volt = [voltage] = v; mv = 1e-3 v
+    degc = [temperature] = c = celsius; degf = 5 / 9 * degc = f = fahrenheit; degree = [angle] = deg; ntu = [ntu] = fnu
+    siemens = [conductance]; share = [share]; percent = 0.01 share; pixel = [pixel] = px = pix; frame = [frame] = dt"""
+_SI = {si: si for si in ("m", "m/s", "s", "px", "px/s", "px/frame", "m/frame", "share", "degree", "ntu")}
+_SI |= {"m²": "m**2", "m³": "m**3", "m²/s": "m**2/s", "m³/s": "m**3/s", "kg/m³": "kg/m**3", "kg/s": "kg/s"}
+_SI |= {"Pa": "pa", "V": "v", "°C": "degc", "S/m": "siemens/m"}
+_SPELLINGS = {
+    r"^in (?=\w)|\.$|[\u0300-\u036f]": "",
+    # A level's unit is often run together with its datum.
+    r"(?<=[mt])[_+]?(a[ohs]d|am?sl|msl|nap|u?nh?n|ngf|navd88|ngvd29|bdat|h2o)$": "",
+    r"[_ ](per|pro|par|por)[_ ]": "/",
+    r"\b(?:cubic[ _]?|cu[ ._]+|kubik)([a-z]+)": r"\g<1>3",
+    r"\b(?:square|sq\.?)[ _]([a-z]+)": r"\g<1>2",
+    r"(?:°|deg(?:rees?)?)[ _]?([cf])(elsius|ahrenheit)?$": r"deg\1",
+    r"ac(re)?[-_ ]?(ft|feet|foot)": "af",
+    r"us[-_ ](survey[_ ])?(ft|feet|foot)": "ftus",
+    r"(?<=3)(?=[sh]$)|_": "/",
     # Megalitres: no gauge counts millilitres by the day.
-    **dict.fromkeys(("ml/d", "ml/day"), 1000 / DURATIONS["d"]),
-    "kcfs": 1000 * FOOT**3,
-}
-SPEEDS = {
-    **{"m/s": 1.0, "ft/s": FOOT, "cm/s": 0.01, "mm/s": 0.001, "km/h": 1 / 3.6, "mph": 0.44704, "knots": 1852 / 3600},
+    r"^ml(?=/d)": "megaliter",
+    r"^ml(?=/)": "milliliter",
+    # The second is m³, from a file of so few words that its encoding was misjudged.
     **{
-        f"{depth}/{period}": LENGTHS[depth] / DURATIONS[period]
-        for depth in ("mm", "cm", "in")
-        for period in ("min", "h", "hr", "hour", "d", "day")
+        "μ": "u",
+        "mł": "m3",
+        "°": "deg",
+        "%": "percent",
+        "^us/(?=c?m)": "microsiemens/",
+        "^ms/(?=c?m)": "millisiemens/",
     },
 }
-_CONCENTRATIONS = {
-    **dict.fromkeys(("kg/m3", "g/l"), 1.0),
-    **dict.fromkeys(("mg/l", "g/m3"), 1e-3),
-    **dict.fromkeys(("μg/l", "ug/l", "mg/m3"), 1e-6),
-}
-_BY_SI_UNIT = {"m": LEVELS, "m³/s": DISCHARGES, "m/s": SPEEDS, "kg/m³": _CONCENTRATIONS}
-# All that a gauge may measure.
-READINGS = {**LEVELS, **DISCHARGES, **SPEEDS, **_CONCENTRATIONS, "si": 1.0}
-_IN_BRACKETS = re.compile(r"[(\[]\s*([^()\[\]]*[^()\[\] -])\s*[)\]]$")
+# All that reaches pint: three known words at most, with powers up to 3.
+_TERM = re.compile(r"([1-9]\d{0,2})? ?([a-z]+)([23])?")
 
 
-def si_unit(unit: str | None) -> str | None:
-    """What a reading in this unit is converted to, if that is known."""
-    return next((si for si, units in _BY_SI_UNIT.items() if plain(unit or "") in units), None)
+class Unit(NamedTuple):
+    """A reading, less `zero` and times `factor`, is in the unit `si`. That is "" for "SI" and for a pure number."""
+
+    factor: float
+    si: str
+    zero: float = 0.0
 
 
-def in_brackets(header: str) -> str | None:
-    return match[1] if (match := _IN_BRACKETS.search(header)) else None
+@functools.lru_cache(4096)
+def parse_unit(text: str) -> Unit | None:
+    """None if it is not understood."""
+    if len(text) > 60 or text[:1].isdigit() or re.match("Mm[3³^]", text):
+        return None
+    if (spelt := unicodedata.normalize("NFD", plain(text))) in ("si", "-", "metric"):
+        return Unit(1.0, "")
+    for old, new in _SPELLINGS.items():
+        spelt = re.sub(old, new, spelt)
+    terms = [match for term in spelt.split("/") if (match := _TERM.fullmatch(term)) and is_unit_word(match[2])]
+    if not len(terms) == spelt.count("/") + 1 <= 3 or terms[0][1]:
+        return None
+    amount = _registry().Quantity("/".join(f"({term[1] or 1} * {term[2]} ** {term[3] or 1})" for term in terms))
+    si = next((si for si, name in _SI.items() if amount.is_compatible_with(name)), None)
+    is_fahrenheit = spelt in ("degf", "f", "fahrenheit")
+    return None if si is None else Unit(float(f"{amount.m_as(_SI[si]):.15g}"), si, 32.0 * is_fahrenheit)
 
 
-def looks_like_unit(text: str) -> bool:
-    """As "acre-ft/d" does, but not "left bank", nor "u/s" for upstream."""
-    return bool(re.fullmatch(r"(?![ud]/s)[^/ ]*[^\W\d][^/ ]*/[^\W\d]+\d?|mgd|gpm|dm|km|yd", plain(text)))
+def given_unit(text: str | None, option: str, si: str | None = None) -> Unit | None:
+    """The unit that an option names."""
+    unit = None if text is None else parse_unit(str(text))
+    if text is not None and (unit is None or (si and unit.si not in (si, ""))):
+        example = {"s": '"s", "min", "h" or "d"', "m": '"m", "cm" or "ft"'}.get(si or "", '"cm", "ft3/s" or "mm/h"')
+        raise InputError(f"{option} is {text!r:.80}, but must be a unit such as {example}.")
+    return unit
+
+
+@functools.lru_cache(4096)
+def is_unit_word(word: str) -> bool:
+    return bool(_registry().parse_unit_name(word))
+
+
+@functools.cache
+def _registry() -> "pint.UnitRegistry":
+    import pint
+
+    registry = pint.UnitRegistry(None)
+    registry.load_definitions(re.split(r"[;\n]\s*", _DEFINITIONS))
+    return registry
 
 
 def plain(unit: str) -> str:
-    return _with_slash(_in_ascii(unit).strip().lower().replace("^", ""))
-
-
-def _with_slash(text: str) -> str:
-    """mm/h for mm / h, mm per h and mm h-1."""
-    text = re.sub(r"[ .·]([A-Za-z]+)\^?[-−]([13])\b", lambda match: f"/{match[1]}{match[2].strip('1')}", text)
+    """In lower case, with mm/h for mm / h, mm per h and mm h⁻¹."""
+    text = unicodedata.normalize("NFKC", unit).replace("−", "-").strip().lower().replace("^", "").replace("**", "")
+    text = re.sub(r"(?:[ .·*]([a-z]+)|([shd]))-([13])\b", lambda m: f"/{m[1] or m[2]}{m[3].strip('1')}", text)
     return re.sub(r" ?/ ?| per ", "/", text)
-
-
-def _in_ascii(unit: str) -> str:
-    return unicodedata.normalize("NFKC", unit).replace("−", "-")
-
-
-def split_unit(header: str, known: dict[str, float]) -> tuple[str, str | None]:
-    """A column's name and its unit, from "level (cm)", "level [cm]" or "level_cm". An unknown one stays in the name."""
-    # Else "rain (mm per hour)" would be a length in millimetres.
-    spelt = re.sub(r"[(\[][^()\[\]]*[)\]]$", lambda match: _with_slash(_in_ascii(match[0])), header)
-    spelt = re.sub(r"_(mm|cm|m|m3|ft|ft3|mg)_(?:per_)?([a-z]+)$", r"_\1/\2", spelt, flags=re.IGNORECASE)
-    match = re.fullmatch(r"(.*?)\s*[(\[]\s*([^()\[\] ]+)[^()\[\]]*[)\]]|(.*)[_ ]([^_ ]{2,}|m|s|h)|()(\w{3,})", spelt)
-    name, unit = filter(lambda group: group is not None, match.groups()) if match else (header, "")
-    # "in" is as likely to mean an inlet as inches, unless it is in brackets.
-    if plain(unit) not in known or (plain(unit) == "in" and match and match[4]):
-        return header, None
-    return name or header, plain(unit)

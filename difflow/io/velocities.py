@@ -4,30 +4,23 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
-from difflow.base.times import DURATIONS
 from difflow.io import numbers
-from difflow.io.table import Row, Table, open_table, read_cell, split_table
-from difflow.io.velocity_columns import (
-    COMPONENTS,
-    MARKERS,
-    PIV_LENGTHS,
-    PIXELS,
-    POSITIONS,
-    Columns,
-    find_columns,
-    parse_unit,
-    split_header,
-)
+from difflow.io.headings import Headed, notes_of
+from difflow.io.labels import Label, split_unit, unit_of, units_in_notes, with_notes
+from difflow.io.piv_formats import read_export
+from difflow.io.table import Table, open_table, split_table, trimmed
+from difflow.io.units import Unit, given_unit
+from difflow.io.velocity_columns import COMPONENTS, MARKERS, POSITIONS, Columns, find_columns
 
 _WANTED = "a position and a velocity. Save it as a text table with columns such as x, y, u and v."
 # PIVlab writes 3 for a valid vector from the second peak of the correlation.
 _VALID = (1, 3)
+_LENGTHS, _SPEEDS = ("m", "px"), ("m/s", "px/s", "m/frame", "px/frame")
 _SAY_UNITS = (
     'Pass length_unit and velocity_unit, such as "m" and "m/s"; or, for pixels, pixel_size in metres and '
     "frame_interval in seconds."
@@ -58,8 +51,10 @@ def read_velocities(
     origin: Sequence[float] | None = None,
     y_down: bool = False,
     decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
 ) -> VelocityRecords:
-    """Read velocity vectors from an OpenPIV, PIVlab, ParaView or other text table.
+    """Read velocity vectors from a table by OpenPIV, PIVlab, DaVis, Insight, Tecplot, ParaView or a spreadsheet.
 
     The result is 3-D if the file has z or w. A missing coordinate is 0, and a missing component is NaN.
 
@@ -74,18 +69,30 @@ def read_velocities(
         origin: where the file's zero lies in your coordinates, in metres.
         y_down: the file's y and v point down the image; both change sign before `origin` is added.
         decimal: "." or ","; needed only where 1,234 could be read either way.
+        encoding: of the text, such as "cp1250"; by default it is detected.
+        sheet: of a workbook, by name or by number from 1; needed only if several hold tables.
     """
-    with open_table(path, decimal) as text:
+    with open_table(path, decimal, encoding, sheet) as text:
         if not isinstance(columns, Mapping | None):
             raise InputError(f'columns is {columns!r}, but must be a dict such as {{"u": "Vx", "v": "Vy"}}.')
-        table = split_table(text, _is_data, numbers.is_number, _WANTED)
+        export = read_export(text)
+        table = export.table or split_table(text, _is_data, numbers.is_number, _WANTED)
         headers, rows, found = find_columns(table, columns or {})
-        cells = ((row.line, row.cells[column]) for row in rows for column in found.values())
-        decimal = decimal or numbers.find_decimal(cells, table.delimiter)
-        data = {quantity: _column(quantity, column, headers, rows, decimal) for quantity, column in found.items()}
-        named = {quantity: headers[found[quantity]] for quantity in POSITIONS + COMPONENTS if quantity in found}
+        notes = notes_of([row for row in table.preamble if trimmed(row.cells) != headers], table.delimiter)
+        cells = Headed(headers, rows, notes, table.delimiter)
+        decimal = decimal or cells.decimal(found.values())
+        data = {quantity: _column(quantity, cells, column, decimal) for quantity, column in found.items()}
+        stated = units_in_notes(notes, [split_unit(header).name for header in headers])
+        labels = {
+            quantity: with_notes(split_unit(headers[found[quantity]]), stated, kinds)
+            for quantities, kinds in ((POSITIONS, _LENGTHS), (COMPONENTS, _SPEEDS))
+            for quantity in quantities
+            if quantity in found
+        }
         assume_si = not _may_be_pixels(table, headers, data)
-        scales = _scales(named, length_unit, velocity_unit, pixel_size, frame_interval, assume_si)
+        is_shift = any((unit := labels[q].unit) and not unit.si.endswith("/s") for q in labels.keys() & COMPONENTS)
+        frame_interval = export.frame_interval if frame_interval is None and is_shift else frame_interval
+        scales = _scales(labels, length_unit, velocity_unit, pixel_size, frame_interval, assume_si)
         dimensions = 3 if "z" in found or "w" in found else 2
         points, values = np.zeros((len(rows), dimensions)), np.full((len(rows), dimensions), np.nan)
         for array, quantities in ((points, POSITIONS), (values, COMPONENTS)):
@@ -93,7 +100,11 @@ def read_velocities(
                 if quantity in found:
                     array[:, axis] = data[quantity] * scales[quantity] * (-1 if y_down and axis == 1 else 1)
         for marker in found.keys() & MARKERS:
-            values[~np.isin(np.nan_to_num(data[marker]), _VALID if marker == "valid" else 0)] = np.nan
+            marks = np.nan_to_num(data[marker])
+            is_valid = marks > 0 if headers[found[marker]].upper() == "CHC" else np.isin(marks, _VALID)
+            values[~is_valid if marker == "valid" else marks != 0] = np.nan
+        if export.masks_with_zeros and "valid" not in found:
+            values[~np.nan_to_num(values).any(axis=1)] = np.nan
         if np.isnan(values).all():
             raise InputError(
                 "every vector is a gap, flagged or masked. If a column of flags means something else here, "
@@ -107,29 +118,21 @@ def _is_data(cells: list[str]) -> bool:
     return count >= 3 or (count == 2 and all(map(numbers.is_reading, cells)))
 
 
-def _column(quantity: str, column: int, headers: list[str], rows: list[Row], decimal: str) -> np.ndarray:
+def _column(quantity: str, table: Headed, column: int, decimal: str) -> np.ndarray:
+    cells, header = table.cells(column), table.headers[column]
     if quantity in POSITIONS:
         # Unlike a reading, a position may well be -999.
-        values = np.array([numbers.to_number(row.cells[column], decimal) for row in rows], float)
-        is_bad, problem = np.isnan(values), "no position. Mend it, or start the line with # to skip it"
-    else:
-        cure = f'pass columns={{"{quantity}": None}} to leave the column out'
-        words = {"true": 1.0, "false": 0.0} if quantity in MARKERS else {}
-        values = np.array(
-            [
-                words[word]
-                if (word := row.cells[column].lower()) in words
-                else read_cell(row, column, headers, decimal, cure)
-                for row in rows
-            ]
-        )
-        is_bad, problem = (values % 1 > 0) & (quantity in MARKERS), f"no flag. Mend it, or {cure}"
-    if is_bad.any():
-        row = rows[np.argmax(is_bad)]
-        raise InputError(
-            f'line {row.line} has "{row.cells[column]:.60}" in column "{headers[column]}", which is {problem}.'
-        )
-    return values
+        cure = "no position. Mend it, or start the line with # to skip it"
+        return numbers.read_numbers(cells, header, decimal, cure, has_gaps=False)
+    cure = f'pass columns={{"{quantity}": None}} to leave the column out'
+    if quantity in MARKERS:
+        cells = [(line, {"true": "1", "false": "0"}.get(cell.lower(), cell)) for line, cell in cells]
+    values = numbers.read_numbers(cells, header, decimal, f"no number. Leave a gap empty, or {cure}")
+    if quantity in MARKERS and (is_bad := values % 1 > 0).any():
+        line, cell = cells[np.argmax(is_bad)]
+        raise InputError(f'line {line} has "{cell:.60}" in column "{header}", which is no flag. Mend it, or {cure}.')
+    # Insight writes 9.99e9 for a vector that it has not found.
+    return np.where(abs(values) > 1e9, np.nan, values)
 
 
 def _may_be_pixels(table: Table, headers: list[str], data: dict[str, np.ndarray]) -> bool:
@@ -144,7 +147,7 @@ def _may_be_pixels(table: Table, headers: list[str], data: dict[str, np.ndarray]
 
 
 def _scales(
-    headers: dict[str, str],
+    labels: dict[str, Label],
     length_unit: str | None,
     velocity_unit: str | None,
     pixel_size: float | None,
@@ -153,24 +156,18 @@ def _scales(
 ) -> dict[str, float]:
     """The factor to SI of each position and component."""
     pixel_size, frame_interval = _positive(pixel_size, "pixel_size"), _positive(frame_interval, "frame_interval")
-    lengths = PIV_LENGTHS | dict.fromkeys(PIXELS, pixel_size)
-    times = DURATIONS | dict.fromkeys(("", "frame", "dt"), frame_interval)
-    units = {
-        quantity: _unit(
-            header, *(("length_unit", length_unit) if quantity in POSITIONS else ("velocity_unit", velocity_unit))
-        )
-        for quantity, header in headers.items()
-    }
+    options = ("length_unit", length_unit), ("velocity_unit", velocity_unit)
+    units = {q: _unit(label, *options[q in COMPONENTS]) for q, label in labels.items()}
     stated = [unit for unit in units.values() if unit]
-    is_si = all(lengths[length] == 1 and (not time or times[time] == 1) for length, time in stated)
+    is_si = all(unit.factor == 1 and unit.si in ("m", "m/s") for unit in stated)
     is_si = is_si and (assume_si or bool(stated)) and not (pixel_size or frame_interval)
     scales, used = {}, []
-    for quantity, header in headers.items():
+    for quantity, (header, *_) in labels.items():
         unit = units[quantity]
         if unit is None and quantity in POSITIONS and pixel_size:
-            unit = ("px", "")
+            unit = Unit(1.0, "px")
         elif unit is None and quantity in COMPONENTS and frame_interval:
-            unit = (used[0][0], "frame")
+            unit = used[0]
         elif unit is None and quantity in COMPONENTS and pixel_size:
             raise InputError(
                 f'column "{header}" has no unit. Pass frame_interval in seconds if it holds shifts per frame, '
@@ -178,42 +175,41 @@ def _scales(
             )
         elif unit is None and not is_si:
             raise InputError(f'column "{header}" has no unit, and may not be in SI units. {_SAY_UNITS}')
-        length, time = unit or ("m", "s")
-        metres, seconds = lengths[length], 1.0 if quantity in POSITIONS else times[time]
+        unit = unit or Unit(1.0, "m" if quantity in POSITIONS else "m/s")
+        is_shift = quantity in COMPONENTS and not unit.si.endswith("/s")
+        metres, seconds = pixel_size if "px" in unit.si else 1.0, frame_interval if is_shift else 1.0
         if metres is None:
             raise InputError(f'column "{header}" is in pixels. Pass pixel_size, the metres to a pixel.')
         if seconds is None:
             raise InputError(f'column "{header}" holds shifts per frame. Pass frame_interval, in seconds.')
-        scales[quantity] = metres / seconds
-        used.append((length, time if quantity in COMPONENTS else "s"))
-    if pixel_size and not any(length in PIXELS for length, _ in used):
+        scales[quantity] = unit.factor * metres / seconds
+        used.append(unit._replace(si=unit.si + "/frame" * is_shift))
+    if pixel_size and not any("px" in unit.si for unit in used):
         raise InputError(f"pixel_size is {pixel_size}, but no column is in pixels. Leave it out.")
-    if frame_interval and all(time in DURATIONS for _, time in used):
+    if frame_interval and not any("frame" in unit.si for unit in used):
         raise InputError(f"frame_interval is {frame_interval}, but the velocities are not per frame. Leave it out.")
     return scales
 
 
-def _unit(header: str, option: str, given: str | None) -> tuple[str, str] | None:
-    """The length and the time that the header or else the option states."""
-    written = split_header(header)[1]
-    from_header, from_option = parse_unit(written), parse_unit(str(given))
-    example = 'm, cm, mm, um, ft, in or px, and for a velocity a time too, as in "mm/s" or "px/frame"'
-    if given is not None and (from_option is None or bool(from_option[1]) != (option == "velocity_unit")):
-        raise InputError(f"{option} is {given!r}, but must be {example}.")
-    if written and not (from_header or from_option):
-        raise InputError(f'the unit of column "{header}" is not known. Pass {option}: {example}.')
-    if from_header and from_header[1] and option == "length_unit":
-        raise InputError(f'column "{header}" should hold positions, but has the unit of a velocity. Check columns.')
-    if from_header and from_option and _canonical(from_header) != _canonical(from_option):
-        raise InputError(f'{option}="{given}" contradicts the header "{header}". Leave {option} out.')
-    return from_header or from_option
+def _unit(label: Label, option: str, text: str | None) -> Unit | None:
+    """The unit that the file or else the option states. A velocity in a unit of length is a shift per frame."""
+    kinds = _LENGTHS if option == "length_unit" else _SPEEDS
+    example = 'such as "mm" or "px"' if option == "length_unit" else 'such as "mm/s" or "px/frame"'
+    if (given := given_unit(text, option)) and given.si not in kinds:
+        raise InputError(f"{option} is {text!r}, but must be a unit {example}.")
+    if label.unit and label.unit.si not in kinds + _LENGTHS:
+        label = Label(label.name, None, "a unit of another kind")
+    unit = unit_of(label, given, f"Pass {option}, {example}, or check columns.")
+    if (
+        given
+        and unit
+        and (given.factor, given.si.removesuffix("/frame")) != (unit.factor, unit.si.removesuffix("/frame"))
+    ):
+        raise InputError(f'{option}="{text}" contradicts the unit that the file gives "{label.name}". Leave it out.')
+    return unit
 
 
-def _canonical(unit: tuple[str, str]) -> tuple[float | None, float | None]:
-    return PIV_LENGTHS.get(unit[0]), DURATIONS.get(unit[1])
-
-
-def _positive(value: Any, option: str) -> float | None:
+def _positive(value: float | None, option: str) -> float | None:
     if value is None:
         return None
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf" or not 0 < value < math.inf:
@@ -221,7 +217,7 @@ def _positive(value: Any, option: str) -> float | None:
     return float(value)
 
 
-def _origin(origin: Any, dimensions: int) -> np.ndarray:
+def _origin(origin: Sequence[float] | None, dimensions: int) -> np.ndarray:
     try:
         shift = np.zeros(dimensions) if origin is None else np.asarray(origin, float)
     except (TypeError, ValueError):

@@ -1,18 +1,17 @@
-"""Works out what each column of a velocity table holds, and the unit that its header gives."""
+"""Works out what each column of a velocity table holds."""
 
 import re
 from collections.abc import Mapping
 
 from difflow.base.errors import InputError, quoted, unknown_name
-from difflow.base.times import DURATIONS
 from difflow.io import numbers
+from difflow.io.headings import with_units
+from difflow.io.labels import split_unit
 from difflow.io.table import Row, Table, padded, split_line, trimmed
-from difflow.io.units import LENGTHS, plain
+from difflow.io.units import parse_unit
 
 Columns = Mapping[str, str | int | None]
 POSITIONS, COMPONENTS, MARKERS = ("x", "y", "z"), ("u", "v", "w"), ("flags", "mask", "valid")
-PIXELS = ("px", "pix", "pixel", "pixels")
-PIV_LENGTHS = LENGTHS | {"μm": 1e-6, "um": 1e-6}
 
 
 def _families(patterns: str, *suffixes: str) -> list[list[str]]:
@@ -24,35 +23,17 @@ _FAMILIES = {
     POSITIONS: _families("* points* pos* *pos position* *position coordinate* *coordinate *coord", "xyz")
     + _families("points* coordinates*", "012"),
     COMPONENTS: _families("* *mean mean* *avg velocity* *velocity *vel *component", "uvw")
-    + _families("u* v* vel* *vel velocity* *velocity", "xyz")
+    + _families("u* v* vel* *vel velocity* *velocity *velocitycomponent", "xyz")
     + _families("u* v* velocity* umean*", "012"),
     ("flags",): [["flags"], ["flag"]],
     ("mask",): [["mask"], ["masked"], ["isnan"], ["isnan?"]],
-    ("valid",): [["valid"], ["isvalid"], ["vectortype"], ["vtkvalidpointmask"]],
+    ("valid",): [["valid"], ["isvalid"], ["vectortype"], ["vtkvalidpointmask"], ["chc"]],
 }
 _KNOWN = {name for families in _FAMILIES.values() for family in families for name in family}
 
 
-def parse_unit(unit: str) -> tuple[str, str] | None:
-    """The length and the time, if any, in "mm", "px/frame", "m s-1" or "m_s". None if it is no such unit."""
-    match = re.fullmatch(r"(\w+?)(?:(?: ?/ ?|[_ ]per[_ ]|_|p(?=s$))([a-z]+)|[ .·*]?(s)-1)?", plain(unit))
-    length, time = (match[1], match[2] or match[3] or "") if match else ("", "")
-    is_known = (length in PIV_LENGTHS or length in PIXELS) and (time in DURATIONS or time in ("", "frame", "dt"))
-    return (length, time) if is_known else None
-
-
-def split_header(header: str) -> tuple[str, str]:
-    """The name and the unit in "x [mm]", "x (mm)", "x_mm", "x/mm" or "x in mm"."""
-    if match := re.fullmatch(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]", header):
-        return (header, "") if match[2].isdigit() else (match[1], match[2].strip())
-    for gap in re.finditer(r" in |[ _/,]+", header[:80]):
-        if parse_unit(header[gap.end() :]):
-            return header[: gap.start()], header[gap.end() :]
-    return header, ""
-
-
 def _key(header: str) -> str:
-    return re.sub(r"[\s#_:.\-()\[\]]", "", split_header(header)[0].lower())
+    return re.sub(r"[\s#_:.\-()\[\]]", "", re.sub(r"[(\[]\D.*", "", split_unit(header).name).lower())
 
 
 def find_columns(table: Table, columns: Columns) -> tuple[list[str], list[Row], dict[str, int]]:
@@ -105,22 +86,19 @@ def _headers(table: Table, columns: Columns) -> tuple[int, list[str]]:
     if max(scores, default=0) < 2:
         wide = [(row.line, trimmed(row.cells)) for row in table.heading if len(trimmed(row.cells)) >= width]
         return wide[-1] if wide else (table.rows[0].line, [])
-    place = max(range(len(above)), key=lambda place: (scores[place], place))
+    place = max(range(len(above)), key=lambda place: (scores[place], "[" in "".join(above[place]), place))
     line, names = table.preamble[place].line, above[place]
     if table.delimiter == " " and len(names) > width and names[-1].endswith("]"):
         names = [name.strip() for name in re.findall(r"[^\]]+\]", " ".join(names))]
     for cells in above[place + 1 :]:
         units = [cell.strip("()[] ") for cell in cells]
         if sum(parse_unit(unit) is not None for unit in units) > 1:
-            names = [
-                f"{name} [{unit}]" if unit.strip("-") and not split_header(name)[1] else name
-                for name, unit in zip(names, units + [""] * len(names), strict=False)
-            ]
+            names = with_units(names, units)
     return line, names
 
 
 def _named(name: str | int, headers: list[str]) -> int:
-    for names in (headers, [split_header(header)[0] for header in headers]):
+    for names in (headers, [split_unit(header).name for header in headers]):
         if names.count(str(name)) > 1:
             raise InputError(f'two columns are named "{name}". Rename one, or give its number, counting from 1.')
         if str(name) in names:

@@ -179,8 +179,8 @@ def test_rain_takes_units_spells_rasters_and_totals(read):
     totals = read(case('rain = { file = "a.csv", totals = true }'), a_csv=table).model.rain.rates
     assert_array_equal(totals.times[1:-1], [0, 900, 1800])
     assert_allclose(totals.values[1:3], [1e-6, 2e-6], rtol=1e-6)
-    with pytest.warns(dfl.InputWarning, match="totals = true"):
-        read(case('rain = "a.csv"'), a_csv="time (min),rain (mm)\n15,0.2\n30,0\n")
+    depths = read(case('rain = "a.csv"'), a_csv="time (min),rain (mm)\n15,0.9\n30,0\n").model.rain.rates
+    assert_allclose(depths.values[1:3], [1e-6, 0], rtol=1e-6)
 
 
 def test_terrain_land_cover_and_boundaries_by_line_and_polygon(read):

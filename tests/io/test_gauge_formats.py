@@ -113,7 +113,7 @@ def test_environment_agency_measures_carry_their_units(save):
         (USGS + "USGS\t0100", {}, "cut short in line 7"),
         (USGS + "USGS\t0100\n", {}, "line 7 has 2 cells"),
         (EA + "Total,,,3,,,\n", {}, 'line 5 has "" for a date'),
-        ("# difflow gauges 1 from 2024-03-14T00:00:00\ntime,a (m)\n45365.5,1\n", {}, "serial days"),
+        ("# difflow gauges 1 from 2024-03-14T00:00:00\ntime,a (m)\n40000.5,1\n", {}, "serial days"),
         (USGS.replace("EST", "XYZ"), {}, 'line 6.*"XYZ"'),
         (USGS.replace("EST", "EDT"), {}, "lines 4 and 6 have the same time"),
         (USGS, {"unit": "m"}, "contradicts"),
@@ -328,8 +328,8 @@ def test_noaa_levels_without_a_sigma_need_a_unit_too(header, flags, save):
 def test_a_rating_is_in_the_units_that_it_states(save):
     stated = '# //RATING_INDEP ROUNDING="1" PARAMETER="Gage height (m)"\n# //RATING_DEP PARAMETER="Discharge (m^3/s)"\n'
     assert_allclose(dfl.read_rating(save(stated + RATING)), [[3, 6], [10, 160]])
-    with pytest.raises(dfl.InputError, match=r'"flow \(af/d\)" is not known'):
-        dfl.read_rating(save("stage (m),flow (af/d)\n1,10\n2,50\n"))
+    with pytest.raises(dfl.InputError, match=r'"flow \(kl/d\)" is not known'):
+        dfl.read_rating(save("stage (m),flow (kl/d)\n1,10\n2,50\n"))
 
 
 @pytest.mark.parametrize(

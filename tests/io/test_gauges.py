@@ -75,25 +75,31 @@ def stacked(header, *labels):
 
 @pytest.mark.parametrize("options", [{}, {"columns": ["flow"]}], ids=["all", "picked"])
 @pytest.mark.parametrize(
-    "content",
+    "content, gauges",
     [
-        stacked("site", "Main", "Brook"),
-        stacked("Station Name", "Mill Lane", "", "Weir 2", ""),
-        stacked("gauge", "G1", "G1", "G2", "G2"),
-        stacked("gauge_id", 101, 102, 101, 102),
-        stacked("Parameter", "level", "flow", "level"),
-        "date,site,flow\n2025-11-03,Main,15\n2025-11-03,Brook,1\n",
-        "id,time,flow\n7,0,15\n7,60,50\n8,30,1\n8,90,3\n",
+        (stacked("site", "Main", "Brook"), {"Main": [0.5], "Brook": [1.5]}),
+        (stacked("Station Name", "Mill Lane", "", "Weir 2", ""), {"Mill Lane": [0.5, 1.5], "Weir 2": [2.5, 3.5]}),
+        (stacked("gauge", "G1", "G1", "G2", "G2"), {"G1": [0.5, 1.5], "G2": [2.5, 3.5]}),
+        (stacked("gauge_id", 101, 102, 101, 102), {"101": [0.5, 2.5], "102": [1.5, 3.5]}),
+        (stacked("Parameter", "level (cm)", "Q", "level (cm)"), {"level": [0.005, 0.025], "Q": [1.5]}),
+        ("date,site,flow\n2025-11-03,Main,15\n2025-11-03,Brook,1\n", {"Main": [15], "Brook": [1]}),
+        ("id,time,flow\n7,0,15\n7,60,50\n8,30,1\n8,90,3\n", {"7": [15, 50], "8": [1, 3]}),
+        ("time,Lieu,flow\n0,Pont,15\n60,Pont,50\n30,Gué,1\n90,Gué,3\n", {"Pont": [15, 50], "Gué": [1, 3]}),
+        ("time,Lieu,flow\n0,Pont,15\n0,Gué,1\n60,Pont,50\n60,Gué,3\n", {"Pont": [15, 50], "Gué": [1, 3]}),
+        ("time,river,flow\n0,A,1\n300,A,2\n600,A,3\n7,B,5\n", {"A": [1, 2, 3], "B": [5]}),
+        ("site id,site name,t,flow\n7,Main,0,1\n8,Brook,0,2\n7,Main,9,3\n8,Brook,9,4\n", {"7": [1, 3], "8": [2, 4]}),
     ],
 )
-def test_stacked_gauges_are_not_read_as_one(read, content, options):
-    with pytest.raises(dfl.InputError, match=r"stacks several gauges.*on line 2 and.*pivot"):
-        read(content, **options)
+def test_a_row_for_each_site_gives_a_gauge_for_each(read, content, gauges, options):
+    table = read(content, **options)
+    assert table.names == tuple(gauges)
+    for name, values in gauges.items():
+        assert_allclose(table.series(name).values, values, rtol=1e-6)
 
 
-def test_words_that_take_turns_under_any_header_are_doubted(read):
-    with pytest.warns(dfl.InputWarning, match='"Lieu" takes turns between "Pont", "Gué"'):
-        read("time,Lieu,flow\n0,Pont,15\n60,Pont,50\n30,Gué,1\n90,Gué,3\n")
+def test_words_that_take_turns_under_any_header_are_refused(read):
+    with pytest.raises(dfl.InputError, match=r'"Lieu" takes turns between "Pont", "Gué". Head it "site"'):
+        read("time,Lieu,flow\n0,Pont,15\n30,Gué,1\n60,Pont,50\n90,Gué,3\n")
 
 
 @pytest.mark.parametrize(
@@ -127,10 +133,21 @@ def test_units_are_converted(read, unit, in_si):
     assert read(f"time,a ({unit})\n0,1\n").values.item() == pytest.approx(in_si, rel=1e-4)
 
 
-@pytest.mark.parametrize("heading", ["time,a (acre-ft/d)", "time,a\ns,acre-ft/d"])
-def test_an_unknown_unit_warns_but_a_remark_does_not(read, heading):
-    with pytest.warns(dfl.InputWarning, match="acre-ft/d.*read as SI"):
-        read(f"{heading}\n0,1\n")
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *(f"time,a{unit}" for unit in (" (kl/d)", " (perches)", " [Ellen]", " (1000 m3/s)", " m3/tide", "_mgd")),
+        *(f"time,a ({unit})" for unit in ("mm per tide", "m3 s", "m**9**9**9", "cfs x 1000", "0.1 mm", "Mm3/d")),
+        "time,a\ns,kl/d",
+        "date,a\n,perches",
+        "Unit: perches\ntime,a",
+    ],
+)
+def test_an_unknown_unit_is_an_error_but_a_remark_is_not(read, heading):
+    rows = "\n2024-03-14,2\n"
+    with pytest.raises(dfl.InputError, match=r'the unit of "a.*" is not known.*Pass unit='):
+        read(heading + rows)
+    assert read(heading + rows, unit="cm").values.item() == 0.02
     assert read("time,a (left bank),b (u/s)\n0,1,2\n").names == ("a (left bank)", "b (u/s)")
 
 
@@ -156,16 +173,16 @@ def test_times_of_day_go_on_past_midnight(read, clock, hours, values):
         ("t;a\n0;1,5\n1;2.5\n", "one decimal mark"),
         ("t,a\n0,1,5\n", "line 2 has 3 cells"),
         ("t,a\n0,1\n1,high\n", 'line 3 has "high" in column "a"'),
-        ("t,a\n0,1\n0,2\n", "lines 2 and 3 have the same time"),
+        ("t,a\n0,1\n0,2\n", "lines 2 and 3 have the same time.*repeated="),
         ("t,a\n0,1\nmean,1\n", 'line 3 has the time "mean"'),
-        ("t,a\n2024-01-01 00:00 EST,1\n", "zone that is not UTC"),
+        ("t,a\n2024-01-01 00:00 IST,1\n", "two meanings. Pass time_zone"),
         ("t,a\n2024-01-01T00:00Z,1\n2024-01-01T01:00,1\n", "line 3.*no time zone"),
-        ("date,a\n45365.25,1\n", "serial days"),
+        ("time,a\n45365.25,1\n45365.5,2\n", 'line 2.*serial days. Pass time_unit="serial"'),
         ("t,a,a\n0,1,2\n", 'two columns are named "a"'),
         ("t,a\n", "holds a time and then a number"),
         (b"PK\x03\x04....", "workbook"),
         (b"0,1\n" * (2**24 + 1), "over the limit"),
-        ("Zeit [Std],a\n0,1\n", 'times in "Zeit .Std." is not known. Pass time_unit'),
+        ("Zeit [Takt],a\n0,1\n", '"Zeit .Takt." is not known.*Pass time_unit'),
         ("t,a\n11:00,1\n12:00,2\n1:00,3\n", 'line 4 goes back from "12:00" to "1:00"'),
     ],
     ids=range(16),

@@ -21,6 +21,11 @@ def piv(good, bad, gap="9 9"):
 
 
 PIVLAB = "x [px],y [px],u [px/frame],v [px/frame],Vector type [-]\n"
+INSIGHT = (
+    'TITLE="a.vec" VARIABLES="X {0}", "Y {0}", "U {1}", "V {1}", "CHC", DATASETAUXDATA Application="PIV" '
+    'DATASETAUXDATA MicrosecondsPerDeltaT="2000.000000" ZONE I=3, J=1, F=POINT\n'
+)
+TECPLOT = 'TITLE = "run"\nVARIABLES = "x [mm]", "y [mm]"\n"u [m/s]" "v [m/s]" "isValid"\nZONE T="Frame 0", I=3, J=1, '
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +64,16 @@ SAME = {
         PIXELS,
     ),
     "PIVlab bare": (piv(1, 0), PIXELS | {"columns": {"valid": 5}}),
+    "units in a note": ("Coordinates in mm; velocities in m/s\nx,y,u,v\n" + MILLIMETRES, {}),
+    "DaVis": (
+        '#DaVis 8.1.6 2D-vector 32 3 1 "position" "mm" "position" "mm" "velocity" "m/s"\n'
+        "16\t32\t0,5\t-1,5\n48\t32\t0\t-0\n80\t32\t2\t0,25\n",
+        {},
+    ),
+    "Insight": (INSIGHT.format("mm", "m/s") + "16, 32, 0.5, -1.5, 1\n48, 32, 9, 9, -1\n80, 32, 2, 0.25, 2\n", {}),
+    "Insight in pixels": (INSIGHT.format("pixel", "pixel") + piv(1, -2).replace(" ", ", "), {"pixel_size": 0.001}),
+    "Tecplot": (TECPLOT + "F=POINT\n16 32 0.5 -1.5 1\n48 32 0 0 0\n80 32 2 0.25 1\n", {}),
+    "Tecplot in blocks": (TECPLOT + "\nDATAPACKING=BLOCK\n16 48 80 32\n32 32 0.5 0 2 -1.5 0 0.25\n1 0 1\n", {}),
 }
 
 
@@ -102,7 +117,7 @@ def test_an_image_is_turned_over_and_then_moved(read):
         (BODY, {"pixel_size": -1}, "positive"),
         (BODY, SI | {"origin": (1, 2, 3)}, "2-D"),
         (BODY, {"length_unit": "m/s"}, "length_unit is 'm/s'"),
-        ("x [D],y,u,v\n" + BODY, {}, r'"x \[D\]" is not known'),
+        ("x [D],y,u,v\n" + BODY, {}, '"x" is not known.*Pass length_unit'),
         ("x,y,u1,u2\n" + BODY, {}, "Name the positions"),
         ("x,y,u,U,v\n1,2,3,4,5\n", {}, "could be u"),
         ("x,y,u,v\n" + BODY, {"columns": {"u": "uu"}}, 'Did you mean "u"'),
@@ -114,6 +129,8 @@ def test_an_image_is_turned_over_and_then_moved(read):
         ("x,y,u,v\n1,2,fast,slow\n1,2,3,4\n", {}, 'line 2 has "fast"'),
         ("n,x,y,u,v\nP,1,2,fast,\nQ,1,2,3,4\n", {}, 'line 2 has "fast"'),
         ("x,y,u,v\n#DIV/0!,2,3,4\n1,2,3,4\n", {}, 'line 2 has "#DIV/0!"'),
+        (TECPLOT + "\n1 2 3 4 1\n", {}, "line 5 has 5 numbers, but should have 5 for each of 3"),
+        (TECPLOT + "\nZONE I=3\n".join(["\n" + piv(1, 1)] * 2), {}, "another frame"),
         ("x,y,u,v\n", {}, "a position and a velocity"),
     ],
     ids=lambda value: "",
