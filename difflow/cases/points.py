@@ -13,9 +13,9 @@ from difflow.geometry.locate import OutsideError
 from difflow.geometry.mesh import Mesh
 from difflow.io import numbers
 from difflow.io.gaps import without_codes
-from difflow.io.headings import headed
+from difflow.io.headings import headed, squared
 from difflow.io.labels import split_unit, unit_of, units_in_notes, with_notes
-from difflow.io.table import open_table, padded, split_table
+from difflow.io.table import open_table, split_table
 from difflow.io.time_columns import is_row_number
 from difflow.io.units import given_unit
 
@@ -56,22 +56,29 @@ def read_points(entry: Entry, mesh: Mesh, *, with_values: bool = False) -> Point
     return found
 
 
+def _bare(title: str) -> str:
+    return re.sub(r" ?[(\[].*", "", title).lower()
+
+
 def _read_table(
     path: Path, with_values: bool, options: dict[str, str], sheet: str | int | None, gaps: list[float] | None
 ) -> Points:
     def is_axis(cell: str) -> bool:
-        return split_unit(cell).name.lower() in _X + _Y
+        return _bare(split_unit(cell).name) in _X + _Y
 
     def is_data(cells: list[str]) -> bool:
         return sum(map(numbers.is_number, cells)) > 1 and sum(map(is_axis, cells)) < 2
 
     with open_table(path, options.get("decimal"), options.get("encoding"), sheet) as text:
         table = headed(split_table(text, is_data, lambda _: False, _WANTED), is_axis)
-        headers, labels = table.headers, [split_unit(header) for header in table.headers]
+        if sum(map(is_axis, table.headers)) < 2 or not table.rows:
+            raise InputError(f"it needs a header with x and y, and rows below. It has: {quoted(table.headers)}.")
+        table = squared(table)
+        headers, rows, labels = table.headers, table.rows, [split_unit(header) for header in table.headers]
         titles = [label.name for label in labels]
 
         def find(wanted: tuple[str, ...]) -> int | None:
-            bare = [re.sub(r" [(\[].*", "", title).lower() for title in titles]
+            bare = list(map(_bare, titles))
             return next(
                 (n for name in wanted for n, title in enumerate(titles) if name in (title.lower(), bare[n])), None
             )
@@ -83,7 +90,6 @@ def _read_table(
 
         if (x := find(_X)) is None or (y := find(_Y)) is None:
             raise InputError(f"it needs a header with x and y, but has {quoted(headers)}.")
-        table = table._replace(rows=(rows := padded(table.rows, headers)))
         name, columns = picked("names") if "names" in options else find(_NAMES), [x, y]
         if with_values:
             others = [n for n, title in enumerate(titles) if n not in (*columns, name) and not is_row_number(table, n)]

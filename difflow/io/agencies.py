@@ -168,11 +168,13 @@ def _usgs_parameter(code: str, statistic: str | None, detail: str) -> _Series:
 
 
 def _is_usgs_api(cells: list[str]) -> bool:
-    return {"parameter_code", "time", "value"} <= set(cells)
+    return {"parameter_code", "time", "value"} <= {cell.replace(" ", "_") for cell in cells}
 
 
 def _usgs_api(headers: list[str], rows: list[Row]) -> Iterator[tuple[_Series, Row]]:
-    for row in (row for row in rows if "parameter_code" not in map(str.lower, row.cells)):
+    headers = [header.replace(" ", "_") for header in headers]
+    # A row with no number is a header again, or a row of units.
+    for row in (row for row in rows if re.search(r"\d\d", "".join(row.cells))):
         entry = _by_header(row, headers, max(headers.index("time"), headers.index("value") - 1))
         # A spreadsheet drops the zeros in front of a code.
         code, statistic = (entry.get(name, "").zfill(5) for name in ("parameter_code", "statistic_id"))

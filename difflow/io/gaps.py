@@ -31,6 +31,6 @@ def without_codes(values: np.ndarray, cells: list[Cell], notes: list[str], given
         elif abs(code) > 1.5 * largest:
             line, cell = cells[int(np.argmax(values == code))]
             raise InputError(
-                f'line {line} has "{cell}", which may mark a gap. Pass gaps=[{code:g}] if so, or gaps=[] if it is a reading.'
+                f'line {line} has "{cell}", which may mark a gap. Pass gaps=[{code:.10g}] if so, or else gaps=[].'
             )
     return np.where(np.isin(values, codes), np.nan, values)

@@ -30,7 +30,7 @@ _VALUE = re.compile(r"(?i)value|reading|result|wert|valeur")
 
 
 class Gauge(NamedTuple):
-    """`delay` is the seconds to add to its dates. A day's rain is dated by the day's start, but has fallen by its end."""
+    """`delay` is the seconds to add to its dates. A day's rain is dated by its start, but has fallen by its end."""
 
     label: Label
     column: int
@@ -53,7 +53,11 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
     texts = {c: cells for c, cells in texts.items() if headers[c] or any(cells)}
     labels = {c: split_unit(headers[c]) for c in texts}
     units = [c for c in texts if re.fullmatch(f"(?i)(.*[ _])?({UNIT})", headers[c]) and not _has_readings(texts[c])]
-    sites = {c: names for c in texts if c not in units and (names := _sites(headers[c], texts[c], seconds))}
+    sites = {
+        c: names
+        for c in texts
+        if len(texts) > 1 and c not in units and (names := _sites(headers[c], texts[c], seconds))
+    }
     readings = [c for c in texts if c not in sites and c not in units and _has_readings(texts[c], or_gaps=True)]
     defaults = [c for c in readings if not _is_aside(table, c, labels[c], c < first_time)]
     if sites or units:
@@ -71,20 +75,18 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
     stated = units_in_notes(table.notes, [label.name for label in labels.values()])
     # A column of units belongs to the readings before it.
     unit_columns = {max((c for c in defaults if c < u), default=min(defaults, default=-1)): u for u in units}
-    gauges = []
+    gauges, usual = [], set(defaults)
+    quantities = [c for c in sites if re.match(_QUANTITY, headers[c], re.I)]
     for rows, column in itertools.product(groups.values(), texts):
+        parts = {c: (split_unit if c in quantities else Label)(sites[c][rows[0]]) for c in sites}
+        in_rows = _unit_in_rows(table, unit_columns[column], rows) if column in unit_columns else Label("")
         label = labels[column]
-        parts = {
-            c: split_unit(sites[c][rows[0]]) if re.match(_QUANTITY, headers[c], re.I) else Label(sites[c][rows[0]])
-            for c in sites
-        }
-        for other in [
-            *parts.values(),
-            *([_unit_in_rows(table, unit_columns[column], rows)] if column in unit_columns else []),
-        ]:
-            label = label if label.unit or label.unknown else Label(label.name, *other[1:])
+        own = next((own for own in (label, in_rows, *parts.values()) if own.unit or own.unknown), label)
         name = " ".join([parts[c].name for c in keys] + [label.name] * (not keys or defaults != [column]))
-        gauges.append(Gauge(with_notes(label, stated)._replace(name=name), column, rows, is_default=column in defaults))
+        # A note may speak of the quantity in a row, as it does of a column.
+        subject = next((parts[c].name for c in quantities), label.name)
+        label = with_notes(own._replace(name=subject), stated)._replace(name=name)
+        gauges.append(Gauge(label, column, rows, is_default=column in usual))
     return gauges
 
 
@@ -99,7 +101,11 @@ def _has_readings(cells: list[str], or_gaps: bool = False) -> bool:
 def _is_aside(table: Headed, column: int, label: Label, is_before_time: bool) -> bool:
     """A row number, a code of quality, a site's position or a second clock."""
     header = table.headers[column]
-    if len(header) > 1 and TIME_NAME.match(header) and (label.unit is None or label.unit.si == "s"):
+    if (
+        TIME_NAME.match(header)
+        and not re.match(r"(?i)t(?![a-z])", header)
+        and (label.unit is None or label.unit.si == "s")
+    ):
         return True
     is_numbering = is_row_number(table, column) and (is_before_time or bool(header))
     return is_numbering or (label.unit is None and _REMARKS.fullmatch(header) is not None)
@@ -115,9 +121,8 @@ def _sites(header: str, cells: list[str], seconds: Callable[[], np.ndarray]) -> 
         spellings.setdefault(c.casefold(), c) if numbers.is_number(c) or not numbers.is_reading(c) else ""
         for c in cells
     ]
-    names = list(itertools.accumulate(names, lambda last, name: name or last, initial=next(filter(None, names), "")))[
-        1:
-    ]
+    names[0] = next(filter(None, names), "")
+    names = list(itertools.accumulate(names, lambda last, name: name or last))
     codes = [name for name in spellings if numbers.is_number(name)]
     if not spellings or (codes and not (_HEADS_NUMBERS.fullmatch(header) and all(map(str.isdigit, codes)))):
         return None
@@ -145,11 +150,13 @@ def _sites(header: str, cells: list[str], seconds: Callable[[], np.ndarray]) -> 
 
 
 def _unit_in_rows(table: Headed, column: int, rows: Places) -> Label:
-    found = {split_unit(f"[{cell}]")[1:]: (line, cell) for line, cell in table.cells(column, rows) if cell}
+    found = {
+        split_unit(f"[{cell}]")._replace(name=""): (line, cell) for line, cell in table.cells(column, rows) if cell
+    }
     if len(found) > 1:
         (first, one), (second, other) = list(found.values())[:2]
         raise InputError(
             f'line {first} has the unit "{one:.60}" but line {second} has "{other:.60}". Convert them to one, '
             'or tell the quantities apart in a column headed "parameter".'
         )
-    return Label("", *next(iter(found), ()))
+    return next(iter(found), Label(""))

@@ -17,9 +17,9 @@ from difflow.io.agencies import read_published
 from difflow.io.gaps import without_codes
 from difflow.io.gauge_columns import Gauge, find_gauges
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP, parse_written
-from difflow.io.headings import Headed, headed
+from difflow.io.headings import Headed, headed, squared
 from difflow.io.labels import RAIN, Label, split_unit, unit_of
-from difflow.io.table import open_table, padded, split_table, trimmed
+from difflow.io.table import open_table, split_table, trimmed
 from difflow.io.time_columns import TIME_NAME, Start, TimeOptions, find_time_columns, read_times
 from difflow.io.units import Unit, given_unit
 from difflow.shallow_water import Rain
@@ -161,7 +161,7 @@ def read_gauges(
         decimal = decimal or table.decimal({gauge.column for gauge in gauges}, clock.values())
         seconds, origin, dating = read_times(table, clock, [gauge.rows for gauge in gauges], decimal, options)
         seconds = [own + gauge.delay for own, gauge in zip(seconds, gauges, strict=True)]
-        times = functools.reduce(np.union1d, seconds, np.empty(0))
+        times = np.unique(np.concatenate(list({g.rows: own for g, own in zip(gauges, seconds, strict=True)}.values())))
         if len(times) * len(gauges) > _MOST_VALUES:
             raise InputError(
                 f"it has {len(gauges):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer."
@@ -198,11 +198,13 @@ def _plain_table(text: str) -> Headed:
         # R gives its row numbers no header.
         headers = ["", *headers] if any(map(dates.is_date, rows[0].cells)) else headers
     if headers:
-        return table._replace(headers=headers, rows=padded(rows, headers))
+        return squared(table._replace(headers=headers))
     blank = [""] * max(len(trimmed(row.cells)) for row in rows)
-    table = table._replace(headers=blank, rows=padded(rows, blank))
+    table = squared(table._replace(headers=blank))
     clock, count = find_time_columns(table).values(), iter(range(1, len(blank) + 1))
-    return table._replace(headers=["time" if c in clock else str(next(count)) for c in range(len(blank))])
+    return table._replace(
+        headers=[("time" if c in clock else str(next(count))) + unit for c, unit in enumerate(table.headers)]
+    )
 
 
 def _shape(cells: list[str]) -> Hashable:
@@ -277,8 +279,8 @@ def _once_each(
     import pandas as pd
 
     groups = pd.Series(values).groupby(seconds)
-    differs = groups.transform("max") > groups.transform("min")
-    differs |= is_total & (groups.transform("count") > 1) & (values > 0)
+    most, least, count = (np.asarray(groups.transform(name)) for name in ("max", "min", "count"))
+    differs = (most > least) | (is_total & (count > 1) & (most > 0))
     if repeated is None and differs.any():
         first, second = np.flatnonzero(seconds == seconds[np.argmax(differs)])[:2]
         raise InputError(

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from difflow.io import dates, numbers
-from difflow.io.labels import UNIT, looks_like_unit, split_unit
+from difflow.io.labels import UNIT, looks_like_unit, split_unit, split_value
 from difflow.io.numbers import Cell
-from difflow.io.table import Row, Table, trimmed
+from difflow.io.table import Row, Table, padded, trimmed
 from difflow.io.units import parse_unit
+
+_FOOT = re.compile(r"(?i)(total|sum|summe|mean|average|minimum|maximum)s?:?|end of .*|```")
 
 
 class Headed(NamedTuple):
@@ -50,12 +52,14 @@ def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
         top = next(row for row in named if row.cells == named[-1].cells)
     else:
         top = rows[-2] if len(rows) > 1 and _is_units(rows[-1].cells, is_likely=False) else rows[-1]
-    below = [row for row in table.preamble if row.line > top.line and (row in rows or not row.is_comment)]
+    labelling = {row.line for row in rows}
+    below = [row for row in table.preamble if row.line > top.line and (row.line in labelling or not row.is_comment)]
     # Under the header, a row with any number is data, however damaged.
     early = [row for row in below if any(numbers.is_number(cell) or dates.is_date(cell) for cell in row.cells)]
-    headers, used = top.cells, [top]
-    for row in (row for row in below if row in rows and row not in early and row.cells != top.cells):
-        used.append(row)
+    headers, used = top.cells, {row.line for row in (top, *early)}
+    below = [row for row in below if row.line not in used]
+    for row in (row for row in below if row.line in labelling and row.cells != top.cells):
+        used.add(row.line)
         if _is_units(row.cells, is_likely=True):
             headers = with_units(headers, row.cells)
             break
@@ -67,10 +71,28 @@ def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
         if len(set(names)) < len(names) or (not cells[0] and any(split_unit(cell).unit for cell in cells)):
             # A merged cell is saved in its first column only.
             headers = _joined(["", *itertools.accumulate(cells[1:], lambda last, cell: cell or last)], headers)
-    repeats = [trimmed(row.cells) for row in (top, *below) if row not in early]
-    data = [row for row in early + table.rows if not row.is_comment and trimmed(row.cells) not in repeats]
-    notes = notes_of([row for row in table.preamble if row not in used + early], table.delimiter)
+    repeats = {tuple(trimmed(row.cells)) for row in (top, *below)}
+    data = [row for row in early + table.rows if not row.is_comment and tuple(trimmed(row.cells)) not in repeats]
+    notes = notes_of([row for row in table.preamble if row.line not in used], table.delimiter)
     return Headed(trimmed(headers), data, notes, table.delimiter)
+
+
+def squared(table: Headed) -> Headed:
+    """With a cell for every header, no summary at its foot, and any unit that a column's cells repeat in its header."""
+    rows, headers = [*table.rows], [*table.headers]
+    while rows[1:] and _FOOT.fullmatch(next(filter(None, rows[-1].cells))):
+        rows.pop()
+    rows = padded(rows, headers)
+    for column, header in enumerate(headers):
+        filled = [row.cells[column] for row in rows[:20] if any(map(str.isdigit, row.cells[column]))]
+        unit = split_value(filled[0])[1] if filled else ""
+        if not unit or any(numbers.is_number(row.cells[column]) for row in rows):
+            continue
+        if (own := split_unit(header).unit or split_unit(header, True).unit) in (None, parse_unit(unit)):
+            headers[column] = header if own else f"{header} [{unit}]"
+            for row in rows:
+                row.cells[column] = row.cells[column].removesuffix(f" {unit}")
+    return table._replace(headers=headers, rows=rows)
 
 
 def notes_of(rows: list[Row], delimiter: str) -> list[str]:

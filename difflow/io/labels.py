@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from difflow.base.errors import InputError
+from difflow.io.numbers import is_number
 from difflow.io.units import Unit, is_unit_word, parse_unit
 
-RAIN = re.compile(r"rain(?!bow|ham|ier|y)(?<![a-z]rain)|precip|prcp|niederschlag|pluie|lluvia|pioggia|neerslag", re.I)
+RAIN = re.compile(r"(?i)(?<![a-z])rain(fall|gauge)?(?-i:(?![a-z]))|precip|prcp|niederschlag|pluie|lluvia|neerslag")
 STAGE = re.compile(r"(?<![a-z])(stage|level|height|elevation|depth|wasserstand|h$)s?(?![a-z])", re.I)
 DISCHARGE = re.compile(r"(?<![a-z])(discharge|(in|out|stream)?flow|abfluss|débit|caudal|q)s?(?![a-z])", re.I)
 UNIT = r"units?(?:[ _]of[ _]measure(?:ment)?)?|uom|einheit|unités?|unidad(?:es)?|unità|eenheid|enhet"
@@ -61,8 +62,17 @@ def split_unit(header: str, of_time: bool = False) -> Label:
             return Label(name.strip() or header, unit)
     doubts = [match[1] for match in brackets if looks_like_unit(match[1], is_likely=of_time or match[0][0] == "[")]
     doubts += [text for text in re.findall(r"[^\W_]+(?:(?:/| per )[^\W_]+)+", bare) if _is_ratio(text)]
-    doubts += [match[0] for match in re.finditer(r"(?i)years?|months?" if of_time else f"(?i){_UNCONVERTED}$", bare)]
+    doubts += [
+        match[0]
+        for match in re.finditer(r"(?i)years?|months?" if of_time else f"(?i:{_UNCONVERTED})$|(?<= in )[a-z]+s$", bare)
+    ]
     return Label(header, None, doubts[0] if doubts else "")
+
+
+def split_value(cell: str) -> tuple[str, str]:
+    """The number and the unit in "125 cm". Any other cell comes back whole, with no unit."""
+    number, _, unit = cell.partition(" ")
+    return (number, unit) if unit and is_number(number) and parse_unit(unit) else (cell, "")
 
 
 def _bracketed(brackets: list[re.Match[str]], of_time: bool) -> Iterator[tuple[int, int, str]]:
@@ -152,7 +162,8 @@ def units_in_notes(notes: list[str], names: Collection[str]) -> list[tuple[set[s
             topic = r"(?i)\b(all|values?|data|readings?|times?|lengths?|velocit\w+|werte)\b"
             if is_prose and (named(part) or re.search(topic, part)):
                 is_time = re.search(r"(?i)\b(time|zeit)s?( are| is)?( in | ?[(\[])", part) is not None
-                if (label := split_unit(part.rstrip("."), is_time)).unit and (label.unit.si == "s") == is_time:
+                label = split_unit(part.rstrip("."), is_time)
+                if (label.unit.si == "s") == is_time if label.unit else re.search(r" in \S+/", part) and label.unknown:
                     found.append((named(label.name), label))
     return found
 
@@ -165,7 +176,7 @@ def _stated(text: str) -> Label:
 def with_notes(
     label: Label, stated: list[tuple[set[str], Label]], kinds: Collection[str] = (), is_position: bool = False
 ) -> Label:
-    """A column that gives no unit takes the one stated for it, or for all columns. `kinds` are its SI units, if known."""
+    """A column that gives no unit takes the one stated for it, or for all. `kinds` are its SI units, if known."""
     if label.unit or label.unknown:
         return label
     kinds = kinds or next((si for kind, si in _KINDS.items() if kind.search(label.name)), ())

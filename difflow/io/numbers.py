@@ -27,6 +27,11 @@ def is_reading(cell: str) -> bool:
     return is_number(cell) or cell.lower() in _GAPS
 
 
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+
+
 def find_decimal(cells: Iterable[Cell], delimiter: str, columns: Iterable[list[Cell]] = ()) -> str:
     """The decimal mark of a whole table, from its (line, cell) pairs. `columns` are those of them that are readings."""
     sure: dict[str, Cell] = {}

@@ -10,7 +10,7 @@ from difflow.io import numbers
 from difflow.io.table import Row, Table, filled_lines, split_line
 
 _Line = tuple[int, str]
-_NUMERIC = re.compile(r"\s*([+-]?[.,]?\d|nan\b)", re.I)
+_NUMERIC = re.compile(r"[\s\"]*([+-]?[.,]?\d|nan\b)", re.I)
 _VARIABLES = re.compile(r"(?is)\bVARIABLES\s*=(.*?)(?=\b(?:ZONE|DATASETAUXDATA|TITLE|FILETYPE)\b[^\"]|\Z)")
 
 
@@ -24,9 +24,9 @@ class Export(NamedTuple):
 
 def read_export(text: str) -> Export:
     head = "\n".join(line for _, line in itertools.takewhile(_is_words, filled_lines(text[: 2**16])))
-    is_davis = "davis" in head.lower()
-    if davis := re.search(r"(?i)#\s*DaVis.*\dD-vector.*", head):
-        return Export(_davis(davis[0], list(filled_lines(text))), masks_with_zeros=True)
+    is_davis = re.search(r"(?i)davis[ _]?\d|lavision", head[:2000]) is not None
+    if davis := re.search(r'(?i)"?#\s*DaVis.*\dD-vector.*', head):
+        return Export(_davis(split_line(1, davis[0], "\t").cells[0], list(filled_lines(text))), masks_with_zeros=True)
     if variables := _VARIABLES.search(re.sub(r"(?m)^\s*#.*", "", head)):
         stated = re.search(r'MicrosecondsPerDeltaT="(\d+\.?\d*)"', head)
         interval = float(stated[1]) * 1e-6 if stated else 0
@@ -40,12 +40,12 @@ def _is_words(line: _Line) -> bool:
 
 def _cells(line: str) -> list[str]:
     """Commas separate, unless they stand between digits in a line that has other separators."""
-    line = line.strip(" \t,;")
-    return re.split(r",?[\s;]+" if re.search(r"[\s;]", line) and "." not in line else r"[\s,;]+", line)
+    line = line.replace('"', "").strip(" \t,;")
+    return re.split(r",?[\s;]+" if re.search(r"[\t;]" if "." in line else r"[\s;]", line) else r"[\s,;]+", line)
 
 
 def _davis(header: str, lines: list[_Line]) -> Table:
-    rows = [Row(number, _cells(line)) for number, line in lines if not line.lstrip().startswith("#")]
+    rows = [Row(number, _cells(line)) for number, line in lines if not line.lstrip(' "').startswith("#")]
     rows = list(itertools.dropwhile(lambda row: not numbers.is_number(row.cells[0]), rows))
     quoted = re.findall(r'"([^"]*)"', header)
     names = {4: "xyuv", 5: "xyuvw", 6: "xyzuvw"}.get(len(rows[0].cells) if rows else 0)

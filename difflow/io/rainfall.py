@@ -13,7 +13,7 @@ _RUNNING = re.compile(r"(?i)(?<![a-z])(ac)?cum|running|kumul|summenlinie")
 def spells(
     name: str, times: np.ndarray, depths: np.ndarray, cumulative: bool | None, dry_gaps: bool, is_from_start: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The times between spells, and the rate in each. A depth is dated by its interval's end, unless `is_from_start`."""
+    """The times between spells, and the rate in each. A depth is dated by its end, unless `is_from_start`."""
     is_gap = np.isnan(depths)
     if (~is_gap).sum() < 2:
         raise InputError(f'"{name}" needs two or more depths, to show how long each took to fall.')

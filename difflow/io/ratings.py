@@ -10,9 +10,9 @@ from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.io import numbers
 from difflow.io.agencies import is_widths
-from difflow.io.headings import Headed, headed
+from difflow.io.headings import Headed, headed, squared
 from difflow.io.labels import DISCHARGE, STAGE, split_unit, unit_of, units_in_notes, with_notes
-from difflow.io.table import find_header, open_table, padded, split_table, trimmed
+from difflow.io.table import find_header, open_table, split_table, trimmed
 
 _WANTED = "a stage and then a discharge. Save it as a text table of those two columns."
 _KINDS = {"m": STAGE, "m³/s": DISCHARGE}
@@ -55,8 +55,7 @@ def read_rating(
     if not isinstance(datum, int | float | np.number) or not math.isfinite(datum):
         raise InputError(f"datum is {datum!r}, but must be an elevation in metres.")
     with open_table(path, decimal, encoding, sheet) as text:
-        found = _usgs_table(text) or _plain_table(text)
-        found = found._replace(rows=padded(found.rows, found.headers))
+        found = squared(_usgs_table(text) or _plain_table(text))
         columns, scales = _columns(found)
         decimal, cure = decimal or found.decimal(columns), "no number. Leave a gap empty, or remove the line"
         table = np.column_stack(

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from difflow.base.errors import InputError, quoted
 from difflow.base.files import PathLike
+from difflow.io.labels import split_value
+from difflow.io.numbers import check_decimal
 from difflow.io.paths import naming
 from difflow.io.text import decode
 from difflow.io.unpacking import unpacked
@@ -58,8 +60,7 @@ def open_table(
     """The text of a table, or of a workbook's sheet. Any InputError raised within gains the file's name."""
     content = unpacked(Path(path), limit=_LARGEST)
     with naming(Path(path)):
-        if decimal not in (None, ".", ","):
-            raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
+        check_decimal(decimal)
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             yield sheet_text(content, sheet, _LARGEST)
         elif sheet is not None:
@@ -76,23 +77,18 @@ def split_table(text: str, shape: Callable[[list[str]], Hashable], is_key: Calla
     lines = list(filled_lines(text))
 
     def shape_of(row: Row) -> Hashable:
-        return not row.is_comment and shape([cell for cell in row.cells if cell])
+        return not row.is_comment and shape([split_value(cell)[0] for cell in row.cells if cell])
 
     sample = (lines[:_SAMPLE_LINES] + lines[_SAMPLE_LINES:][-_SAMPLE_LINES // 4 :])[::-1]
     tried = {mark: [split_line(*line, mark) for line in sample] for mark in _DELIMITERS}
     shapes = {mark: Counter(filter(None, map(shape_of, rows))) for mark, rows in tried.items()}
 
-    def score(mark: str) -> int:
+    def has_key(row: Row, mark: str) -> bool:
         """A row of gaps counts too, or spaces would win by splitting its date. A comma may be within a number."""
-        keyed = (
-            mark != " " and row.cells[1:] and any(is_key(c) and (mark != "," or ":" in c) for c in row.cells)
-            for row in tried[mark]
-        )
-        return (
-            sum(bool(has_key or shape_of(row)) for has_key, row in zip(keyed, tried[mark], strict=True))
-            if shapes[mark]
-            else 0
-        )
+        return mark != " " and len(row.cells) > 1 and any(is_key(c) and (mark != "," or ":" in c) for c in row.cells)
+
+    def score(mark: str) -> int:
+        return sum(has_key(row, mark) or bool(shape_of(row)) for row in tried[mark]) if shapes[mark] else 0
 
     delimiter = max(_DELIMITERS, key=score)
     if not shapes[delimiter]:

@@ -22,23 +22,29 @@ Start = str | datetime.date | np.datetime64 | None
 Places = range | tuple[int, ...]
 
 TIME_NAME = re.compile(
-    r"(t|time|date|date[ _/]?time|time_?stamp|seconds|minutes|hours|days?|year|elapsed|epoch|unix|zeit\w*|uhrzeit|datum|"
-    r"temps|heure|fecha|hora|tijd)(?![a-z0-9]|[ _]?(zone|step|unit|series|format|interval)|.*:$)",
+    r"(t|time|date|date[ _/]?time|time_?stamp|elapsed|epoch|unix|zeit\w*|uhrzeit|datum|temps|heure|fecha|hora|tijd|"
+    r"(seconds|minutes|hours|days?|year)(?! (?!since|after|from)\w))"
+    r"(?![a-z0-9]|[ _]?(zone|step|unit|series|format|interval)|.*:$)",
     re.I,
 )
+_ROW_NUMBER = re.compile(
+    r"(?i)|#|index|id|n[or]\.?|n°|rec|scan|unnamed: 0|(row|record|line|sample)[ _]?(no\.?|number|id|\[RN])?"
+)
 _DATE_NAME = re.compile(r"(?i)date|datum|fecha|serial|excel")
+_CLOCK_NAME = re.compile(r"(?i)time|zeit|uhrzeit|heure|hora|tijd|seconds|minutes")
 _PARTS = {
     "year": r"year|yr|yy(yy)?|jahr|année|año",
     "month": r"month|mo|mon|mm|monat|mois|mes",
     "day": r"day|dd|dy|tag|jour|d[ií]a|doy|jday|day[ _]of[ _]year|julian[ _]day",
     "hour": r"hours?|hh|hr|stunde|heure|hora",
-    "minute": r"minutes?|min|mi|mn|mm",
+    "minute": r"minutes?|min|mi|mn",
     "second": r"seconds?|sec|ss",
     "ms": r"ms",
 }
 _COMPACT = re.compile(r"((?:18|19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:([01]\d|2[0-4])([0-5]\d)?([0-5]\d)?)?")
 _DAY = DURATIONS["day"]
-_EPOCHS = {"serial": (_DAY, "1899-12-30"), "unix": (1.0, "1970-01-01")}
+_SINCE = re.compile(r"(?i)\b([a-z]+) since (\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)")
+_SERIAL_ZERO = datetime.date(1899, 12, 30)
 # A spreadsheet's days from 1950 to 2100, and Unix's seconds from 2000 to 2100.
 _SERIAL_DAYS, _UNIX_SECONDS = (18264, 73051), (9.4e8, 4.1e9)
 
@@ -62,50 +68,56 @@ def find_time_columns(table: Headed) -> dict[str, int]:
         return [c for c, header in enumerate(headers) if re.fullmatch(pattern, header.partition(" [")[0], re.I)]
 
     numeric, clocks, dated = holding(numbers.is_number), holding(dates.is_clock), holding(dates.is_date)
-    named = [c for c, header in enumerate(headers) if TIME_NAME.match(header) and c in numeric + clocks + dated]
+    # "T (°C)" is no time.
+    named = [
+        c for c in sorted({*numeric, *clocks, *dated}) if TIME_NAME.match(headers[c]) and not _is_reading(headers[c])
+    ]
     found: dict[str, int] = {}
     for part, pattern in _PARTS.items():
-        # A bare "min" or "mm" is a minute only beside an hour.
+        # A bare "min" is a minute only beside an hour, and "mm" only after a month of that name.
         before = {"month": "year", "day": "year", "minute": "hour", "second": "minute"}.get(part)
+        pattern += "|mm" * (part == "minute" and len(matching("mm")) > 1)
         columns = [c for c in matching(pattern) if c in numeric and c not in found.values()]
-        if columns and (before is None or before in found):
+        if (
+            columns
+            and (before is None or before in found)
+            and (part != "ms" or table.rows[0].cells[columns[0]].isdigit())
+        ):
             found[part] = columns[0]
     dated = dated or [c for c in holding(_COMPACT.fullmatch) if c in (named or [0])]
-    dated = dated or [c for c in named if _DATE_NAME.match(headers[c]) and c in numeric and c == named[0]]
-    if dated and (not named or set(dated + clocks) & set(named) or "year" in found):
+    dated = dated or [c for c in named[:1] if _DATE_NAME.match(headers[c]) and c in numeric]
+    if dated and (set(dated + clocks) & set(named) or "year" in found or all(len(headers[c]) == 1 for c in named)):
         with_clock, ends = holding(lambda cell: ":" in cell), matching(r"(end|to|until|bis|fin)([ _].*)?|.*[ _]end")
         time = min(dated, key=lambda c: (c not in ends, c not in named, c not in with_clock))
         is_whole = time in with_clock or time in holding(re.compile(r"\d{10,}").fullmatch)
-        found = (
-            {"time": time}
-            | {part: found[part] for part in _PARTS if part in found and part == "ms"}
-            | ({} if is_whole else {part: found[part] for part in ("hour", "minute", "second") if part in found})
-        )
+        kept = ["ms"] if is_whole else ["hour", "minute", "second", "ms"]
+        found = {"time": time} | {part: found[part] for part in kept if part in found}
     elif "year" in found and (len(found) > 1 or named in ([], [found["year"]])):
-        time, is_whole = found["year"], False
+        is_whole = False
     else:
-        timed = [c for c, header in enumerate(headers) if split_unit(header, True).unit and c in numeric]
-        firsts = [c for c in holding(bool) if not is_row_number(table, c) or not headers[c]]
-        return {"time": (named or clocks or timed or [c for c in firsts if c in numeric] or [0])[0]}
-    beside = [c for c in named if c in numeric and c not in (*dated, *found.values()) and len(headers[c]) > 1]
+        # Times that cannot be read must be named as such, not give way to the readings beside them.
+        damaged = matching("time( .*)?|date|date[ _/]?time|time_?stamp")
+        first = [c for c in holding(bool)[:1] if c in numeric and not (headers[c] and is_row_number(table, c))]
+        timed = [c for c in numeric if split_unit(headers[c], True).unit]
+        if not (times := named or clocks or damaged or [c for c in first + timed if not _is_reading(headers[c])]):
+            raise InputError('none of its columns is known to hold the times. Head that one "time".')
+        return {"time": times[0]}
+    beside = [c for c in named if c in numeric and c not in found.values() and _CLOCK_NAME.match(headers[c])]
     if not is_whole and "hour" not in found and (others := sorted(clocks, key=lambda c: c not in named) or beside):
         found["clock"] = others[0]
-    zones = matching(r"tz(_cd)?|time[ _]?zone|utc[ _]offset") or holding(
-        lambda cell: (
-            cell.isalpha()
-            and cell.isupper()
-            and cell not in ("Z", "EST", "WET", "MET", "WEST")
-            and hours_ahead(cell) is not None
-        )
-    )
+    zoned = holding(lambda cell: re.fullmatch("(?!WES?T|MET)[A-Z]{3,4}", cell) and hours_ahead(cell) is not None)
+    zones = matching(r"tz(_cd)?|time[ _]?zone|utc[ _]offset") or [c for c in zoned if c - 1 in found.values()]
     return found | ({"zone": zones[0]} if zones else {})
 
 
+def _is_reading(header: str) -> bool:
+    unit = split_unit(header).unit
+    return unit is not None and unit.si != "s" and not re.search(r"(?i)(dd|hh|yy|ss)\b", header)
+
+
 def is_row_number(table: Headed, column: int) -> bool:
-    name = r"|#|index|id|no\.?|nr\.?|n°|row|record( \[RN\])?|rec|scan|sample|unnamed: 0|(row|record|line)[ _]?(no\.?|number|id)"
-    return bool(re.fullmatch(name, table.headers[column], re.I)) and all(
-        row.cells[column].isdigit() or not row.cells[column] for row in table.rows
-    )
+    is_named = _ROW_NUMBER.fullmatch(table.headers[column]) is not None
+    return is_named and all(row.cells[column].isdigit() or not row.cells[column] for row in table.rows)
 
 
 def read_times(
@@ -139,15 +151,12 @@ def read_times(
     stamps = list(map(read, groups))
     if len({part.tz is None for part in stamps}) > 1:
         raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
-    start = min(part.min() for part in stamps) if options.start is None else options.start
+    earliest = min(stamps, key=lambda part: part.values.min()).min()
+    start = earliest if options.start is None else options.start
     # One date is enough to check `start` against, and as_seconds is slow on many.
     origin = as_seconds(stamps[0][:1], "its dates", start)[1]
-    is_daily = not any(re.search(r":|\d{8}\D\d", cell) for _, cell in cells)
-    return (
-        [np.asarray((part - origin) / np.timedelta64(1, "s")) for part in stamps],
-        origin,
-        "days" if is_daily else "dates",
-    )
+    dating = "dates" if any(re.search(r":|\d{8}\D\d|[-/.]\d+ \d{4}", cell) for _, cell in cells) else "days"
+    return [np.asarray((part - origin) / np.timedelta64(1, "s")) for part in stamps], origin, dating
 
 
 def _cells(table: Headed, columns: dict[str, int], decimal: str, options: TimeOptions) -> list[Cell] | np.ndarray:
@@ -203,57 +212,49 @@ def _clocks(cells: list[Cell], header: str, decimal: str) -> list[str]:
 def _from_numbers(table: Headed, columns: dict[str, int], decimal: str, options: TimeOptions) -> list[str] | np.ndarray:
     """Dates, if the numbers stand for them, or else seconds."""
     header, cells, kind = table.headers[columns["time"]], table.cells(columns["time"]), options.time_unit
-    given = None if kind in _EPOCHS else given_unit(kind, "time_unit", "s")
+    given = None if kind in ("serial", "unix") else given_unit(kind, "time_unit", "s")
     label = with_notes(split_unit(header, True), units_in_notes(table.notes, [header]), ["s"])
     if given and label.unit and given != label.unit:
         raise InputError(f'time_unit="{kind}" contradicts the header "{header}". Leave time_unit out.')
     unit = given or label.unit
-    if (
-        not unit
-        and kind is None
-        and _COMPACT.fullmatch(cells[0][1])
-        and all(_COMPACT.fullmatch(c) for _, c in cells[:50])
-    ):
-        matches = ((cell, _COMPACT.fullmatch(cell)) for _, cell in cells)
-        return [
-            ("{}-{}-{} {}:{}:{}".format(*m.groups("00")) if m[4] else "-".join(m.group(1, 2, 3))) if m else cell
-            for cell, m in matches
-        ]
+    if not unit and kind is None and all(_COMPACT.fullmatch(cell) for _, cell in cells[:50]):
+        return [_expanded(cell) for _, cell in cells]
     if all(":" in cell for _, cell in cells):
-        prefix = "0:" * _is_minutes(header)
-        return np.array([_number(line, prefix * (c.count(":") == 1) + c.zfill(5), decimal) for line, c in cells])
-    values = np.array([_number(*cell, decimal, unit.factor if unit else 1) for cell in cells])
-    since = re.search(
-        r"(?i)(\w+) since (\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d)?))?", " ".join([header, *table.notes])
-    )
-    if since and (step := parse_unit(since[1])) and dates.is_date(since[2]):
-        first = dates.read_dates([(cells[0][0], f"{since[2]} {since[3] or '0:00'}")], True, None).to_numpy()
-        return _as_dates(values / (unit.factor if unit else 1) * step.factor, first)
-    numbers_only = values / (unit.factor if unit else 1)
+        hours = "0:" * _is_minutes(header)
+        return np.array([_number(line, hours * (c.count(":") == 1) + c.zfill(5), decimal) for line, c in cells])
+    factor = unit.factor if unit else 1
+    seconds = np.array([_number(*cell, decimal, factor) for cell in cells])
+    values = seconds / factor
+    if (since := _SINCE.search(" ".join([header, *table.notes]))) and (step := parse_unit(since[1])):
+        first = dates.read_dates([(cells[0][0], since[2])], True, None).to_numpy()
+        return _as_dates(values * step.factor, first)
     if (
         kind is None
-        and (unit is None or unit.factor == _DAY)
-        and _is_serial(numbers_only, header, cells[0], bool(unit), options.start)
+        and (not unit or factor == _DAY)
+        and _is_serial(values, header, cells[0], bool(unit), options.start)
     ):
         kind = "serial"
-    if kind is None and (unit is None or re.search("(?i)unix|epoch", header)):
-        scale = 1000 if numbers_only.min() > 100 * _UNIX_SECONDS[1] else 1
-        if _within(numbers_only / scale, _UNIX_SECONDS):
-            kind, numbers_only = "unix", numbers_only / scale
-    if kind in _EPOCHS:
-        seconds = numbers_only * _EPOCHS[kind][0]
+    scale = 1000 if values.min() > 100 * _UNIX_SECONDS[1] else 1
+    is_unix = (not unit or re.search("(?i)unix|epoch", header)) and _within(values / scale, _UNIX_SECONDS)
+    if kind == "unix" or (kind is None and is_unix):
+        return [f"{text}Z" for text in _as_dates(values / scale, np.datetime64(0, "s"), has_clock=True)]
+    if kind == "serial":
         # Serial days are rounded when they are saved.
-        seconds = seconds.round(0 if kind == "serial" and np.diff(np.unique(seconds)).min(initial=2) >= 2 else 3)
-        return [
-            text + "Z" * (kind == "unix" and ":" in text)
-            for text in _as_dates(seconds, np.datetime64(_EPOCHS[kind][1]), kind == "unix")
-        ]
+        digits = 0 if _DAY * np.diff(np.unique(values)).min(initial=1) >= 2 else 3
+        return _as_dates(np.round(_DAY * values, digits), np.datetime64(_SERIAL_ZERO))
     unit_of(label, given, 'Pass time_unit="s", "min", "h" or "d".')
     if not unit and _DATE_NAME.match(header):
         raise InputError(
             f'column "{header}" holds numbers such as {cells[0][1]}, not dates. Format it as dates, or pass time_unit.'
         )
-    return values
+    return seconds
+
+
+def _expanded(cell: str) -> str:
+    """2024-03-14 06:00:00 for 202403140600."""
+    if (match := _COMPACT.fullmatch(cell)) is None:
+        return cell
+    return ("{}-{}-{} {}:{}:{}" if match[4] else "{}-{}-{}").format(*match.groups("00"))
 
 
 def _is_serial(values: np.ndarray, header: str, first: Cell, is_days: bool, start: Start) -> bool:
@@ -262,7 +263,7 @@ def _is_serial(values: np.ndarray, header: str, first: Cell, is_days: bool, star
     if not _within(values, _SERIAL_DAYS) or _DATE_NAME.search(header) or not (is_days or step <= 1):
         return _within(values, _SERIAL_DAYS) and bool(_DATE_NAME.search(header))
     if (origin := as_seconds(0, "start", start)[1]) is not None:
-        day = (origin.date() - datetime.date.fromisoformat(_EPOCHS["serial"][1])).days
+        day = (origin.date() - _SERIAL_ZERO).days
         if values.min() - 31 <= day <= values.max() + 31:
             return True
     minutes, thousandths = 1440 * step, 1000 * step

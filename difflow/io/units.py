@@ -27,7 +27,7 @@ RATES = {
 }
 # Not pint's own list, in which a "dam" is ten metres and a "point" is a length.
 _DEFINITIONS = """micro- = 1e-6; milli- = 1e-3; centi- = 1e-2 = _ = zenti-; deci- = 0.1; kilo- = 1e3; mega- = 1e6
-    meter = [length] = m = metre = metern = metro; km = 1e3 m; dm = 0.1 m; cm = 0.01 m; mm = 1e-3 m; um = 1e-6 m = micron
+    meter = [length] = m = metre = metern = metro; km = 1e3 m; dm = 0.1 m; cm = 0.01 m; mm = 1e-3 m; um = 1e-6 m
     foot = 0.3048 m = ft = feet; inch = ft / 12 = in = inches; yard = 3 ft = yd; mile = 5280 ft; ftus = 1200 / 3937 m
     second = [time] = s = sec = sek = sekunde = sekunden = seconde = segundo; ms = 1e-3 s; minute = 60 s = min = minuten
     hour = 60 min = h = hr = std = stunde = stunden = heure = hora; day = 24 h = d = tag = tage = jour; week = 7 d
@@ -113,7 +113,7 @@ def is_unit_word(word: str) -> bool:
 def _registry() -> "pint.UnitRegistry":
     import pint
 
-    registry = pint.UnitRegistry(None)
+    registry = pint.UnitRegistry(None)  # pyright: ignore[reportArgumentType]
     registry.load_definitions(re.split(r"[;\n]\s*", _DEFINITIONS))
     return registry
 

@@ -10,7 +10,7 @@ import numpy as np
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
 from difflow.io import numbers
-from difflow.io.headings import Headed, notes_of
+from difflow.io.headings import Headed, notes_of, squared
 from difflow.io.labels import Label, split_unit, unit_of, units_in_notes, with_notes
 from difflow.io.piv_formats import read_export
 from difflow.io.table import Table, open_table, split_table, trimmed
@@ -79,7 +79,8 @@ def read_velocities(
         table = export.table or split_table(text, _is_data, numbers.is_number, _WANTED)
         headers, rows, found = find_columns(table, columns or {})
         notes = notes_of([row for row in table.preamble if trimmed(row.cells) != headers], table.delimiter)
-        cells = Headed(headers, rows, notes, table.delimiter)
+        cells = squared(Headed(headers, rows, notes, table.delimiter))
+        headers, rows = cells.headers, cells.rows
         decimal = decimal or cells.decimal(found.values())
         data = {quantity: _column(quantity, cells, column, decimal) for quantity, column in found.items()}
         stated = units_in_notes(notes, [split_unit(header).name for header in headers])

@@ -15,12 +15,12 @@ _NAMES = {
 _AHEAD = {name: float(hours) for hours, names in _NAMES.items() for name in names.split()}
 _OFFSET = r"(?:UTC|GMT)? ?([+-])(\d\d?)(?::?([0-5]\d))?"
 _NAMED = re.compile(
-    rf"(?i:(?:utc|gmt) ?[+-][\d:.]+)|(?<![A-Za-z])(?:[A-Z][a-z]+/[A-Z][A-Za-z_/-]+|(?i:utc|gmt)|[A-Z]{{1,3}}[SDE]T|"
-    rf"MES?Z|(?i:{'|'.join(name for name in _AHEAD if name not in ('Z', 'WET', 'MET', 'WEST'))})|[+-]\d\d:\d\d)(?![A-Za-z])"
+    r"(?i:(?:utc|gmt) ?[+-][\d:.]+)|(?<![A-Za-z])(?:[A-Z][a-z]+/[A-Z][A-Za-z_/-]+|[A-Z]{1,3}[SDE]T|[+-]\d\d:\d\d|"
+    rf"(?i:{'|'.join(name for name in _AHEAD if name not in ('Z', 'WET', 'MET', 'WEST'))}))(?![A-Za-z])"
 )
 _IN_NOTES = re.compile(
     r"(?i)(?:time[ _]?zone|zeitzone|fuseau horaire|\btz|utc[ _]offset)\b(?: is|[:=, ])+(.+)|"
-    r"\b(?:times?|dates?|timestamps?|zeit\w*)(?: are| is| given| recorded| shown|:)*(?: in | |(?= ?\())(?=\(?(?-i:[A-Z]{3}))(.+)"
+    r"\b(?:times?|dates?|timestamps?|zeit\w*)(?: are| is| given| recorded| shown|:)*(?: in)? \(?((?-i:[A-Z]{3}).*)"
 )
 
 

@@ -44,6 +44,8 @@ SAME = {
     "row of units": "time,Bridge,Wehr Süd\nmin,cm,m\n0,125,2.5\n30,150,\n60,-75,3\n",
     "units twice": "time (s),Bridge (m),Wehr Süd\ns,m,-\n" + CLEAN.split("\n", 1)[1],
     "datums": CLEAN.replace("Bridge", "Bridge (mAOD)").replace("Süd", "Süd [m ü. NN]"),
+    "units in cells": "time,Bridge,Wehr Süd\n0 h,125 cm,2.5\n0.5 h,150 cm,\n1 h,-75 cm,3\n",
+    "summary": CLEAN + "Mean,0.67,2.75\nEND OF DATA\n",
     "row numbers": ",time,Bridge,Wehr Süd\n0,0,1.25,2.5\n1,1800,1.5,\n2,3600,-0.75,3\n",
     "time last": "Bridge,Wehr Süd,time\n1.25,2.5,0\n1.5,,1800\n-0.75,3,3600\n",
     "remarks": "time,Bridge,Wehr Süd,Remarks\n0,1.25,2.5,ok\n1800,1.5,,lost\n3600,-0.75,3,\n",
@@ -174,10 +176,11 @@ def test_times_of_day_go_on_past_midnight(read, clock, hours, values):
         ("t,a\n0,1,5\n", "line 2 has 3 cells"),
         ("t,a\n0,1\n1,high\n", 'line 3 has "high" in column "a"'),
         ("t,a\n0,1\n0,2\n", "lines 2 and 3 have the same time.*repeated="),
-        ("t,a\n0,1\nmean,1\n", 'line 3 has the time "mean"'),
+        ("t,a\n0,1\nmean,1\n60,2\n", 'line 3 has the time "mean"'),
         ("t,a\n2024-01-01 00:00 IST,1\n", "two meanings. Pass time_zone"),
         ("t,a\n2024-01-01T00:00Z,1\n2024-01-01T01:00,1\n", "line 3.*no time zone"),
         ("time,a\n45365.25,1\n45365.5,2\n", 'line 2.*serial days. Pass time_unit="serial"'),
+        ("id,x (m),level\nP1,5,2.5\n", 'Head that one "time"'),
         ("t,a,a\n0,1,2\n", 'two columns are named "a"'),
         ("t,a\n", "holds a time and then a number"),
         (b"PK\x03\x04....", "workbook"),
@@ -185,7 +188,7 @@ def test_times_of_day_go_on_past_midnight(read, clock, hours, values):
         ("Zeit [Takt],a\n0,1\n", '"Zeit .Takt." is not known.*Pass time_unit'),
         ("t,a\n11:00,1\n12:00,2\n1:00,3\n", 'line 4 goes back from "12:00" to "1:00"'),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_an_unclear_table_names_the_cause(content, message, read):
     with pytest.raises(dfl.InputError, match=rf"levels\.csv.*{message}"):

@@ -180,6 +180,31 @@ def test_a_loggers_other_channels_do_not_stand_in_the_way(read):
     assert_allclose(table.values, [[1.25, 10, 12.5]])
 
 
+@pytest.mark.parametrize(
+    "text, names",
+    [
+        (
+            '"TOA5","Ford"\n"TIMESTAMP","RECORD","Lvl"\n"TS","RN","cm"\n"","","Smp"\n"2024-03-14 06:00:00",0,125\n',
+            ["Lvl"],
+        ),
+        (
+            "Location:\nford\nLEVEL\nUNIT: cm\nTEMPERATURE\nUNIT: °C\nDate,Time,ms,LEVEL,TEMPERATURE\n"
+            "2024/03/14,06:00:00,0,125.0,1.25\n",
+            ["LEVEL", "TEMPERATURE"],
+        ),
+    ],
+    ids=["Campbell", "Solinst"],
+)
+def test_a_loggers_export(text, names, read):
+    table = read(text)
+    assert (list(table.names), table.start, table.values.tolist()) == (names, SIX, [[1.25] * len(names)])
+
+
+def test_a_gauge_may_be_named_like_a_time(read):
+    table = read("date,Days Lock,T (°C),T water,ms\n2024-03-14,1.5,8,7,0.5\n")
+    assert (table.names, table.start.hour) == (("Days Lock", "T", "T water", "ms"), 0)
+
+
 def test_two_rows_of_names_are_joined(read):
     assert read(",G1,,G2,\nt (s),u (cm/s),v (cm/s),u (cm/s),v (cm/s)\n0,1,2,3,4\n").names == (
         *("G1 u", "G1 v", "G2 u", "G2 v"),
@@ -202,7 +227,7 @@ def test_thousands_are_known_by_the_readings_beside_them(text, read):
 
 @pytest.mark.parametrize("text", ["Zeit;Q\n0;1.250\n60;1.800\n", "t\tQ\n0\t950\n60\t1.251\n"])
 def test_thousands_that_could_be_decimals_are_refused(text, read):
-    with pytest.raises(dfl.InputError, match="reads two ways. Pass decimal="):
+    with pytest.raises(dfl.InputError, match=r"reads two ways\. Pass decimal="):
         read(text)
 
 
