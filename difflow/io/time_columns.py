@@ -151,7 +151,7 @@ def read_times(
     stamps = list(map(read, groups))
     if len({part.tz is None for part in stamps}) > 1:
         raise InputError("some of its gauges have a time zone and others none. Pass time_zone=, or columns=[...].")
-    earliest = min(stamps, key=lambda part: part.values.min()).min()
+    earliest = min(stamps, key=lambda part: part.to_numpy("datetime64[us]").min()).min()
     start = earliest if options.start is None else options.start
     # One date is enough to check `start` against, and as_seconds is slow on many.
     origin = as_seconds(stamps[0][:1], "its dates", start)[1]
