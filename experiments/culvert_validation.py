@@ -10,6 +10,7 @@ from difflow import observe
 from difflow import shallow_water as sw
 
 GRAVITY, HEIGHT, WIDTH, LENGTH = 9.81, 0.9, 1.2, 30.0
+ENDS = (995, 500), (995 + LENGTH, 500)
 # K, M, c and Y of a square edge in a headwall.
 CONSTANTS = {"pipe": (0.0098, 2.0, 0.0398, 0.67), "box": (0.061, 0.75, 0.04, 0.8)}
 HEADS = (0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
@@ -47,22 +48,29 @@ def headwater(flow, kind, manning, slope, tail):
     return max(inlet, outlet) if now > energy[critical] else inlet
 
 
-def standard_flow(head, *barrel):
-    return brentq(lambda flow: headwater(flow, *barrel) - head, 1e-4, 20)
+def standard_flows(head, *barrel):
+    """The least and the greatest. They differ where a jump is swept out of the barrel, and the headwater drops."""
+    flow = brentq(excess := lambda flow: headwater(flow, *barrel) - head, 1e-4, 20)
+    lesser = next((share * flow for share in np.arange(0.7, 0.99, 0.04) if excess(share * flow) > 0), None)
+    greater = next((share * flow for share in np.arange(1.4, 1.01, -0.04) if excess(share * flow) < 0), None)
+    return brentq(excess, 1e-4, lesser) if lesser else flow, brentq(excess, greater, 20) if greater else flow
+
+
+def through(culvert, upstream, downstream):
+    """Its flow between two ponds at those levels, which are too large to change."""
+    mesh = dfl.Mesh([(x, y) for x in (0, 1000, 1020, 2000) for y in (0, 1000)], [(0, 2, 3, 1), (4, 6, 7, 5)])
+    model = sw.ShallowWater(mesh, bed=-1.0, structures={"culvert": culvert})
+    start, record = {"stage": np.array([upstream, downstream], float)}, {"flow": observe.FlowRate("culvert")}
+    return dfl.simulate(model, initial=start, until=1, record=record).records["flow"]
 
 
 def error(head, drowning, kind, manning, slope):
-    """Of the flow between two ponds too large to change. `head` is in barrel heights; `drowning` is the tailwater's
-    level above the outlet, over the headwater's.
-    """
-    nodes = [(x, y) for x in (0, 1000, 1020, 2000) for y in (0, 1000)]
-    mesh, drop = dfl.Mesh(nodes, [(n, n + 2, n + 3, n + 1) for n in (0, 2, 4)]), slope * LENGTH
+    """`head` is in barrel heights. `drowning` is the tailwater's level above the outlet, over the headwater's."""
     size = {"diameter": HEIGHT} if kind == "pipe" else {"width": WIDTH, "height": HEIGHT}
-    culvert = sw.Culvert((995, 500), (995 + LENGTH, 500), manning=manning, inverts=(drop, 0), **size)
-    model = sw.ShallowWater(mesh, bed=np.array([-1.0, 9.0, -1.0]), structures={"culvert": culvert})
-    start = {"stage": (head * HEIGHT + drop) * np.array([1, 0, drowning])}
-    flow = dfl.simulate(model, initial=start, until=1, record={"flow": observe.FlowRate("culvert")}).records["flow"]
-    return float(flow) / standard_flow(head * HEIGHT, kind, manning, slope, start["stage"][2]) - 1
+    culvert = sw.Culvert(*ENDS, manning=manning, inverts=(slope * LENGTH, 0), **size)
+    level = head * HEIGHT + slope * LENGTH
+    flow = float(through(culvert, level, drowning * level))
+    return flow / np.clip(flow, *standard_flows(head * HEIGHT, kind, manning, slope, drowning * level)) - 1
 
 
 def errors(*barrel):

@@ -163,9 +163,6 @@ CASES = {
     "Tide: fall of the error as the step is halved": lambda: with_float64(tide_in_time),
     "Weir, free and drowned: formula, inflow": lambda: [weir(tail) for tail in (0.5, 1.45)],
     "Weir at 27° on triangles, order 2": lambda: [weir(t, 2, "triangle", ((18.5, -1), (21.5, 5))) for t in (0.5, 1.45)],
-    "Culvert: free, drowned inlet, full, backward": lambda: [
-        culvert(*levels) for levels in ((0.5, -1), (2, -1), (2, 1.6), (1.5, 1.8))
-    ],
 }
 
 if __name__ == "__main__":

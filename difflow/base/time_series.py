@@ -31,13 +31,15 @@ class TimeSeries(Described):
     start: Date | None = eqx.field(static=True)
     hold: bool = eqx.field(static=True, repr=False)
     _times: Hashed = eqx.field(static=True)
+    # The SI unit that its table stated.
+    _unit: str | None = eqx.field(static=True, repr=False)
     # Whether it is a rate that is zero at its first time, and at its last.
     _rests: tuple[bool, bool] = eqx.field(static=True, repr=False)
     _remainder: Frozen = eqx.field(repr=False)
 
     def __init__(self, times: Any, values: Any, *, start: Any = None, hold: bool = False) -> None:
         seconds, self.start = as_rising_seconds(times, "TimeSeries times", start)
-        self._times, self.hold, self._rests = Hashed(seconds), bool(hold), (False, False)
+        self._times, self.hold, self._unit, self._rests = Hashed(seconds), bool(hold), None, (False, False)
         self.values = as_leaf(values, "TimeSeries values")
         self._remainder = remainder_of(values)
         if self.values.shape[:1] != seconds.shape:
@@ -64,8 +66,9 @@ class TimeSeries(Described):
 Forcing = Array | TimeSeries
 
 
-def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
+def as_forcing(value: Any, name: str, shape: tuple[int, ...] = (), unit: str | None = None) -> Forcing:
     forcing = value if isinstance(value, TimeSeries) else as_leaf(value, name)
+    check_unit(forcing, name, unit)
     if (found := forcing_shape(forcing)) != shape:
         wanted = f"{shape[0]} numbers" if shape else "one number"
         raise InputError(
@@ -73,6 +76,15 @@ def as_forcing(value: Any, name: str, shape: tuple[int, ...] = ()) -> Forcing:
             "For values that change in time, give a TimeSeries(times, values)."
         )
     return forcing
+
+
+def in_unit(series: TimeSeries, unit: str | None) -> TimeSeries:
+    return _with(series, "_unit", unit)
+
+
+def check_unit(forcing: Forcing, name: str, unit: str | None, cure: str = "Pick another column.") -> None:
+    if isinstance(forcing, TimeSeries) and unit and forcing._unit and forcing._unit != unit:
+        raise InputError(f"{name} needs values in {unit}, but its table has them in {forcing._unit}. {cure}")
 
 
 def as_rate(forcing: Forcing) -> Forcing:

@@ -92,6 +92,7 @@ class Physics:
             "concentration": lambda entry: {name: forcing("kg/m³")(item) for name, item in entry.table().items()},
             "line": lambda entry: places.name_or(lambda item: places.line(item, self.crs), entry, self.mesh.lines),
             "one_way": Entry.flag,
+            "inlet": Entry.text,
         }
 
     def _checked(self, read: Callable[[Entry], Any], check: Callable[[Any, Mesh], Any]) -> Callable[[Entry], Any]:

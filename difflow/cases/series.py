@@ -93,7 +93,7 @@ def records(
 
 def rain(entry: Entry, start: Date | None) -> Rain | TimeSeries:
     """A series of rates or of depths."""
-    found = records(entry, start, None, ["totals", "cumulative", "dry_gaps"])
+    found = records(entry, start, None, ["totals", "cumulative", "dry_gaps", "hold"])
     if len(found.names) > 1:
         raise entry.error(f"it has the columns {', '.join(found.names)}. Pick one, as {{ file = ..., column = ... }}.")
     cumulative = entry["cumulative"].flag() if "cumulative" in entry else None
@@ -101,9 +101,14 @@ def rain(entry: Entry, start: Date | None) -> Rain | TimeSeries:
         cumulative = False
     dry_gaps = entry.get("dry_gaps", False).flag()
     try:
-        return found.rain(cumulative=cumulative, dry_gaps=dry_gaps)
+        fallen = found.rain(cumulative=cumulative, dry_gaps=dry_gaps)
     except InputError as error:
         raise entry.error(_for_a_case(str(error))) from None
+    if not entry.get("hold", False).flag():
+        return fallen
+    if isinstance(fallen, Rain):
+        raise entry["hold"].error("only a rate can be held, and these are depths of rain. Leave it out.")
+    return found.series(hold=True)
 
 
 def _for_a_case(message: str) -> str:
@@ -127,11 +132,11 @@ def forcing(entry: Entry, start: Date | None, unit: str | None, *, is_vector: bo
         return entry.numbers()
     if isinstance(entry.value, str) and re.match(r"\s*[+-]?[\d.,]+(\s|$)", entry.value):
         raise entry.wrong("a number in SI units, without quotes; or a gauge file")
-    found = records(entry, start, unit)
+    found, hold = records(entry, start, unit, ["hold"]), entry.get("hold", False).flag()
     if len(found.names) > 1 and not is_vector:
         raise entry.error(f"it has the columns {', '.join(found.names)}. Pick one, as {{ file = ..., column = ... }}.")
     with entry.blamed():
         if len(found.names) == 1:
-            return found.series()
+            return found.series(hold=hold)
         is_whole = ~np.isnan(found.values).any(axis=1)
-        return TimeSeries(found.times[is_whole], found.values[is_whole], start=start)
+        return TimeSeries(found.times[is_whole], found.values[is_whole], start=start, hold=hold)

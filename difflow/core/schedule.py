@@ -63,7 +63,8 @@ def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, unti
                 f"but the run goes from {_span(start, until, series.start)}."
             )
             if model._needs_whole_series:
-                raise InputError(f"{found} Check its dates, or extend it. To keep its end values, give it hold=True.")
+                cure = "To keep its end values, give it hold=True, which in a case file is hold = true."
+                raise InputError(f"{found} Check its dates, or extend it. {cure}")
             warn(f"{found} Its end values are held beyond it. If that is meant, give it hold=True.")
         bends.append(series.times)
     stops = np.append(np.minimum(np.unique(np.concatenate(bends)), until), until)

@@ -10,7 +10,7 @@ import numpy as np
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.base.files import PathLike
-from difflow.base.time_series import TimeSeries
+from difflow.base.time_series import TimeSeries, in_unit
 from difflow.base.times import Date
 from difflow.io import dates, numbers, rainfall
 from difflow.io.agencies import read_published
@@ -53,19 +53,17 @@ class GaugeRecords:
     # "agency", "days" for dates with no time of day, "dates", or "" if the file has none.
     _dating: str = field(default="", repr=False)
 
-    def series(self, name: str | None = None) -> TimeSeries:
+    def series(self, name: str | None = None, *, hold: bool = False) -> TimeSeries:
         """One gauge as a forcing, which runs straight across the gaps.
 
         Args:
             name: of the gauge; needed only if there are several.
+            hold: keep the first and the last reading beyond the record.
         """
         column = self._column(name)
-        if self._units[column] == "m" and RAIN.search(self.names[column]):
-            raise InputError(
-                f'"{self.names[column]}" holds depths of rain, not rates. Use rain() in place of series().'
-            )
         known = ~np.isnan(self.values[:, column])
-        return TimeSeries(self.times[known], self.values[known, column], start=self.start)
+        series = TimeSeries(self.times[known], self.values[known, column], start=self.start, hold=hold)
+        return in_unit(series, self._units[column])
 
     def rain(
         self, name: str | None = None, *, cumulative: bool | None = None, dry_gaps: bool = False

@@ -103,8 +103,8 @@ class Discharge(Inlet):
     stage: Forcing | None
 
     def __init__(self, discharge: Any, *, stage: Any = None, concentration: Any = None) -> None:
-        self.discharge = as_rate(as_forcing(discharge, "Discharge"))
-        self.stage = None if stage is None else as_forcing(stage, "A Discharge's stage")
+        self.discharge = as_rate(as_forcing(discharge, "Discharge", unit="m³/s"))
+        self.stage = None if stage is None else as_forcing(stage, "A Discharge's stage", unit="m")
         self.concentration = read_concentrations(concentration, "A Discharge's")
 
     def _elevations(self) -> Any:
@@ -191,7 +191,7 @@ class Stage(Inlet):
 
     def __init__(self, stage: Any, *, concentration: Any = None) -> None:
         self.concentration = read_concentrations(concentration, "A Stage's")
-        self.stage = as_forcing(stage, "Stage")
+        self.stage = as_forcing(stage, "Stage", unit="m")
         self._remainder = remainder_of(0.0 if isinstance(stage, TimeSeries) else stage)
 
     def _elevations(self) -> Any:
@@ -218,7 +218,7 @@ class Radiation(Stage):
 
     def __init__(self, stage: Any, wave: Any = 0.0, *, concentration: Any = None) -> None:
         super().__init__(stage, concentration=concentration)
-        self.wave = as_forcing(wave, "Radiation's wave")
+        self.wave = as_forcing(wave, "Radiation's wave", unit="m")
 
     def _setting(self, time: Compensated, datum: Compensated) -> Any:
         return super()._setting(time, datum), forcing_at(self.wave, time)

@@ -3,16 +3,17 @@
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from difflow.base.arrays import as_leaf, read_fixed, read_number
+from difflow.base.arrays import as_leaf, is_traced, read_fixed, read_number
 from difflow.base.display import Described
 from difflow.base.errors import InputError, unknown_name
 from difflow.base.maths import at_least, at_most, maximum, minimum, positive_part, ramp, towards
-from difflow.base.time_series import Forcing, TimeSeries, as_setting
+from difflow.base.time_series import Forcing, TimeSeries, as_setting, forcing_values
 from difflow.shallow_water.places import read_place
 
 
@@ -44,8 +45,8 @@ _ROOT_G = 32.17**0.5
 # A rating's rows: critical depths over the height. A pipe's never reaches 1.
 _PIPE_ROWS = np.sin(np.linspace(0.03, 0.985, 48) * np.pi / 2) ** 2
 _BOX_ROWS = np.linspace(0.05, 1.3, 48) ** 2
-# Its columns: so many spans of tailwater up to the inlet's invert, and as many from there to its soffit.
-_SPANS = 16
+# Its columns: tailwaters up to the inlet's invert, as shares of that, and from there to its soffit.
+_BELOW, _ABOVE = np.arange(12) / 12, np.linspace(0, 1, 29) ** 1.5
 # The backwater's steps, as shares of the length. It is steepest at the outlet.
 _STEPS = np.diff(np.linspace(0, 1, 65) ** 2)
 # In metres: below this fall the discharge is linear in it.
@@ -66,7 +67,8 @@ class Culvert(Described):
         inlet: "headwall" or "projecting"; for a pipe also "groove", "bevelled" or "mitred"; for a box "wingwalls".
         losses: at the entry and the exit together, in velocity heads. By default the inlet's own, and one more.
         opening: the share that is not blocked or shut, or a TimeSeries of it. Several barrels are more than one.
-        radius: each end draws on its own cell, and on those within so many metres on its side of any weir.
+        radius: each end draws on its own cell, and on those within so many metres on its side of any weir; or
+            within the barrels' width, if that is more.
         one_way: a flap lets nothing flow from `end` to `start`.
     """
 
@@ -82,6 +84,8 @@ class Culvert(Described):
     opening: Forcing
     radius: float | None = eqx.field(static=True)
     one_way: bool = eqx.field(static=True)
+    # The radius that counts.
+    _reach: float | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -122,6 +126,10 @@ class Culvert(Described):
         else:
             self.opening = read_number(opening, "A Culvert's opening", "at least 0")
         self.radius, self.one_way = read_fixed(radius, "A Culvert's radius"), bool(one_way)
+        span = self.diameter if self.width is None else self.width, forcing_values(self.opening)
+        # Cells that are narrower than the barrels could not feed them.
+        span = 0.0 if is_traced(span) else float(np.max(span[0] * np.maximum(np.asarray(span[1]), 1)))
+        self._reach = float(np.ceil(span)) if span > (self.radius or 0) else self.radius
 
 
 class Barrel(NamedTuple):
@@ -159,34 +167,36 @@ class Rating(NamedTuple):
 
     Attributes:
         squares: of the discharge, by row.
+        tails: the tailwater, by column.
         falls: (columns, rows), the headwater that each needs above that of no flow.
     """
 
     squares: Array
+    tails: Array
     falls: Array
     drop: Array
-    height: Array
 
     @classmethod
     def of(cls, barrel: Barrel, drop: Array, gravity: Array) -> "Rating":
-        critical = barrel.height * jnp.where(barrel.is_round, _PIPE_ROWS, _BOX_ROWS).astype(drop.dtype)
+        critical = barrel.height * jnp.where(
+            barrel.is_round, _PIPE_ROWS.astype(drop.dtype), _BOX_ROWS.astype(drop.dtype)
+        )
         area, _, top = barrel.section(critical)
         # A box would hold such a depth only if it were open above.
         squares = gravity * jnp.where(barrel.is_round, area, barrel.width * critical) ** 3 / top
         least = minimum(critical, barrel.height) + squares / (2 * gravity * area**2)
-        shares = jnp.linspace(0, 1, _SPANS + 1, dtype=drop.dtype)
-        tails = jnp.append(positive_part(drop) * shares[:-1], positive_part(drop) + barrel.height * shares)[:, None]
+        rise, (below, above) = positive_part(drop), (part.astype(drop.dtype) for part in (_BELOW, _ABOVE))
+        tails = jnp.append(rise * below, rise + barrel.height * above)[:, None]
         inlet = _inlet_control(barrel, drop, squares, (critical, least), gravity)[None] + (drop - maximum(tails, drop))
         outlet = _outlet_control(barrel, drop, squares[None], (critical[None], least[None]), tails, gravity)
         falls = lax.associative_scan(maximum, maximum(inlet, outlet), axis=1)
-        return cls(jnp.pad(squares, (1, 0)), jnp.pad(falls, ((0, 0), (1, 0))), drop, barrel.height)
+        return cls(jnp.pad(squares, (1, 0)), tails[:, 0], jnp.pad(falls, ((0, 0), (1, 0))), drop)
 
     def discharge(self, head: Array, tail: Array) -> Array:
         """From the levels above the inverts at its two ends. Beyond the table its square is linear in the fall."""
-        rise = positive_part(self.drop)
-        place = _SPANS * (minimum(tail, rise) / (rise + 1e-9) + at_most(positive_part(tail - rise) / self.height, 1.0))
-        column = jnp.clip(place.astype(jnp.int32), 0, 2 * _SPANS - 1)
-        falls = towards(self.falls[column], self.falls[column + 1], place - column)
+        column = jnp.sum(self.tails[1:-1] <= tail)
+        share = at_most((tail - self.tails[column]) / (self.tails[column + 1] - self.tails[column]), 1.0)
+        falls = towards(self.falls[column], self.falls[column + 1], share)
         fall = positive_part(head - positive_part(tail - self.drop))
         row = jnp.sum(falls[1:-1] < fall)
         share = (fall - falls[row]) / (falls[row + 1] - falls[row] + 1e-20)
@@ -231,8 +241,8 @@ def _outlet_control(
     lowest = minimum(critical[0], barrel.height)
     leaving = minimum(barrel.losses, jnp.ones_like(drop))
     line = maximum(leaving * velocity_head(maximum(tails, lowest)), critical[1] - tails)
-    steps = jnp.asarray(_STEPS, drop.dtype)
-    line = lax.scan(upstream, line, (steps, jnp.cumsum(steps)))[0]
+    steps = jnp.asarray(_STEPS.astype(drop.dtype))
+    line = lax.scan(jax.checkpoint(upstream), line, (steps, jnp.cumsum(steps)))[0]
     energy = (tails - drop) + line
     is_reached = ramp(energy / critical[1], 1.0, 1.002)
     return is_reached * (

@@ -94,7 +94,7 @@ def _of_culvert(name: str, culvert: Culvert, floors: list[Any], areas: list[Any]
     if opening <= _MOST_BARRELS and width > 2 * (span := np.sqrt(min(areas))):
         yield (
             f'"{name}" is {width:g} m wide, but an end draws on cells only {span:.2g} m across, which cannot feed it. '
-            "Give it a larger radius."
+            "Move that end to where the mesh is wider."
         )
 
 

@@ -214,7 +214,8 @@ class ShallowWater(Model):
     def _find_places(self) -> tuple[Any, ...]:
         def where(item: Any) -> Any:
             return tuple(
-                getattr(item, part, None) for part in ("position", "line", "footprint", "start", "end", "radius")
+                getattr(item, part, None)
+                for part in ("position", "line", "footprint", "start", "end", "radius", "_reach")
             )
 
         structures = tuple((name, where(item)) for name, item in sorted(self.structures.items()))

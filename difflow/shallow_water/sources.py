@@ -33,7 +33,7 @@ class Source(Described):
         self, position: Any, discharge: Any, *, radius: float | None = None, concentration: Any = None
     ) -> None:
         self.position, self.radius = read_place(position, "A Source's position"), read_fixed(radius, "radius")
-        self.discharge = as_rate(as_forcing(discharge, "A Source's discharge"))
+        self.discharge = as_rate(as_forcing(discharge, "A Source's discharge", unit="m³/s"))
         self.concentration = read_concentrations(concentration, "A Source's")
 
 

@@ -50,7 +50,7 @@ def mouths(mesh: Mesh, name: str, culvert: Culvert, weirs: list[np.ndarray]) -> 
     found, ends = [], {"start": culvert.start, "end": culvert.end}
     for (which, end), other in zip(ends.items(), reversed(ends.values()), strict=True):
         label = f'The {which} of the Culvert "{name}"'
-        own, near = cells_at(end, mesh, label)[0], cells_at(end, mesh, label, culvert.radius)
+        own, near = cells_at(end, mesh, label)[0], cells_at(end, mesh, label, culvert._reach)
         keep = (near != own) & (np.hypot(*(mesh.centroids[near] - end).T) < np.hypot(*(mesh.centroids[near] - other).T))
         for line in weirs:
             keep &= passages(mesh, line, own, near) == 0

@@ -14,7 +14,16 @@ from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import per_cell, unzoned
 from difflow.base.maths import minimum, safe_sqrt
-from difflow.base.time_series import Forcing, TimeSeries, as_forcing, as_rate, forcing_at, forcing_values, map_forcing
+from difflow.base.time_series import (
+    Forcing,
+    TimeSeries,
+    as_forcing,
+    as_rate,
+    check_unit,
+    forcing_at,
+    forcing_values,
+    map_forcing,
+)
 from difflow.base.times import as_rising_seconds
 from difflow.base.zoned import Zoned
 from difflow.geometry.mesh import Mesh
@@ -107,6 +116,7 @@ def read_rain(rain: Any, mesh: Mesh) -> Any:
     if isinstance(rain, Rain):
         rain = _on_mesh(rain, mesh)
     elif isinstance(rain, TimeSeries):
+        check_unit(rain, "rain", "m/s", "For depths of rain, use the table's rain() in place of series().")
         rain = as_rate(rain)
     else:
         rain = field_on(mesh, rain, "rain")[0]

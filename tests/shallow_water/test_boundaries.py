@@ -1,5 +1,6 @@
 import re
 
+import jax
 import numpy as np
 import pytest
 from meshes import jittered
@@ -133,12 +134,80 @@ def test_a_velocity_keeps_up_a_supercritical_stream():
     assert_allclose(run.fields["depth"], 0.1, rtol=1e-3)
 
 
-def test_slow_water_at_a_free_outflow_is_reported():
-    with pytest.warns(dfl.InputWarning, match=r'Outflow "right" at a Froude number of 0\.33'):
-        run = dfl.simulate(
-            channel(sw.Discharge(10.0), sw.Outflow()), initial={"depth": DEPTH, "velocity": (1 / DEPTH, 0)}, until=100
-        )
-    assert float(re.search(r"'left': ([\d.]+),", repr(run.balance["volume"]))[1]) == pytest.approx(1000, rel=1e-6)
+@pytest.mark.parametrize("shape", ["quad", pytest.param("triangle", marks=pytest.mark.slow)])
+def test_a_mild_river_keeps_its_normal_depth_at_an_outflow(shape):
+    mesh = jittered((200, 20), (20, 2), shape)
+    run = dfl.simulate(channel(sw.Discharge(20.0), sw.Outflow(), mesh), initial={"depth": 0.5}, until=4000)
+    assert_allclose(run.fields["depth"], DEPTH, rtol=0.03)
+    assert float(re.search(r"'left': ([\d.e+]+),", repr(run.balance["volume"]))[1]) == pytest.approx(8e4, rel=1e-6)
+
+
+@pytest.mark.many_steps
+def test_a_flood_peaks_near_an_outflow_as_in_a_river_that_goes_on():
+    def peak(length, outlet):
+        mesh, flood = dfl.Mesh.rectangle(size=(length, 10), cells=(length // 50, 1)), [5, 50, 5]
+        ends = {"left": sw.Discharge(dfl.TimeSeries([0, 7200, 21600], flood)), "right": outlet}
+        model = sw.ShallowWater(mesh, bed=-2e-4 * mesh.centroids[:, 0], manning=0.03, boundaries=ends)
+        start, record = {"depth": 1.036, "velocity": (0.483, 0)}, {"peak": observe.Peak("depth", [(510, 5)])}
+        return dfl.simulate(model, initial=start, until=21600, record=record).records["peak"]
+
+    assert_allclose(peak(1000, sw.Outflow()), peak(30_000, sw.NormalDepth(2e-4)), rtol=0.15)
+
+
+def test_slow_water_at_an_outflow_on_level_ground_is_refused():
+    with pytest.raises(dfl.SimulationError, match=r'Outflow "right" at a Froude number of 0\.3'):
+        model = channel(sw.Discharge(10.0), sw.Outflow(), slope=0)
+        dfl.simulate(model, initial={"depth": DEPTH, "velocity": (1 / DEPTH, 0)}, until=100)
+
+
+def test_a_velocity_on_ground_that_stays_dry_is_refused():
+    model = channel(sw.Velocity((0.5, 0)), sw.Wall(), slope=0)
+    with pytest.raises(dfl.SimulationError, match=r'Velocity "left" of 0\.5 m/s let nothing in'):
+        dfl.simulate(model, initial={"depth": 0.0}, until=100)
+    assert dfl.simulate(model, initial={"depth": 0.1}, until=100).balance["volume"].boundaries["left"] > 50
+
+
+@pytest.mark.many_steps
+@pytest.mark.parametrize("sea", [sw.Stage, pytest.param(sw.Radiation, marks=pytest.mark.slow)])
+def test_the_sea_does_not_climb_a_bank_that_rain_runs_off(sea):
+    mesh, rain = dfl.Mesh.rectangle(size=(150, 150), cells=(3, 3)), 10 / 3.6e6
+    column, row = (mesh.centroids // 50).astype(int).T
+    bed = np.array([[0.4, 3, 6], [-0.5, 3, 6], [-2.0, -1, 6]])[row, column]
+    record = {"flow": observe.FlowRate("left", np.arange(4000, 6000, 7.0))}
+
+    def flows(manning):
+        model = sw.ShallowWater(mesh, bed=bed, manning=manning, rain=rain, boundaries={"left": sea(0.0)})
+        found = -dfl.simulate(model, initial={"stage": 0.0}, until=6000, record=record).records["flow"]
+        return found.mean(), found
+
+    slope, found = jax.grad(flows, has_aux=True)(0.04)
+    assert_allclose(found, rain * 150**2, rtol=0.05)
+    assert abs(slope) < 0.01
+
+
+@pytest.mark.many_steps
+def test_a_trickle_raises_a_deep_lake_in_float32():
+    mesh = dfl.Mesh.rectangle(size=(1000, 1000), cells=(20, 20))
+    run = dfl.simulate(
+        sw.ShallowWater(mesh, boundaries={"left": sw.Discharge(0.2)}), initial={"depth": 30}, until=20_000
+    )
+    assert np.mean(np.asarray(run.fields["depth"], float)) - 30 == pytest.approx(0.004, rel=0.002)
+
+
+def test_a_series_must_cover_the_run_unless_it_holds_or_has_ended_at_zero():
+    def fallen(series):
+        run = dfl.simulate(sw.ShallowWater(CHANNEL, rain=series), until=60)
+        return 1e5 * float(run.fields["depth"].mean())
+
+    assert fallen(dfl.TimeSeries([10, 20, 30], [0, 1e-5, 0])) == pytest.approx(10, rel=1e-4)
+    assert fallen(dfl.TimeSeries([10, 20, 30], [0, 1e-5, 1e-5], hold=True)) == pytest.approx(45, rel=1e-4)
+    with pytest.raises(dfl.InputError, match=r"model\.rain covers 10 to 30 s.*hold=True"):
+        fallen(dfl.TimeSeries([10, 20, 30], [0, 1e-5, 1e-5]))
+    april = dfl.TimeSeries(["2024-04-14 06:00", "2024-04-14 07:00"], [0, 0], start="2024-03-14")
+    with pytest.raises(dfl.InputError, match="2024-04-14 06:00 to 2024-04-14 07:00"):
+        dfl.simulate(channel(sw.Discharge(april), sw.Wall()), until=60)
+    with pytest.raises(dfl.InputError, match="covers 0 to 30 s"):
+        dfl.simulate(channel(sw.Wall(), sw.Stage(dfl.TimeSeries([0, 30], [1, 0]))), until=60)
 
 
 @pytest.mark.slow

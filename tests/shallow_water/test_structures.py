@@ -1,10 +1,11 @@
 """Weirs, culverts, buildings, areas of inflow, and the discharge through lines."""
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from meshes import jittered
+from meshes import central_differences, jittered
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -12,7 +13,9 @@ import difflow as dfl
 from difflow import observe
 from difflow import shallow_water as sw
 from difflow.geometry.crossings import crossings
+from experiments import culvert_validation
 from experiments import shallow_water_validation as cases
+from experiments.culvert_validation import through
 
 PLAIN = jittered((200, 120), (10, 6), "mixed")
 X, Y = PLAIN.centroids.T
@@ -61,10 +64,45 @@ def test_a_weir_follows_villemontes_formula(tail, options):
     assert_allclose(cases.weir(tail, *options), 0, atol=0.03 if options else 0.005)
 
 
+def test_a_weir_between_cells_with_terrain_keeps_the_volume():
+    mesh, weir = dfl.Mesh.rectangle(size=(100, 40), cells=(5, 2)), sw.Weir([(40, -1), (40, 41)], crest=0.5)
+    model = sw.ShallowWater(mesh, bed=lambda x, y: 0.05 * y, manning=0.03, structures={"weir": weir})
+    run = dfl.simulate(model, initial={"stage": lambda x, y: np.where(x < 40, 1.5, -1.0)}, until=600)
+    assert run.fields["depth"][mesh.centroids[:, 0] > 40].max() > 0.3
+    assert abs(run.balance["volume"].error) < 1e-5 * run.balance["volume"].initial
+
+
 @pytest.mark.xdist_group("culvert")
-@pytest.mark.parametrize("levels", [(0.5, -1), (2, -1), (2, 1.6), (1.5, 1.8)], ids=["free", "orifice", "full", "back"])
-def test_a_culvert_follows_hendersons_formulas(levels):
-    assert abs(cases.culvert(*levels)) < 0.01
+@pytest.mark.many_steps
+@pytest.mark.parametrize("barrel", culvert_validation.BARRELS, ids=str)
+def test_a_culvert_follows_the_fhwas_method(barrel):
+    assert_allclose(culvert_validation.errors(*barrel), 0, atol=0.1)
+
+
+def pipe(diameter=0.9, inverts=(0, -0.06), **options):
+    return sw.Culvert(*culvert_validation.ENDS, diameter=diameter, inverts=inverts, **options)
+
+
+def test_a_corrugated_pipe_passes_what_the_hand_method_gives_either_way():
+    """Full flow, with the outlet's level halfway between critical depth and the soffit."""
+    assert through(pipe(manning=0.024), 1.35, -1) == pytest.approx(1.13, rel=0.03)
+    assert through(pipe(manning=0.024, inverts=(-0.06, 0)), -1, 1.35) == pytest.approx(-1.13, rel=0.03)
+    assert through(pipe(manning=0.024), 0.5, 0.5) == pytest.approx(0, abs=1e-4)
+
+
+def test_a_projecting_inlet_passes_less_and_the_flow_has_a_gradient(float64):
+    """HW / D = 0.0553 (1.811 Q / A √D)² + 0.54 - S / 2, on a slope of 0.03."""
+    flow = (np.sqrt((2.5 - 0.54 + 0.015) / 0.0553) / 1.811) * np.pi / 4 * 0.9**2.5
+    assert through(pipe(inverts=(0, -0.9), inlet="projecting"), 2.25, -1) == pytest.approx(flow, rel=0.01)
+    function, values = (
+        jax.jit(jax.value_and_grad(lambda v: through(pipe(v[0], manning=v[1]), 1.35, -1))),
+        np.array([0.9, 0.024]),
+    )
+    assert_allclose(
+        function(values)[1], central_differences(lambda v: function(v)[0], values, 1e-6 * values), rtol=1e-4
+    )
+    with pytest.raises(dfl.InputError, match='Inlet "wingwalls"'):
+        pipe(inlet="wingwalls")
 
 
 @slow
@@ -107,8 +145,8 @@ def test_a_short_culvert_through_a_wall_counts_in_a_section_across_it():
     record = {"pipe": observe.FlowRate("pipe"), "line": observe.FlowRate(wall), "back": observe.FlowRate(wall[::-1])}
     model = sw.ShallowWater(PLAIN, manning=0.03, structures=structures)
     records = dfl.simulate(model, initial={"depth": 1.0 * (X < 100)}, until=60, record=record).records
-    # Critical flow under a head of 1 m, in a box of the pipe's area.
-    assert_allclose(records["pipe"], np.pi / 2 * 9.81**0.5 * (2 / 3) ** 1.5, rtol=0.05)
+    # Critical flow under a head of 1 m is 2.3 m³/s, and a level barrel passes a fifth less.
+    assert 1.7 < records["pipe"] < 2.3
     assert records["line"] == records["pipe"] == -records["back"]
 
 
@@ -119,12 +157,23 @@ def test_a_short_culvert_through_a_wall_counts_in_a_section_across_it():
         ({"boundaries": {"left": sw.Radiation(2.0)}}, "open water.*under a bed of 50"),
         ({"structures": {"a": sw.Culvert((50, 50), (90, 50), diameter=1, inverts=(0, 0))}}, "50 m under the bed"),
         ({"structures": {"a": sw.Culvert((50, 50), (90, 50), diameter=1, opening=50)}}, "It is a share"),
-        ({"structures": {"a": sw.Culvert((50, 50), (90, 50), width=50, height=1)}}, "cannot feed it"),
+        ({"structures": {"a": sw.Culvert((10, 10), (30, 10), width=50, height=1, opening=9)}}, "cannot feed it"),
     ],
 )
 def test_a_level_from_the_wrong_datum_or_a_size_in_the_wrong_unit_warns(options, message):
     with pytest.warns(dfl.InputWarning, match=message):
         sw.ShallowWater(PLAIN, bed=50.0, **options)
+
+
+def test_a_wide_culvert_draws_on_enough_cells_by_default():
+    mesh = dfl.Mesh.rectangle(size=(120, 60), cells=(60, 30))
+    box = sw.Culvert((57, 30), (63, 30), width=8, height=1, opening=2, inverts=(0, -0.1))
+    bed = np.select([mesh.centroids[:, 0] < 58, mesh.centroids[:, 0] < 62], [0, 5], -2.0)
+    model = sw.ShallowWater(mesh, bed=bed, structures={"box": box}, boundaries={"left": sw.Discharge(10.0)})
+    run = dfl.simulate(model, initial={"depth": 0.56 * (bed == 0)}, until=500, record={"flow": observe.FlowRate("box")})
+    # Critical flow in 16 m needs a head of 0.51 m, and the inlet adds a tenth.
+    assert run.records["flow"] == pytest.approx(10, rel=0.1)
+    assert run.fields["depth"][bed == 0].mean() == pytest.approx(0.57, rel=0.1)
 
 
 def test_footprints_may_be_corners():

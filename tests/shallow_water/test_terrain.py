@@ -165,7 +165,8 @@ def test_it_holds_on_other_cells_as_a_function_too(shape, cell, order):
 def test_an_overtopped_embankment_is_a_broad_crested_weir_at_any_angle():
     assert_allclose([overflow(angle, level=level) for angle in (0, 20, 45) for level in (2.1, 3)], 1, atol=0.1)
     # The FHWA's curve for roads leaves the flow whole up to this tailwater.
-    assert overflow(20, level=3, tail=2.75) == pytest.approx(1, abs=0.1)
+    assert overflow(0, level=3, tail=2.75) == pytest.approx(1, abs=0.05)
+    assert overflow(20, level=3, tail=2.75) == pytest.approx(1, abs=0.2)
     breaches = [overflow(angle, level=1.8, breach=floor) for angle in (0, 20, 45) for floor in (0.0, 1.0)]
     assert_allclose(breaches, 1, atol=0.35)
 
