@@ -16,6 +16,9 @@ from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.times import Date, as_rising_seconds
 
+# In seconds.
+FOREVER, _WEEK = 1e12, 7 * 86400
+
 
 class TimeSeries(Described):
     """Values at given times: linear between them. They must cover the run, unless they `hold`.
@@ -56,10 +59,19 @@ class TimeSeries(Described):
     def _shown(self) -> dict[str, object]:
         return {**super()._shown(), "hold": self.hold or None}
 
+    @property
+    def _span(self) -> tuple[float, float]:
+        """Without the dry spells that pad a storm."""
+        known = self.times[np.abs(self.times) < FOREVER]
+        return (known[0], known[-1]) if known.size else (-FOREVER, FOREVER)
+
+    def _belongs_elsewhere(self, until: float) -> bool:
+        """It ends before t = 0, or begins too long after the run for that to be a spin-up."""
+        first, last = self._span
+        return not self.hold and first < last and (last <= 0 or first > until + max(until, _WEEK))
+
     def _covers(self, start: float, until: float) -> bool:
-        first, last = self.times[[0, -1]]
-        # A rate may stay at zero, unless all of it belongs to another time.
-        before, after = self._rests if first < until and last > 0 else (False, False)
+        (first, last), (before, after) = self.times[[0, -1]], self._rests
         return self.hold or first == last or ((before or first <= start) and (after or last >= until))
 
 

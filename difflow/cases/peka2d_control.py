@@ -7,7 +7,7 @@ import numpy as np
 
 from difflow.base.errors import InputError, warn
 from difflow.cases.peka2d_files import as_number, in_seconds, open_words
-from difflow.shallow_water.stepper import WET_DEPTH
+from difflow.shallow_water.physics import WET_DEPTH
 
 # How many numbers each line has. A last line, of further components, is optional.
 _COUNTS = (1, 1, 11, 1, 5, 5, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from difflow.base.arrays import float_type
 from difflow.base.display import counted
-from difflow.base.errors import point_text, warn
+from difflow.base.errors import InputError, point_text, warn
 from difflow.cases.case import Case
 from difflow.cases.outputs import HELD, STREAMED
 from difflow.cli import costs
@@ -14,7 +14,7 @@ from difflow.geometry.mesh import Mesh
 from difflow.inverse import Observed
 from difflow.inverse.fitting import check_method
 from difflow.kernels.backend import choose_backend
-from difflow.shallow_water import Discharge, NormalDepth, Stage, Wall
+from difflow.shallow_water import Discharge, NormalDepth, Stage, Velocity, Wall
 from difflow.shallow_water.doubts import lowest_ground
 from difflow.shallow_water.resolution import highest_ground, terrain_text, unresolved
 
@@ -109,6 +109,11 @@ def _warn_if_dry(case: Case) -> None:
     model = case.model
     has_inlet = any(isinstance(item, Discharge | Stage) for item in model.boundaries.values())
     if not (has_inlet or model.sources or model.rain is not None or costs.first_depth(case).any()):
+        for name in (name for name, item in model.boundaries.items() if isinstance(item, Velocity)):
+            raise InputError(
+                f'{case.path} starts dry, so the Velocity "{name}" can let nothing in: it carries the depth that it '
+                "finds. Give an initial stage, or use a Discharge."
+            )
         warn(f"{case.path} starts dry, and nothing lets water in. Give it an initial stage, an inflow or rain.")
 
 

@@ -57,14 +57,16 @@ def observer_times(observers: dict[str, Observer], start: float, until: float) -
 def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, until: float, max_steps: int) -> Schedule:
     bends = [np.empty(0)]
     for path, series in find_time_series(model).items():
-        if not series._covers(start, until * (1 - SLACK)):
+        is_elsewhere = model._needs_whole_series and series._belongs_elsewhere(until)
+        if is_elsewhere or not series._covers(start, until * (1 - SLACK)):
             found = (
-                f"The time series model{path} covers {_span(series.times[0], series.times[-1], series.start)}, "
-                f"but the run goes from {_span(start, until, series.start)}."
+                f"The time series model{path} covers {_span(*series._span, series.start)}, but the run goes from "
+                f"{_span(start, until, series.start)}."
             )
+            if is_elsewhere:
+                raise InputError(f"{found} Check its dates, and the run's start.")
             if model._needs_whole_series:
-                cure = "To keep its end values, give it hold=True, which in a case file is hold = true."
-                raise InputError(f"{found} Check its dates, or extend it. {cure}")
+                raise InputError(f"{found} Extend it, or keep its end values with hold=True (in a case, hold = true).")
             warn(f"{found} Its end values are held beyond it. If that is meant, give it hold=True.")
         bends.append(series.times)
     stops = np.append(np.minimum(np.unique(np.concatenate(bends)), until), until)

@@ -1,6 +1,6 @@
 """Boundary conditions. Each value is constant or a TimeSeries, and is differentiable."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,18 +12,39 @@ from difflow.base.compensated import Compensated
 from difflow.base.display import Described
 from difflow.base.errors import InputError
 from difflow.base.fields import check_values
-from difflow.base.maths import at_least, choose, maximum, minimum, positive_part, reciprocal
+from difflow.base.maths import at_least, choose, maximum, minimum, positive_part, ramp, reciprocal, safe_sqrt, towards
 from difflow.base.time_series import Forcing, TimeSeries, as_forcing, as_rate, as_setting, forcing_at, forcing_values
 from difflow.core.model import Fault
 from difflow.shallow_water.open_faces import Faces, impose_depth, impose_discharge, impose_wave, open_face
-from difflow.shallow_water.physics import DAMP, FILM, Flux, Side, Water, celerity, conveyance, critical_depth, rotate
+from difflow.shallow_water.physics import (
+    DAMP,
+    FILM,
+    WET_DEPTH,
+    Flux,
+    Side,
+    Water,
+    celerity,
+    conveyance,
+    critical_depth,
+    rotate,
+)
 from difflow.shallow_water.solutes import read_concentrations
 
 _SMOOTHEST = 1e-6
 # An Outflow matters once it has let out this share of the volume, and needs a level below this Froude number.
 _LET_OUT, _SLOW_FROUDE = 0.01, 0.5
+# Below this Froude number the flow has no direction.
+_CREEP = 1e-4
 # In metres.
 _TRICKLE = 0.05
+
+
+class Passed(NamedTuple):
+    """The `volume` that a boundary has let in after so many `seconds`, and that which is then `stored` on the mesh."""
+
+    volume: Array
+    seconds: Array
+    stored: Array
 
 
 class Wall(Described):
@@ -53,8 +74,8 @@ class OpenBoundary(Described):
         """Whether its faces need their `valley_slope`."""
         return False
 
-    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault | None:
-        """By face, with one value. `passed` is what has come in, over the volume that is there at the end."""
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Passed, gravity: Array) -> Fault | None:
+        """By face, with one value."""
         return None
 
     def _stronger(self, first: Any, second: Any) -> Any:
@@ -163,14 +184,16 @@ class Velocity(Inlet):
     def _target(self, setting: Array, water: Water, faces: Faces, gravity: Array) -> tuple[Array, Array]:
         return setting[0], setting[1]
 
-    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault:
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Passed, gravity: Array) -> Fault:
         x, y = jnp.atleast_2d(forcing_values(self.velocity)).T[..., None]
         inward = -jnp.min(x * faces.cos[None] + y * faces.sin[None], axis=0)
         message = (
             f'the Velocity "{name}" of {{value:.3g}} m/s let nothing in, since the ground there stayed dry, as in '
             "{place}. It carries the depth that it finds. Give an initial stage, or use a Discharge."
         )
-        return Fault(message, (inward > 1e-6) & (passed == 0) & (water.depth <= FILM).all(), inward.max())
+        least = WET_DEPTH * passed.seconds * jnp.sum(faces.length * positive_part(inward))
+        is_dry = (jnp.abs(passed.volume) <= least) & (water.flow_depth <= WET_DEPTH).all()
+        return Fault(message, is_dry & (inward > 1e-6), inward.max())
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
@@ -251,8 +274,7 @@ class NormalDepth(OpenBoundary):
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Array, gravity: Array) -> tuple[Flux, Side]:
-        outward = conveyance(inside.depth) * target * reciprocal(at_least(faces.manning, _SMOOTHEST))
-        return OpenBoundary._rule(inside, faces, rise, outward, gravity)
+        return OpenBoundary._rule(inside, faces, rise, _uniform_flow(inside, faces, target), gravity)
 
 
 class RatingCurve(OpenBoundary):
@@ -332,12 +354,12 @@ class Outflow(OpenBoundary):
     def _follows_valley(self) -> bool:
         return self.froude is None
 
-    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Array, gravity: Array) -> Fault | None:
+    def _final_fault(self, name: str, water: Water, faces: Faces, passed: Passed, gravity: Array) -> Fault | None:
         if faces.valley_slope is None:
             return None
         flows = faces.length * water.depth * positive_part(rotate(water.u, water.v, faces.cos, faces.sin)[0])
         froude = jnp.sum(flows * water.speed / celerity(water.flow_depth, gravity)) / (jnp.sum(flows) + FILM**2)
-        is_slow = (faces.valley_slope == 0) & (passed < -_LET_OUT) & (froude < _SLOW_FROUDE)
+        is_slow = (faces.valley_slope == 0) & (passed.volume < -_LET_OUT * passed.stored) & (froude < _SLOW_FROUDE)
         message = (
             f'water leaves by the Outflow "{name}" at a Froude number of {{value:.2g}}, as in {{place}}, and the '
             "ground has no clear fall to hold its level. Give it a Stage or a NormalDepth, or for a brink froude=1."
@@ -347,11 +369,21 @@ class Outflow(OpenBoundary):
 
     @staticmethod
     def _rule(inside: Side, faces: Faces, rise: Array, target: Any, gravity: Array) -> tuple[Flux, Side]:
-        speed = positive_part(inside.normal)
+        speed, wave_speed = positive_part(inside.normal), celerity(inside.depth, gravity)
+        if faces.valley_slope is not None:
+            # Slow water that left as it came would have nothing to hold its level. It keeps only its direction.
+            whole = safe_sqrt(inside.normal**2 + inside.tangent**2)
+            uniform = _uniform_flow(inside, faces, safe_sqrt(faces.valley_slope)) * reciprocal(inside.depth + FILM)
+            is_held = (faces.valley_slope > 0) & (faces.manning > _SMOOTHEST)
+            share = jnp.where(is_held, ramp(whole * reciprocal(wave_speed), 1.0, 0.8), 0)
+            speed = towards(speed, uniform * speed * reciprocal(whole + _CREEP * wave_speed), share)
         if target is not None:
-            wave_speed = celerity(inside.depth, gravity)
             speed = jnp.where(speed > wave_speed, maximum(speed, target * wave_speed), target * wave_speed)
         return OpenBoundary._rule(inside, faces, rise, inside.depth * speed, gravity)
+
+
+def _uniform_flow(inside: Side, faces: Faces, root_slope: Array) -> Array:
+    return conveyance(inside.depth) * root_slope * reciprocal(at_least(faces.manning, _SMOOTHEST))
 
 
 def _depth_beyond(level: Array, inside: Side, faces: Faces, rise: Array) -> Array:

@@ -18,7 +18,7 @@ from difflow.geometry.scan import Window, cells_under
 from difflow.geometry.terrain import RasterTerrain
 from difflow.shallow_water.bed import Ground
 from difflow.shallow_water.domain import at_cells, make_domain
-from difflow.shallow_water.stepper import WET_DEPTH
+from difflow.shallow_water.physics import WET_DEPTH
 from difflow.shallow_water.surface import Gauging, surface_of
 
 # Terrain with no pixels of its own gets about so many across a cell, and at most so many in all.

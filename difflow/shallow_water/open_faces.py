@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from difflow.base.maths import at_least, dot, maximum, minimum, positive_part, reciprocal, towards
+from difflow.base.maths import at_least, maximum, minimum, positive_part, reciprocal, towards
 from difflow.shallow_water.faces import gain_from
 from difflow.shallow_water.obstruction import subcritical
 from difflow.shallow_water.passages import pooled, sheet_area
@@ -31,9 +31,6 @@ from difflow.shallow_water.physics import (
     wave_rate,
 )
 from difflow.shallow_water.subgrid import Section
-
-# Below this Froude number the flow has no direction.
-_CREEP = 1e-4
 
 
 class Faces(NamedTuple):
@@ -103,11 +100,6 @@ def open_face(
     rise = friction_rise(cell, cell, (faces.reach_x, faces.reach_y))
     followed = 0.5 * sloping_rise(cell, cell, reach, 4 * rise, 2 * faces.bed_rise, reach)
     rise = followed if cell.sheet is None else towards(rise, followed, cell.sheet)
-    if faces.valley_slope is not None:
-        # Its own loss of head would balance any flow, and leave the level to drift.
-        speed = cell.speed + _CREEP * celerity(cell.flow_depth, gravity)
-        fall = faces.valley_slope * positive_part(dot((cell.u, cell.v), reach)) * (0.5 * reciprocal(speed))
-        rise = towards(rise, -fall, jnp.where(faces.valley_slope > 0, subcritical(cell, gravity), 0))
 
     flux, outside = rule(inside, faces, rise, target, gravity)
     own = Side(flowing_depth(cell.depth), *rotate(cell.u, cell.v, faces.cos, faces.sin))

@@ -19,6 +19,8 @@ from difflow.base.maths import (
 FILM = 1e-6
 # Below this depth the velocity fades, since discharge over depth is no longer meaningful.
 DAMP = 1e-5
+# Shallower cells count as dry in results.
+WET_DEPTH = 1e-3
 # The loss of head between two cells, over their depth, at which the flow counts as a sheet.
 SHEET_RATIO = 0.1
 # The rise between two cells, over the sum of their depths, under which the bed counts as level.

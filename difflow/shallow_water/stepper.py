@@ -22,13 +22,14 @@ from difflow.kernels.stencil import Rest
 from difflow.kernels.tiles import awake_in_either, map_awake
 from difflow.shallow_water import integrals
 from difflow.shallow_water.bed import Ground
+from difflow.shallow_water.boundaries import Passed
 from difflow.shallow_water.cells import Held, Seen, Setting, Shape, Tracer, Weather
 from difflow.shallow_water.domain import MeshDomain, at_cells
 from difflow.shallow_water.face_passes import is_too_long, update_by_faces
 from difflow.shallow_water.ground import MANNING_CURE, is_plausible
 from difflow.shallow_water.marks import dry_marks
 from difflow.shallow_water.openings import Opening
-from difflow.shallow_water.physics import FILM
+from difflow.shallow_water.physics import FILM, WET_DEPTH
 from difflow.shallow_water.reconstruction import flat_cell, rebuilt, reconstruct_cell
 from difflow.shallow_water.subgrid import Relief
 from difflow.shallow_water.supply import Supplier
@@ -36,7 +37,6 @@ from difflow.shallow_water.surface import Gauging
 from difflow.shallow_water.update import rate_of_cell, rest_cell, update_cell
 from difflow.shallow_water.weather import Wind, rain_at, wind_stress
 
-WET_DEPTH = 1e-3
 # What a step leaves for the next besides the fields. A start without it recovers as water crosses a few cells.
 REMEMBERED = ("_boost", "_jagged", "_sheet")
 
@@ -280,7 +280,7 @@ class WaterStepper(Stepper):
         volume = jnp.sum(self.domain.once(water.depth) * self.domain.areas)
         for name, ledger in state.from_boundaries.items():
             opening = self.openings[name]
-            inside, passed = at_cells(water, opening.cells), ledger.value[0] / (volume + 1e-30)
+            inside, passed = at_cells(water, opening.cells), Passed(ledger.value[0], state.time.value, volume)
             if fault := opening.condition._final_fault(escaped(name), inside, opening.faces, passed, self.gravity):
                 where = jnp.zeros(water.depth.shape, bool).at[opening.cells].max(fault.where & has_run)
                 found.append(Fault(fault.message, where, jnp.full_like(water.depth, fault.value)))

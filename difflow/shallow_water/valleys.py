@@ -8,14 +8,14 @@ from jax import Array, lax
 from difflow.shallow_water.domain import MeshDomain, Rim
 
 # The ground is read in so many bands of distance from so many of the boundary's faces.
-_BANDS, _FACES = 24, 32
-# A slope is clear if it is so many times its standard error, and within this factor of that over half the way.
-_CLEAR, _ALIKE = 4.0, 2.0
+_BANDS, _FACES = 48, 32
+# The nearest so many bands have a clear slope if all but these shares of their pairs give it within this factor.
+_REACHES = ((12, 0.1, 1.3), (24, 0.2, 1.5), (48, 0.25, 2.0))
 _LEVEL = 1e-6
 
 
 def valley_slope(domain: MeshDomain, rim: Rim, floor: Array) -> Array:
-    """That of the lowest ground over the nearer half of the mesh, or zero if it has no clear fall."""
+    """That of the lowest ground, over the shortest reach in which it is clear; or else zero."""
     (x, y), cells = domain.centroids, rim.cells[np.linspace(0, len(rim.cells) - 1, _FACES).round().astype(int)]
 
     def nearer(squares: Array, cell: Array) -> tuple[Array, None]:
@@ -23,24 +23,24 @@ def valley_slope(domain: MeshDomain, rim: Rim, floor: Array) -> Array:
 
     is_own = domain.once(jnp.ones_like(x)) > 0
     distances = jnp.sqrt(jnp.where(is_own, lax.scan(nearer, jnp.full_like(x, jnp.inf), cells)[0], 0))
-    span = jnp.maximum(0.5 * distances.max(), 4.5 * jnp.sqrt(domain.areas[cells]).mean())
+    span = 1.001 * distances.max() + 1e-30
     bands = jnp.where(is_own, jnp.minimum(distances * (_BANDS / span), _BANDS), _BANDS).astype(jnp.int32)
     # Of equally low cells in a band, the nearest.
     heights = lax.stop_gradient(floor)
     is_lowest = heights == jax.ops.segment_min(heights, bands, _BANDS + 1)[bands]
     chosen = jax.vmap(lambda band: jnp.argmin(jnp.where(is_lowest & (bands == band), distances, jnp.inf)))
     lowest = chosen(numbers := jnp.arange(_BANDS, dtype=jnp.int32))
-    line, is_found = (distances[lowest], floor[lowest]), bands[lowest] == numbers
-    (slope, error), (near, _) = _fitted(*line, is_found), _fitted(*line, is_found & (numbers < _BANDS // 2))
-    is_clear = (slope > _LEVEL + _CLEAR * error) & (near < _ALIKE * slope) & (slope < _ALIKE * near)
-    return jnp.where(is_clear, slope, 0)
+    line, slope = (distances[lowest], floor[lowest], bands[lowest] == numbers), jnp.zeros_like(span)
+    for count, share, factor in reversed(_REACHES):
+        low, middle, high = _pair_slopes(*(part[:count] for part in line), (share, 0.5, 1 - share))
+        slope = jnp.where((middle > _LEVEL) & (high < factor * middle) & (middle < factor * low), middle, slope)
+    return slope
 
 
-def _fitted(x: Array, z: Array, counts: Array) -> tuple[Array, Array]:
-    """The slope of a line by least squares, and its standard error."""
-    x, z = (jnp.where(counts, part - jnp.sum(part * counts) / counts.sum(), 0) for part in (x, z))
-    spread = jnp.sum(x * x) + 1e-12
-    slope = jnp.sum(x * z) / spread
-    return slope, lax.stop_gradient(
-        jnp.sqrt(jnp.sum((z - slope * x) ** 2) / (spread * jnp.maximum(counts.sum() - 2, 1)))
-    )
+def _pair_slopes(x: Array, z: Array, is_found: Array, shares: tuple[float, ...]) -> list[Array]:
+    """Quantiles of the slopes between points that lie well apart (Theil and Sen), so that a pit does not count."""
+    near, far = np.triu_indices(len(x), len(x) // 3)
+    counts = is_found[near] & is_found[far]
+    slopes = jnp.sort(jnp.where(counts, (z[far] - z[near]) / jnp.where(counts, x[far] - x[near], 1), jnp.inf))
+    picks = (slopes[(share * counts.sum()).astype(jnp.int32)] for share in shares)
+    return [jnp.where(counts.sum() > 2, pick, 0) for pick in picks]

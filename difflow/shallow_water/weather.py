@@ -15,6 +15,7 @@ from difflow.base.errors import InputError
 from difflow.base.fields import per_cell, unzoned
 from difflow.base.maths import minimum, safe_sqrt
 from difflow.base.time_series import (
+    FOREVER,
     Forcing,
     TimeSeries,
     as_forcing,
@@ -38,7 +39,6 @@ _HEAVIEST = 1e-3
 _AIR_OVER_WATER = 1.225 / 1000
 # In metres. In less water the wind's stress fades, or it would speed a film up without end.
 _SHELTERED = 0.05
-_FOREVER = 1e12
 
 
 class Rain(Described):
@@ -63,7 +63,7 @@ class Rain(Described):
         is_mapped = isinstance(rates, list | tuple) and any(map(callable, rates))
         self._maps, self._columns = tuple(rates) if is_mapped else None, None
         values = np.zeros(len(rates)) if is_mapped else rates
-        self.rates = TimeSeries([-_FOREVER, *seconds, _FOREVER], _between_dry_spells(values), start=origin)
+        self.rates = TimeSeries([-FOREVER, *seconds, FOREVER], _between_dry_spells(values), start=origin)
 
     def _shown(self) -> dict[str, Any]:
         """Without the dry spells that pad it."""

@@ -68,3 +68,17 @@ def test_points_are_in_the_units_that_they_state(table, entry):
 def test_points_in_an_unknown_or_wrong_unit_are_refused(header, message, entry):
     with pytest.raises(dfl.InputError, match=message):
         read_points(entry(f"{header}\n1,2\n"), MESH)
+
+
+def test_a_series_holds_its_ends_only_if_told(entry):
+    table = "time,Q\n0,1\n60,4\n"
+    assert forcing(entry(table, ", hold = true"), None, None).hold and not forcing(entry(table), None, None).hold
+
+
+def test_a_column_of_the_wrong_kind_is_no_rain_or_discharge(tmp_path):
+    (tmp_path / "a.csv").write_text("time,Ford (mm)\n0,0.2\n60,0.4\n")
+    depths = dfl.read_gauges(tmp_path / "a.csv").series()
+    with pytest.raises(dfl.InputError, match=r"rain needs values in m/s.*rain\(\)"):
+        dfl.shallow_water.ShallowWater(MESH, rain=depths)
+    with pytest.raises(dfl.InputError, match="Discharge needs values in m³/s"):
+        dfl.shallow_water.Discharge(depths)

@@ -35,12 +35,13 @@ def test_info_names_the_device_and_the_back_end():
     assert re.search("Back end +(xla|pallas)", output)
 
 
-def test_check_reports_the_cost_and_the_doubts_and_writes_nothing(command, tmp_path):
-    code, output = command("check", CASE.replace('"1 min"', '"1 h"').replace("stage = 2.5", "stage = 12.0"))
+def test_check_reports_the_cost_and_writes_nothing(command, tmp_path):
+    text = CASE.replace('"1 min"', '"1 h"').replace("stage = 2.5", "stage = 12.0")
+    code, output = command("check", text.replace("times = [", "hold = true, times = [", 1))
     # Waves in 10 m of water cross half of a 5 m cell in 0.252 s.
     assert code == 0 and "about 15,000 of 0.24 s" in output
     assert re.search("Cells +40,", output) and "Limiting cell" in output and "Memory" in output
-    assert "Warning: The time series" in output and "with 1 warning." in output
+    assert "with no warnings." in output
     assert not (tmp_path / "flume_results").exists()
 
 
@@ -89,6 +90,7 @@ manning = 0.03
 mesh = { size = [100, 100], cells = [30, 30] }
 initial = { stage = 1 }
 """
+STREAM = 'boundaries = { left = { type = "Velocity", velocity = [1, 0] } }'
 FRAMES = '[output.snapshots]\nevery = "0.03 s"\n'
 
 
@@ -99,6 +101,8 @@ FRAMES = '[output.snapshots]\nevery = "0.03 s"\n'
         (POND + "max_steps = 30_000", [], "about 70,000 steps.*max_steps is 30,000"),
         (POND + FRAMES + 'formats = ["vtk"]', [], "21 GB of memory, but the .* has 8 GB. Take fewer snapshots"),
         (POND + FRAMES, [], "need 10 GB, but the disk of .* has 5 GB free"),
+        (POND.replace("stage = 1", "stage = 0") + STREAM, [], 'Velocity "left" can let nothing in'),
+        (POND + STREAM.replace("[1, 0]", "{ times = [0, 60], values = [[1, 0], [1, 0]] }"), [], "covers 0 to 60 s"),
         (POND, ["--backend", "cuda"], "cuda"),
         (POND, ["--output", "flume.toml/results"], "flume.toml is a file"),
         (POND, ["--output", "taken"], "run.txt is a folder"),
@@ -110,7 +114,7 @@ FRAMES = '[output.snapshots]\nevery = "0.03 s"\n'
         (POND + '[output.gauges]\npoints = { " " = [1, 1] }', [], "blank"),
         (POND + '[output.snapshots]\nfields = "bed"\nformats = ["ugrid", "gif"]', [], "makes no film"),
     ],
-    ids=["steps", "max_steps", "memory", "disk", "backend", "file", "folder", "twice", "blank", "film"],
+    ids=["steps", "max_steps", "memory", "disk", "dry", "short", "backend", "file", "folder", "twice", "blank", "film"],
 )
 def test_check_fails_a_case_that_cannot_run(command, tmp_path, monkeypatch, text, options, message):
     monkeypatch.setattr(

@@ -143,6 +143,17 @@ def test_a_mild_river_keeps_its_normal_depth_at_an_outflow(shape):
 
 
 @pytest.mark.many_steps
+def test_bumps_pits_and_a_drop_do_not_mislead_an_outflow():
+    mesh = dfl.Mesh.rectangle(size=(2000, 10), cells=(100, 1))
+    x, ends = mesh.centroids[:, 0], {"left": sw.Discharge(10.0), "right": sw.Outflow()}
+    bumps = [np.random.default_rng(seed).normal(0, 0.03, 100) * (x < 1980) for seed in range(4)]
+    for uneven in (*bumps, -3.0 * (np.abs(x - 1700) < 40), 2.0 * (x < 1400)):
+        model = sw.ShallowWater(mesh, bed=uneven - 5e-4 * x, manning=0.03, boundaries=ends)
+        depth = dfl.simulate(model, initial={"depth": 1.0}, until=15_000).fields["depth"]
+        assert depth[-1] == pytest.approx(normal_depth(1, 5e-4, 0.03), rel=0.06)
+
+
+@pytest.mark.many_steps
 def test_a_flood_peaks_near_an_outflow_as_in_a_river_that_goes_on():
     def peak(length, outlet):
         mesh, flood = dfl.Mesh.rectangle(size=(length, 10), cells=(length // 50, 1)), [5, 50, 5]
@@ -163,7 +174,7 @@ def test_slow_water_at_an_outflow_on_level_ground_is_refused():
 def test_a_velocity_on_ground_that_stays_dry_is_refused():
     model = channel(sw.Velocity((0.5, 0)), sw.Wall(), slope=0)
     with pytest.raises(dfl.SimulationError, match=r'Velocity "left" of 0\.5 m/s let nothing in'):
-        dfl.simulate(model, initial={"depth": 0.0}, until=100)
+        dfl.simulate(model, initial={"depth": 1e-4}, until=100)
     assert dfl.simulate(model, initial={"depth": 0.1}, until=100).balance["volume"].boundaries["left"] > 50
 
 
@@ -206,6 +217,8 @@ def test_a_series_must_cover_the_run_unless_it_holds_or_has_ended_at_zero():
     april = dfl.TimeSeries(["2024-04-14 06:00", "2024-04-14 07:00"], [0, 0], start="2024-03-14")
     with pytest.raises(dfl.InputError, match="2024-04-14 06:00 to 2024-04-14 07:00"):
         dfl.simulate(channel(sw.Discharge(april), sw.Wall()), until=60)
+    with pytest.raises(dfl.InputError, match="2024-02-14 06:00 to 2024-02-14 07:00"):
+        fallen(sw.Rain(["2024-02-14 06:00", "2024-02-14 07:00"], [1e-5], start="2024-03-14"))
     with pytest.raises(dfl.InputError, match="covers 0 to 30 s"):
         dfl.simulate(channel(sw.Wall(), sw.Stage(dfl.TimeSeries([0, 30], [1, 0]))), until=60)
 
