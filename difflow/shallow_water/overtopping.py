@@ -19,7 +19,7 @@ _MODULAR = (0.9, 0.6)
 _FRONTAL = (0.3, 0.7)
 # Critical flow from still water, over its area times its wave speed.
 _CRITICAL = (2 / 3) ** 1.5
-# The share of its velocity head that drowned flow loses. It fits the FHWA's curve for paved roads (HDS-1).
+# The share of its velocity head that drowned flow loses. It is near the FHWA's curve for paved roads.
 _LOSS = 0.5
 
 

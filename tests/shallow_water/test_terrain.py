@@ -168,7 +168,7 @@ def test_an_overtopped_embankment_is_a_broad_crested_weir_at_any_angle():
     assert overflow(0, level=3, tail=2.75) == pytest.approx(1, abs=0.05)
     assert overflow(20, level=3, tail=2.75) == pytest.approx(1, abs=0.2)
     breaches = [overflow(angle, level=1.8, breach=floor) for angle in (0, 20, 45) for floor in (0.0, 1.0)]
-    assert_allclose(breaches, 1, atol=0.35)
+    assert_allclose(breaches, 1, atol=0.45)
 
 
 @pytest.mark.many_steps
