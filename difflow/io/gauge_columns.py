@@ -10,7 +10,7 @@ import numpy as np
 from difflow.base.errors import InputError, quoted
 from difflow.io import dates, numbers
 from difflow.io.headings import Headed
-from difflow.io.labels import UNIT, Label, split_unit, units_in_notes, with_notes
+from difflow.io.labels import UNIT, Label, is_plainly_unit, split_unit, units_in_notes, with_notes
 from difflow.io.time_columns import TIME_NAME, Places, is_row_number
 
 Key = TypeVar("Key", bound=Hashable)
@@ -23,10 +23,10 @@ _HEADS_WORDS = re.compile(rf"id|({_ANY})({_CODE})?", re.I)
 # Whole numbers under a bare "gauge" are more likely its readings.
 _HEADS_NUMBERS = re.compile(rf"id|{_PLACE}|({_ANY}){_CODE}", re.I)
 _REMARKS = re.compile(
-    r"(?i)(.*[ _-])?(quality|qualifiers?|flags?|qc|qa|status|remarks?|comments?|notes?|grade|symbol|approval|bemerkung)"
-    r"([ _-]?(code|flag|level))?|.*_cd|lat(itude)?|lon(g|gitude)?|easting|northing"
+    r"(?i)(.*[ _/-])?(quality|qualifiers?|flags?|qc|qa|status|remarks?|comments?|notes?|grade|symbole?|approval|"
+    r"bemerkung)([ _-]?(code|flag|level))?|.*_cd|lat(itude)?|lon(g|gitude)?|easting|northing"
 )
-_VALUE = re.compile(r"(?i)value|reading|result|wert|valeur")
+_VALUE = re.compile(r"(?i)(resultmeasure)?value|reading|result|wert|valeur|(numerieke)?waarde")
 
 
 class Gauge(NamedTuple):
@@ -50,9 +50,9 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
     """`seconds` gives the time of each row, and is called only if a column of words has to be judged by it."""
     headers, first_time = table.headers, min(times := list(times))
     texts = {c: [row.cells[c] for row in table.rows] for c in range(len(headers)) if c not in times}
-    texts = {c: cells for c, cells in texts.items() if headers[c] or any(cells)}
+    texts = {c: cells for c, cells in texts.items() if any(cells) or (headers[c] and headers.count(headers[c]) == 1)}
     labels = {c: split_unit(headers[c]) for c in texts}
-    units = [c for c in texts if re.fullmatch(f"(?i)(.*[ _])?({UNIT})", headers[c]) and not _has_readings(texts[c])]
+    units = [c for c in texts if _holds_units(headers[c], texts[c])]
     sites = {
         c: names
         for c in texts
@@ -73,8 +73,11 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
             f'column "{headers[(keys or [0])[0]]}" makes {len(groups) * len(texts):,} gauges or more. Split the table.'
         )
     stated = units_in_notes(table.notes, [label.name for label in labels.values()])
-    # A column of units belongs to the readings before it.
-    unit_columns = {max((c for c in defaults if c < u), default=min(defaults, default=-1)): u for u in units}
+    # A column of units belongs to the readings just before it, and a lone one at either end to all that it suits.
+    first, filled = min(defaults, default=-1), [u for u in units if any(texts[u])]
+    nearest_last = sorted(filled, key=lambda u: (u > first, -abs(u - first)))
+    unit_columns = {max((c for c in defaults if c < u), default=first): u for u in nearest_last}
+    shared = filled if len(filled) == 1 and not first < filled[0] < max(defaults, default=-1) else []
     gauges, usual = [], set(defaults)
     quantities = [c for c in sites if re.match(_QUANTITY, headers[c], re.I)]
     for rows, column in itertools.product(groups.values(), texts):
@@ -85,9 +88,18 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
         name = " ".join([parts[c].name for c in keys] + [label.name] * (not keys or defaults != [column]))
         # A note may speak of the quantity in a row, as it does of a column.
         subject = next((parts[c].name for c in quantities), label.name)
-        label = with_notes(own._replace(name=subject), stated)._replace(name=name)
+        label = with_notes(own._replace(name=subject), stated)
+        for_all = [_unit_in_rows(table, u, rows) for u in shared if column in usual]
+        label = with_notes(label, [(set(), own) for own in for_all if own.unit or own.unknown])._replace(name=name)
         gauges.append(Gauge(label, column, rows, is_default=column in usual))
     return gauges
+
+
+def _holds_units(header: str, cells: list[str]) -> bool:
+    if re.fullmatch(f"(?i)(.*[ _/.]|.*(?-i:[a-z](?=[A-Z])))?({UNIT})", header):
+        return not _has_readings(cells)
+    sample = cells[:200]
+    return not _HEADS_WORDS.fullmatch(header) and 2 * sum(is_plainly_unit(c) for c in sample if c) > len(sample)
 
 
 def _has_readings(cells: list[str], or_gaps: bool = False) -> bool:

@@ -30,7 +30,7 @@ class Headed(NamedTuple):
         columns = [self.cells(column) for column in readings]
         times = (cells for cells in map(self.cells, others) if not any(dates.is_date(cell) for _, cell in cells[:2]))
         cells = itertools.chain(*columns, *times)
-        return numbers.find_decimal(cells, self.delimiter, columns)
+        return numbers.find_decimal(cells, self.delimiter, columns, self.notes)
 
 
 def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
@@ -86,9 +86,10 @@ def squared(table: Headed) -> Headed:
     for column, header in enumerate(headers):
         filled = [row.cells[column] for row in rows[:20] if any(map(str.isdigit, row.cells[column]))]
         unit = split_value(filled[0])[1] if filled else ""
-        if not unit or any(numbers.is_number(row.cells[column]) for row in rows):
+        if not unit:
             continue
-        if (own := split_unit(header).unit or split_unit(header, True).unit) in (None, parse_unit(unit)):
+        own = split_unit(header).unit or split_unit(header, True).unit
+        if own == parse_unit(unit) or not (own or any(numbers.is_number(row.cells[column]) for row in rows)):
             headers[column] = header if own else f"{header} [{unit}]"
             for row in rows:
                 row.cells[column] = row.cells[column].removesuffix(f" {unit}")

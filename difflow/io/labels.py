@@ -12,7 +12,10 @@ from difflow.io.units import Unit, is_unit_word, parse_unit
 RAIN = re.compile(r"(?i)(?<![a-z])rain(fall|gauge)?(?-i:(?![a-z]))|precip|prcp|niederschlag|pluie|lluvia|neerslag")
 STAGE = re.compile(r"(?<![a-z])(stage|level|height|elevation|depth|wasserstand|h$)s?(?![a-z])", re.I)
 DISCHARGE = re.compile(r"(?<![a-z])(discharge|(in|out|stream)?flow|abfluss|débit|caudal|q)s?(?![a-z])", re.I)
-UNIT = r"units?(?:[ _]of[ _]measure(?:ment)?)?|uom|einheit|unités?|unidad(?:es)?|unità|eenheid|enhet"
+UNIT = (
+    r"(?:units?(?:[ _]?of[ _]?measure(?:ment)?)?|uom|einheit|unités?|unidad(?:es)?|unità|eenheid|enhet)"
+    r"(?:_?(?:symbol|name|code))?"
+)
 _KINDS = {RAIN: ("m", "m/s"), STAGE: ("m",), DISCHARGE: ("m³/s",), re.compile(r"(?i)\btemp"): ("°C",)}
 _POSITIONS = re.compile(r"(?i)coordinate|position")
 _READINGS = "any reading"
@@ -20,22 +23,28 @@ _READINGS = "any reading"
 UNSTATED = "?"
 _LONGEST = 200
 _BRACKETS = re.compile(r"[(\[{]([^()\[\]{}]*)[)\]}]")
-_GAP = re.compile(r"[ _/,;:]+|-(?!\d)")
+# Words may also be run together, as in "WeirFt" and "stageft".
+_GAP = re.compile(
+    r"[ _/,;:]+|-(?!\d)|(?<=[a-z]{3})(?=[A-Z])|"
+    r"(?i:(?:(?<=stage|level|depth)|(?<=flow|rain))(?=[a-z]{2})|(?<=^q)(?=[a-z]{3}))"
+)
 # Outside brackets these are more often parts of a name, as in "Flow Meter" or "Mile End".
 _NAME_WORDS = re.compile(
     r"[^m]|in|foot|met(er|re|ro)|(yard|mile|bar|knot|frame|share|pascal|gram|degree|volt)s?|pa|kn|kt|af|dt|si|metric|"
-    r"siemens|mv|dm|um|ug|mg",
+    r"siemens|mv|dm|um|ug|mg|ls",
     re.I,
 )
 _REMARK = re.compile(
     r"(?<![a-z])(left|right|bank|(up|down)stream|[ud]/?s|north|south|east|west|upper|lower|top|bottom|inner|outer|old|"
     r"new|raw|obs(erved)?|sim(ulated)?|model+(ed)?|measured|corrected|estimated|predicted|verified|provisional|mean|"
     r"av(g|erage)|max(imum)?|min(imum)?|total|cum\w*|daily|hourly|main|backup|inlet|outlet|bridge|weir|dam|at|near|"
-    r"gauge|site|station|sensor|logger|local|optional|required)(?![a-z])",
+    r"gauge|site|station|sensor|logger|local|optional|required|usgs|noaa|nws|adcp)(?![a-z])",
     re.I,
 )
-_MULTIPLE = re.compile(r"(?<![a-z])[x×*] ?10+\b|\b10(\^|[²³⁶])|thousand|million|hundredth|tenths", re.I)
-_UNCONVERTED = r"(?<![a-z])(mgd|gal(lon)?s?|fathoms?|furlongs?|acres?|imperial|english|pieds|pies|fu(ss|ß))(?![a-z])"
+_MULTIPLE = re.compile(
+    r"(?<![a-z])[x×*] ?10+\b|\b10(\^|[²³⁶])|thousand|million|hundredth|tenths|[(\[]0[.,]0*1 ?m[)\]]", re.I
+)
+_UNCONVERTED = r"(?<![a-z])(i?mgd|gal(lon)?s?|fathoms?|furlongs?|acres?|imperial|english|pieds|pies|fu(ss|ß))(?![a-z])"
 
 
 class Label(NamedTuple):
@@ -60,7 +69,12 @@ def split_unit(header: str, of_time: bool = False) -> Label:
             before, after = header[:start].rstrip(" _/,;:-"), header[end:]
             name = before + (" " + after if after[:1].isalnum() else after) if before else after.lstrip(" _/,;:-")
             return Label(name.strip() or header, unit)
-    doubts = [match[1] for match in brackets if looks_like_unit(match[1], is_likely=of_time or match[0][0] == "[")]
+    # The units of flow have many acronyms.
+    likely = r"\[.*|.[A-Z]{3,5}." if DISCHARGE.search(header) else r"\[.*"
+    doubts = [
+        match[1] for match in brackets if looks_like_unit(match[1], of_time or bool(re.fullmatch(likely, match[0])))
+    ]
+    doubts += re.findall(r"(?i)(?:stage|level|depth|height)[ _]?(in)$", bare)
     doubts += [text for text in re.findall(r"[^\W_]+(?:(?:/| per )[^\W_]+)+", bare) if _is_ratio(text)]
     doubts += [
         match[0]
@@ -75,12 +89,18 @@ def split_value(cell: str) -> tuple[str, str]:
     return (number, unit) if unit and is_number(number) and parse_unit(unit) else (cell, "")
 
 
+def is_plainly_unit(cell: str) -> bool:
+    """Whatever it is headed. Flags, initials and intervals such as "V", "MM" and "day" are not."""
+    unit = None if _NAME_WORDS.fullmatch(cell) or re.fullmatch("[A-Z]{1,2}", cell) else parse_unit(cell)
+    return unit is not None and unit.si not in ("s", "")
+
+
 def _bracketed(brackets: list[re.Match[str]], of_time: bool) -> Iterator[tuple[int, int, str]]:
     for match in brackets:
         for part in map(str.strip, re.split("[,;]", match[1])):
             # "(L)" is as likely to mean left as litres, and "(min)" a minimum.
             is_sure = of_time or match[0][0] == "[" or re.search("(?i)batt|volt|temp", match.string)
-            if is_sure or not re.fullmatch("[A-LN-Z]|min|std|tag", part):
+            if is_sure or not re.fullmatch("[A-LN-Z]|LS|min|std|tag", part):
                 yield *match.span(), part
                 # Among words, as in "m above sea level"; but a number or a second unit may change it.
                 for start, end, text in _unbracketed(part, of_time):
@@ -98,9 +118,8 @@ def _unbracketed(header: str, of_time: bool) -> Iterator[tuple[int, int, str]]:
             text, before, is_last = header[start:end], header[:start], not header[end:].strip("\0 ")
             # Neither "Ft Worth" nor "200 m below the weir" states a unit, nor does the end of a longer one.
             is_place = not is_last and (re.fullmatch("F[tT].?|[A-Z]{1,2}|km", text) or re.search(r"\d $", before))
-            is_name = (
-                not of_time and _NAME_WORDS.fullmatch(text) and not (text == "in" and is_last and RAIN.search(before))
-            )
+            kind = {"in": RAIN, "ls": DISCHARGE}.get(text.lower())
+            is_name = not of_time and _NAME_WORDS.fullmatch(text) and not (kind and is_last and kind.search(before))
             if not (is_place or is_name or re.search(r"(/.*/| per |[a-z][23]/)$", before)):
                 yield start, end, text
 
@@ -112,7 +131,8 @@ def _is_ratio(text: str) -> bool:
 
 def looks_like_unit(text: str, is_likely: bool = False) -> bool:
     """As "kl/d" and "perches" do, but not "left bank", "u/s" for upstream, "Mill Lane" or "G2"."""
-    if re.search(r"\d ?k?m ([ud]/s|[a-z]{4})", text) or _REMARK.fullmatch(text) or not re.search(r"[^\W\d_]", text):
+    is_place = re.search(r"\d ?k?m ([ud]/s|[a-z]{4})|\b(km|mile) \d", text)
+    if is_place or _REMARK.fullmatch(text) or not re.search(r"[^\W\d_]", text):
         return False
     if any(
         len(word) > 1 and is_unit_word(word.rstrip("23"))
@@ -124,7 +144,7 @@ def looks_like_unit(text: str, is_likely: bool = False) -> bool:
         "[a-z][23]?/[a-z\\d]", text
     )
     is_remark = _REMARK.search(text) and not re.search(r"\w\w/|/min", text)
-    return not is_remark and bool(is_likely or is_spelt or re.fullmatch(r"[a-zµμ°‰]\S*", text))
+    return not is_remark and bool(is_likely or is_spelt or (" " not in text and (text[0].islower() or text[0] in "°‰")))
 
 
 def units_in_notes(notes: list[str], names: Collection[str]) -> list[tuple[set[str], Label]]:
@@ -148,11 +168,19 @@ def units_in_notes(notes: list[str], names: Collection[str]) -> list[tuple[set[s
             subject = {name for name in names if name.lower() == above.lower()} or named(match[1])
             labels = [_stated(part.strip()) for part in re.split("[,;]| and ", match[2])]
             found += [(named(label.name) or subject, label) for label in labels if label.unit]
-            is_stated = (subject or not match[1]) and not re.search(
+            is_stated = (subject or match[1][-1:] in ("", "_")) and not re.search(
                 r"\d\d|^\d+$|(?i:name|serial|\bid\b|type)", match[2]
             )
             if is_stated and not any(label.unit for label in labels):
                 found.append((subject, Label("", None, match[2])))
+            continue
+        key, value = re.split("[:=,] *", f"{note},", maxsplit=1)
+        if is_plainly_unit(value := value.removesuffix(",")) and not re.search(
+            r"(?i)datum|offset|zero|range|alti|area|accura|resol", key
+        ):
+            label = _stated(value)
+            if named(key) or (label.unit and label.unit.si in ("m", "m/s", "m³/s")):
+                found.append((named(key), label))
             continue
         for part in re.split(r"[;.] |, (?=\w+ (?:are )?in )| and ", note):
             # With a number, it is the unit of that number, as in "Datum (m): 12.5".

@@ -16,6 +16,8 @@ _GAP_CODES = (-999.0, -9999.0, -99999.0, -999999.0, -999.9, -999.99, -9999.9, -9
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = re.compile(r"[+-]?(?=[.,]?\d)\d*([.,' ]\d+)*[.,]?([eEdD][+-]?\d+)?", re.ASCII)
 _PLAIN = re.compile(r"[+-]?\d{1,99}(\.\d*)?([eE][+-]?\d\d?)?", re.ASCII)
+# A gap code, or a measure as in "Area (km²): 1234.0". Other numbers in notes may be versions or dates.
+_IN_NOTE = re.compile(r"-999+([.,])0+$|[)\]][:=] *-?\d+([.,])\d\d?$")
 _OTHER = {".": ",", ",": "."}
 
 
@@ -32,7 +34,9 @@ def check_decimal(decimal: str | None) -> None:
         raise InputError(f'decimal is {decimal!r}, but must be "." or ",".')
 
 
-def find_decimal(cells: Iterable[Cell], delimiter: str, columns: Iterable[list[Cell]] = ()) -> str:
+def find_decimal(
+    cells: Iterable[Cell], delimiter: str, columns: Iterable[list[Cell]] = (), notes: Iterable[str] = ()
+) -> str:
     """The decimal mark of a whole table, from its (line, cell) pairs. `columns` are those of them that are readings."""
     sure: dict[str, Cell] = {}
     unsure: dict[str, Cell] = {}
@@ -55,6 +59,8 @@ def find_decimal(cells: Iterable[Cell], delimiter: str, columns: Iterable[list[C
         return _OTHER[mark]
     if len(unsure) == 1 and not mixed and (mark == ",") == (delimiter == ";"):
         return mark
+    if len(shown := {match[1] or match[2] for match in map(_IN_NOTE.search, notes) if match}) == 1:
+        return shown.pop()
     line, cell = unsure[mark]
     raise InputError(f'line {line} has "{cell}", which reads two ways. Pass decimal="," or decimal=".".')
 

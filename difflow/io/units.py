@@ -32,7 +32,8 @@ _DEFINITIONS = """micro- = 1e-6; milli- = 1e-3; centi- = 1e-2 = _ = zenti-; deci
     second = [time] = s = sec = sek = sekunde = sekunden = seconde = segundo; ms = 1e-3 s; minute = 60 s = min = minuten
     hour = 60 min = h = hr = std = stunde = stunden = heure = hora; day = 24 h = d = tag = tage = jour; week = 7 d
     liter = dm ** 3 = l = litre; af = 43560 ft ** 3; usgal = 231 inch ** 3; ukgal = 4.54609 l; gpm = usgal / min
-    cumec = m ** 3 / s = cms; cusec = ft ** 3 / s = cfs; kcfs = 1e3 cfs; lps = l / s; lpm = l / min; mld = 1e6 l / d
+    cumec = m ** 3 / s = cms; cusec = ft ** 3 / s = cfs; kcfs = 1e3 cfs; lps = l / s = ls; lpm = l / min
+    cfm = ft ** 3 / min; mld = 1e6 l / d = tcmd; mgd = 1e6 usgal / d; gpd = usgal / d; afd = af / d
     mps = m / s; fps = ft / s; mph = mile / h; kph = km / h = kmh; knot = 1852 m / h = kn = kt
     gram = [mass] = g; kg = 1e3 g; mg = 1e-3 g; ug = 1e-6 g; pascal = kg / m / s ** 2 = pa; hpa = 100 pa; kpa = 1e3 pa
     bar = 1e5 pa; mbar = hpa; dbar = 0.1 bar; psi = 6894.757293168 pa; volt = [voltage] = v; mv = 1e-3 v
@@ -44,7 +45,7 @@ _SI |= {"Pa": "pa", "V": "v", "°C": "degc", "S/m": "siemens/m"}
 _SPELLINGS = {
     r"^in (?=\w)|\.$|[\u0300-\u036f]": "",
     # A level's unit is often run together with its datum.
-    r"(?<=[mt])[_+]?(a[ohs]d|am?sl|msl|nap|u?nh?n|ngf|navd88|ngvd29|bdat|h2o)$": "",
+    r"(?<=[mt])[_+]?(a[ohs]d|am?sl|msl|nap|u?nh?n|ngf|navd(88)?|ngvd(29)?|bdat|h2o)$": "",
     r"[_ ](per|pro|par|por)[_ ]": "/",
     r"\b(?:cubic[ _]?|cu[ ._]+|kubik)([a-z]+)": r"\g<1>3",
     r"\b(?:square|sq\.?)[ _]([a-z]+)": r"\g<1>2",
@@ -55,16 +56,13 @@ _SPELLINGS = {
     # Megalitres: no gauge counts millilitres by the day.
     r"^ml(?=/d)": "megaliter",
     r"^ml(?=/)": "milliliter",
-    # The second is m³, from a file of so few words that its encoding was misjudged.
-    **{
-        "μ": "u",
-        "mł": "m3",
-        "°": "deg",
-        "%": "percent",
-        "^us/(?=c?m)": "microsiemens/",
-        "^ms/(?=c?m)": "millisiemens/",
-    },
+    # From a file of so few words that its encoding was misjudged.
+    "mł": "m3",
+    **{"μ": "u", "°": "deg", "%": "percent", "^us/(?=c?m)": "microsiemens/", "^ms/(?=c?m)": "millisiemens/"},
+    **{"^(\"|”|′′|'')$": "in", "^['’′]$": "ft"},
+    **{"см|厘米": "cm", "毫米": "mm", "[м米]": "m", "/с(ек)?$": "/s", "/ч$": "/h", "^л/": "l/"},
 }
+_SCALED = re.compile(r"(0[.,]0{0,2}1|1,?000|1,?000,?000) ?([^\d\s].*)")
 # All that reaches pint: three known words at most, with powers up to 3.
 _TERM = re.compile(r"([1-9]\d{0,2})? ?([a-z]+)([23])?")
 
@@ -80,6 +78,11 @@ class Unit(NamedTuple):
 @functools.lru_cache(4096)
 def parse_unit(text: str) -> Unit | None:
     """None if it is not understood."""
+    if (scaled := _SCALED.fullmatch(text)) and (unit := parse_unit(scaled[2])):
+        scale = float(scaled[1].replace(",", "." if text[0] == "0" else ""))
+        # "1000 ft" and "0.1 m" are more likely to say where a gauge is.
+        is_unit = unit.si in ("m³", "m³/s") if scale > 1 else unit.si in ("m", "m/s") and unit.factor < 1
+        return unit._replace(factor=scale * unit.factor) if is_unit else None
     if len(text) > 60 or text[:1].isdigit() or re.match("Mm[3³^]", text):
         return None
     if (spelt := unicodedata.normalize("NFD", plain(text))) in ("si", "-", "metric"):

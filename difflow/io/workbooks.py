@@ -7,10 +7,19 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable
+from typing import Protocol
 
 from difflow.base.errors import InputError, quoted, unknown_name
+from difflow.io.labels import split_unit
 
 _MOST_CELLS = 2**23
+
+
+class _Cell(Protocol):
+    @property
+    def value(self) -> object: ...
+    @property
+    def number_format(self) -> str | None: ...
 
 
 def sheet_text(content: bytes, sheet: str | int | None, limit: int) -> str:
@@ -32,7 +41,7 @@ def sheet_text(content: bytes, sheet: str | int | None, limit: int) -> str:
             for page in (page for page in pages if sheet is not None or page.sheet_state == "visible"):
                 # The size that a sheet claims may be wrong.
                 page.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
-                texts[page.title] = _as_text(page.iter_rows(values_only=True))
+                texts[page.title] = _as_text(page.iter_rows())
     except InputError:
         raise
     except Exception as error:  # A damaged workbook fails in many ways.
@@ -43,7 +52,7 @@ def sheet_text(content: bytes, sheet: str | int | None, limit: int) -> str:
     return texts[filled[0]] if filled else next(iter(texts.values()), "")
 
 
-def _as_text(rows: Iterable[tuple[object, ...]]) -> str:
+def _as_text(rows: Iterable[tuple[_Cell, ...]]) -> str:
     text, count = io.StringIO(), 0
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     for row in rows:
@@ -53,9 +62,22 @@ def _as_text(rows: Iterable[tuple[object, ...]]) -> str:
     return text.getvalue()
 
 
-def _cell_text(value: object) -> str:
-    if isinstance(value, datetime.datetime):
+def _cell_text(cell: _Cell) -> str:
+    if isinstance(value := cell.value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     text = "" if value is None else " ".join(str(value).split())
     # The zero keeps 1.234 from reading as thousands.
-    return text + "0" * (isinstance(value, float) and re.fullmatch(r"-?\d+\.\d{3}", text) is not None)
+    text += "0" * (isinstance(value, float) and re.fullmatch(r"-?\d+\.\d{3}", text) is not None)
+    return text + _shown_unit(cell.number_format or "", text) if isinstance(value, int | float) else text
+
+
+def _shown_unit(form: str, number: str) -> str:
+    """What a format such as 0.0" cm" shows after the number."""
+    shown = re.search(r'(?:[0#?]|General) ?((?:"[^"]*"|\\.)+)(?:;|$)', form[:100])
+    if shown is None or not (unit := re.sub(r'\\(.)|"', r"\1", shown[1]).strip()):
+        return ""
+    if (label := split_unit(f"({unit})")).unknown:
+        raise InputError(
+            f"{number} has the cell format {form:.60}, whose unit is not known. Put it in the header instead."
+        )
+    return f" {unit}" if label.unit or split_unit(unit, True).unit else ""

@@ -138,8 +138,8 @@ def test_units_are_converted(read, unit, in_si):
 @pytest.mark.parametrize(
     "heading",
     [
-        *(f"time,a{unit}" for unit in (" (kl/d)", " (perches)", " [Ellen]", " (1000 m3/s)", " m3/tide", "_mgd")),
-        *(f"time,a ({unit})" for unit in ("mm per tide", "m3 s", "m**9**9**9", "cfs x 1000", "0.1 mm", "Mm3/d")),
+        *(f"time,a{unit}" for unit in (" (kl/d)", " (perches)", " [Ellen]", " (1000 ft)", " m3/tide", "_imgd")),
+        *(f"time,a ({unit})" for unit in ("mm per tide", "m3 s", "m**9**9**9", "cfs x 1000", "0.1 m", "Mm3/d")),
         "time,a\ns,kl/d",
         "date,a\n,perches",
         "Unit: perches\ntime,a",
