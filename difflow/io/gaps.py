@@ -8,8 +8,9 @@ import numpy as np
 from difflow.base.errors import InputError
 from difflow.io.numbers import Cell
 
-_CODES = [-99, -99.9, -99.99, -777, -888, -6999, -7777, -7999, -8888, -9998, -9999999, -99999.9, -99999.99, -999.999]
-_CODES += [999.9, 999.99, 999.999, 6999, 7999, 9999, 9999.9, 9999.99, 32767, 65535, 99999, 99999.9, 999999, 9999999]
+_CODES = [-99, -99.9, -99.99, -777, -888, -6999, -7777, -7999, -8888, -9998, 6999, 7999, 32767, 65535]
+_CODES += [2**31 - 1, 1 - 2**31, -(2**31), 2**32 - 1]
+_CODES += [float(f"{sign}{'9' * whole}.{'9' * part}") for sign in "+-" for whole in range(3, 16) for part in range(5)]
 _STATED = re.compile(
     r"(?i)(?:missing|no[ _-]?data|invalid|gaps?|fill[ _]?value|fehlwert|lücken?)(?:[ _](?:data|values?|code|flag))*"
     r"(?: are| is| as| by| marked| coded| shown|[:=, ])+(-\d+(?:\.\d+)?|9{2,}(?:\.\d+)?)(?![\d%])"

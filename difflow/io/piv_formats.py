@@ -11,6 +11,9 @@ from difflow.io.table import Row, Table, filled_lines, split_line
 
 _Line = tuple[int, str]
 _NUMERIC = re.compile(r"[\s\"]*([+-]?[.,]?\d|nan\b)", re.I)
+# The CSV of DaVis 10 is known only by the names of its columns.
+_DAVIS = r"(?i:davis[ _]?\d|lavision)|Velocity u \[.*Velocity v \["
+_REPEAT, _MOST_REPEATED = re.compile(r"(?<![\d.])(\d{1,9})\*([^\s,;*]{1,30})"), 2**23
 _VARIABLES = re.compile(r"(?is)\bVARIABLES\s*=(.*?)(?=\b(?:ZONE|DATASETAUXDATA|TITLE|FILETYPE)\b[^\"]|\Z)")
 
 
@@ -24,7 +27,7 @@ class Export(NamedTuple):
 
 def read_export(text: str) -> Export:
     head = "\n".join(line for _, line in itertools.takewhile(_is_words, filled_lines(text[: 2**16])))
-    is_davis = re.search(r"(?i)davis[ _]?\d|lavision", head[:2000]) is not None
+    is_davis = re.search(_DAVIS, head[:2000]) is not None
     if davis := re.search(r'(?i)"?#\s*DaVis.*\dD-vector.*', head):
         return Export(_davis(split_line(1, davis[0], "\t").cells[0], list(filled_lines(text))), masks_with_zeros=True)
     if variables := _VARIABLES.search(re.sub(r"(?m)^\s*#.*", "", head)):
@@ -44,6 +47,11 @@ def _cells(line: str) -> list[str]:
     return re.split(r",?[\s;]+" if re.search(r"[\t;]" if "." in line else r"[\s;]", line) else r"[\s,;]+", line)
 
 
+def _repeated(cell: str) -> list[str]:
+    """Tecplot writes 3*0.5 for 0.5 three times."""
+    return [match[2]] * int(match[1]) if (match := _REPEAT.fullmatch(cell)) else [cell]
+
+
 def _davis(header: str, lines: list[_Line]) -> Table:
     rows = [Row(number, _cells(line)) for number, line in lines if not line.lstrip(' "').startswith("#")]
     rows = list(itertools.dropwhile(lambda row: not numbers.is_number(row.cells[0]), rows))
@@ -61,12 +69,14 @@ def _tecplot(variables: str, lines: list[_Line]) -> Table:
     names = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|([^\s,;"]+)', variables)]
     comments = [split_line(*line, " ") for line in itertools.takewhile(_is_words, lines) if line[1].startswith("#")]
     lines = [line for line in lines if not line[1].lstrip().startswith("#")]
+    if sum(int(times) for _, line in lines if "*" in line for times, _ in _REPEAT.findall(line)) > _MOST_REPEATED:
+        raise InputError(f"its repeats, as in 2*0.5, stand for over {_MOST_REPEATED:,} numbers. Export fewer points.")
     rows, zone, zones = [], "", []
     for is_words, group in itertools.groupby(lines, _is_words):
         if is_words:
             zone = re.sub(r'"[^"]*"', "", " ".join(line for _, line in group)).upper()
             continue
-        cells = [(number, cell) for number, line in group for cell in _cells(line)]
+        cells = [(number, cell) for number, line in group for written in _cells(line) for cell in _repeated(written)]
         sizes = dict(re.findall(r"\b(I|J|K|N|NODES)\s*=\s*(\d{1,9})", zone))
         nodes = sizes.get("N") or sizes.get("NODES")
         count = (
