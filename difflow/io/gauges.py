@@ -14,13 +14,14 @@ from difflow.base.time_series import TimeSeries, in_unit
 from difflow.base.times import Date
 from difflow.io import dates, numbers, rainfall
 from difflow.io.agencies import read_published
+from difflow.io.clocks import read_own_times, with_own_clocks
 from difflow.io.gaps import without_codes
 from difflow.io.gauge_columns import Gauge, find_gauges
 from difflow.io.gauge_csv import FORMAT_VERSION, STAMP, parse_written
 from difflow.io.headings import Headed, headed, squared
 from difflow.io.labels import RAIN, Label, split_unit, unit_of
 from difflow.io.table import open_table, split_table, trimmed
-from difflow.io.time_columns import TIME_NAME, Start, TimeOptions, find_time_columns, read_times
+from difflow.io.time_columns import TIME_NAME, Start, TimeOptions, find_time_columns, marks_starts, read_times
 from difflow.io.units import Unit, given_unit
 from difflow.shallow_water import Rain
 
@@ -50,7 +51,7 @@ class GaugeRecords:
     _units: tuple[str | None, ...] = field(repr=False)
     # Which of the values have a row in the file, since gauges may keep different clocks.
     _is_listed: np.ndarray | None = field(default=None, repr=False)
-    # "agency", "days" for dates with no time of day, "dates", or "" if the file has none.
+    # "agency", "starts" of intervals, "days" for dates with no time of day, "dates", or "" if the file has none.
     _dating: str = field(default="", repr=False)
 
     def series(self, name: str | None = None, *, hold: bool = False) -> TimeSeries:
@@ -70,12 +71,12 @@ class GaugeRecords:
     ) -> Rain | TimeSeries:
         """One gauge as the `rain` of a flood: depths as spells of steady rain, and rates as a series.
 
-        A depth fell since the row before. If the dates have no time of day, it fell on its own day.
+        A depth fell since the row before, unless the times are headed as starts. With a bare date, it fell on that day.
 
         Args:
             name: of the gauge; needed only if there are several.
             cumulative: whether depths are a running total; needed only where they could be read either way.
-            dry_gaps: count a gap among the depths of intervals as no rain.
+            dry_gaps: count a gap among the depths of intervals, or rows missing from a regular record, as no rain.
         """
         column = self._column(name)
         name, unit, values = self.names[column], self._units[column], self.values[:, column]
@@ -87,9 +88,9 @@ class GaugeRecords:
         rows = slice(None) if self._is_listed is None else self._is_listed[:, column]
         times, depths = self.times[rows], values[rows]
         # Rain cannot have fallen before a clock that has no dates began.
-        is_from_start = self._dating == "days" or (not self._dating and times[0] == 0 and depths[0] > 0)
+        is_from_start = self._dating in ("days", "starts") or (not self._dating and times[0] == 0 and depths[0] > 0)
         cumulative = False if cumulative is None and self._dating == "agency" else cumulative
-        edges, rates = rainfall.spells(name, times, depths, cumulative, dry_gaps, is_from_start)
+        edges, rates = rainfall.spells(name, times, depths, cumulative, dry_gaps, is_from_start, bool(self._dating))
         return Rain(edges, rates.tolist(), start=self.start)
 
     def _column(self, name: str | None) -> int:
@@ -145,7 +146,7 @@ def read_gauges(
             start, gaps = stamp[2] if start is None else start, gaps or []
         options = TimeOptions(start, time_unit, time_zone, day_first)
         if published := read_published(text):
-            table, gauges, clock = published.table, published.gauges, {"time": 0}
+            table, gauges, clock, clocks = published.table, published.gauges, {"time": 0}, {}
             options = options._replace(time_zone=time_zone or published.time_zone)
             if any(gauge.label.unit for gauge in gauges):
                 gauges = [gauge._replace(is_default=gauge.label.unit is not None) for gauge in gauges]
@@ -154,12 +155,17 @@ def read_gauges(
             clock = find_time_columns(table)
             gauges = find_gauges(table, clock.values(), functools.partial(_rough_seconds, table, clock, options))
             gauges = [_as_written(gauge, table.headers[gauge.column]) for gauge in gauges] if stamp else gauges
+            gauges, clocks = (gauges, {}) if stamp else with_own_clocks(table, clock, gauges)
         gauges = _choose(gauges, table.headers, columns)
         units = _units(gauges, unit)
         decimal = decimal or table.decimal({gauge.column for gauge in gauges}, clock.values())
-        seconds, origin, dating = read_times(table, clock, [gauge.rows for gauge in gauges], decimal, options)
+        if clocks:
+            gauges, seconds, origin, dating = read_own_times(table, clocks, gauges, decimal, options)
+        else:
+            seconds, origin, dating = read_times(table, clock, [gauge.rows for gauge in gauges], decimal, options)
+        dating = "agency" if published else "starts" if marks_starts(table, clock) else dating
         seconds = [own + gauge.delay for own, gauge in zip(seconds, gauges, strict=True)]
-        times = np.unique(np.concatenate(list({g.rows: own for g, own in zip(gauges, seconds, strict=True)}.values())))
+        times = np.unique(np.concatenate(list({own.tobytes(): own for own in seconds}.values())))
         if len(times) * len(gauges) > _MOST_VALUES:
             raise InputError(
                 f"it has {len(gauges):,} gauges at {len(times):,} times. Pass columns=[...] to read fewer."
@@ -175,7 +181,7 @@ def read_gauges(
             rows = np.searchsorted(times, own)
             values[rows, column], is_listed[rows, column] = readings, True
         names, kinds = tuple(gauge.label.name for gauge in gauges), tuple(own.si or None for own in units)
-        return GaugeRecords(names, times, values, origin, kinds, is_listed, "agency" if published else dating)
+        return GaugeRecords(names, times, values, origin, kinds, is_listed, dating)
 
 
 def _plain_table(text: str) -> Headed:
@@ -283,7 +289,8 @@ def _once_each(
         first, second = np.flatnonzero(seconds == seconds[np.argmax(differs)])[:2]
         raise InputError(
             f"lines {lines[first]} and {lines[second]} have the same time, and a reading each. Pass repeated=, "
-            f"as one of {quoted(_REPEATED)}; or if the clocks changed, pass time_zone."
+            f"as one of {quoted(_REPEATED)}; or if the clocks changed, pass time_zone. "
+            'A column with the time of day must be headed "time".'
         )
     merged = groups.agg(repeated or "first").where(groups.count() > 0)
     return merged.index.to_numpy(), merged.to_numpy()

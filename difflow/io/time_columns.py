@@ -42,6 +42,9 @@ _PARTS = {
     "ms": r"ms",
 }
 _COMPACT = re.compile(r"((?:18|19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:([01]\d|2[0-4])([0-5]\d)?([0-5]\d)?)?")
+_HHMM = r"(?:hh|hr|hour)[ _]?(?:mm|mn|min|minute)(ss)?"
+_STARTS = re.compile(r"(?i)(?<![a-z])(start|begin|from|von|début)")
+_NOTE_OF_STARTS = re.compile(r"(?i)\b(time|date)\D*\b(start|beginning) of (the|each) (interval|period|hour)")
 _DAY = DURATIONS["day"]
 _SINCE = re.compile(r"(?i)\b([a-z]+) since (\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)")
 _SERIAL_ZERO = datetime.date(1899, 12, 30)
@@ -70,7 +73,9 @@ def find_time_columns(table: Headed) -> dict[str, int]:
     numeric, clocks, dated = holding(numbers.is_number), holding(dates.is_clock), holding(dates.is_date)
     # "T (°C)" is no time.
     named = [
-        c for c in sorted({*numeric, *clocks, *dated}) if TIME_NAME.match(headers[c]) and not _is_reading(headers[c])
+        c
+        for c in sorted({*numeric, *clocks, *dated})
+        if TIME_NAME.match(headers[c]) and not is_reading_header(headers[c])
     ]
     found: dict[str, int] = {}
     for part, pattern in _PARTS.items():
@@ -99,10 +104,11 @@ def find_time_columns(table: Headed) -> dict[str, int]:
         damaged = matching("time( .*)?|date|date[ _/]?time|time_?stamp")
         first = [c for c in holding(bool)[:1] if c in numeric and not (headers[c] and is_row_number(table, c))]
         timed = [c for c in numeric if split_unit(headers[c], True).unit]
-        if not (times := named or clocks or damaged or [c for c in first + timed if not _is_reading(headers[c])]):
+        if not (times := named or clocks or damaged or [c for c in first + timed if not is_reading_header(headers[c])]):
             raise InputError('none of its columns is known to hold the times. Head that one "time".')
         return {"time": times[0]}
     beside = [c for c in named if c in numeric and c not in found.values() and _CLOCK_NAME.match(headers[c])]
+    beside += [c for c in matching(_HHMM) if c in numeric]
     if not is_whole and "hour" not in found and (others := sorted(clocks, key=lambda c: c not in named) or beside):
         found["clock"] = others[0]
     zoned = holding(lambda cell: re.fullmatch("(?!WES?T|MET)[A-Z]{3,4}", cell) and hours_ahead(cell) is not None)
@@ -110,7 +116,7 @@ def find_time_columns(table: Headed) -> dict[str, int]:
     return found | ({"zone": zones[0]} if zones else {})
 
 
-def _is_reading(header: str) -> bool:
+def is_reading_header(header: str) -> bool:
     unit = split_unit(header).unit
     return unit is not None and unit.si != "s" and not re.search(r"(?i)(dd|hh|yy|ss)\b", header)
 
@@ -118,6 +124,13 @@ def _is_reading(header: str) -> bool:
 def is_row_number(table: Headed, column: int) -> bool:
     is_named = _ROW_NUMBER.fullmatch(table.headers[column]) is not None
     return is_named and all(row.cells[column].isdigit() or not row.cells[column] for row in table.rows)
+
+
+def marks_starts(table: Headed, columns: dict[str, int]) -> bool:
+    """Whether the file says that its times are the starts of intervals. "Time from start" does not."""
+    header = " ".join(table.headers[column] for column in columns.values())
+    header = re.sub(r"(?i)(since|after|from)[ _](?!date|time)\w.*", "", header)
+    return bool(_STARTS.search(header) or any(map(_NOTE_OF_STARTS.search, table.notes)))
 
 
 def read_times(
@@ -199,10 +212,10 @@ def _clocks(cells: list[Cell], header: str, decimal: str) -> list[str]:
     """Beside a date: 06:30, 0630, a spreadsheet's share of a day, or a number with its unit."""
     if any(":" in cell for _, cell in cells):
         return [cell for _, cell in cells]
-    if (unit := split_unit(header, True).unit) is None and all(cell.isdigit() for _, cell in cells):
-        width = 6 if max(len(cell) for _, cell in cells) > 4 else 4
-        if any(len(cell) > 2 for _, cell in cells):
-            return [cell.zfill(width) for _, cell in cells]
+    form, longest = re.search(_HHMM, header, re.I), max(len(cell) for _, cell in cells)
+    unit = None if form else split_unit(header, True).unit
+    if unit is None and all(cell.isdigit() for _, cell in cells) and (form or longest > 2):
+        return [cell.zfill(6 if longest > 4 or (form and form[1]) else 4) for _, cell in cells]
     values = np.array([_number(*cell, decimal) for cell in cells])
     if unit is None and values.max() > 1:
         raise InputError(f'the times of day in "{header}" have no unit. Write them as 06:30, or head them "time (h)".')
