@@ -1,6 +1,7 @@
 """Tables that hold several records side by side, each with its own column of times."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,16 +19,23 @@ Clock = dict[str, int]
 
 def with_own_clocks(table: Headed, clock: Clock, gauges: list[Gauge]) -> tuple[list[Gauge], dict[int, Clock]]:
     """The gauges, and the clock of each of their columns. There are none if one clock serves all."""
-    headers, lead = table.headers, clock.get("time", min(clock.values()))
-    leads = [c for c in range(len(headers)) if c == lead or _is_like(table, clock, lead, c)]
-    clocks = {c: {part: column + c - lead for part, column in clock.items()} for c in leads}
+    headers, words = table.headers, list(map(_words, table.headers))
+    uses = Counter(word for own in words for word in own)
+    lead, clocks = 0, {}
+    # The gauges may share a date, and differ in the time of day.
+    for moved in [clock, *([{"clock": clock["clock"]}] if "clock" in clock else [])]:
+        if len(clocks) < 2:
+            lead = moved.get("time", min(moved.values()))
+            alike = [c for c in range(len(headers)) if c == lead or _is_like(table, moved, lead, c, uses)]
+            clocks = {c: clock | {part: column + c - lead for part, column in moved.items()} for c in alike}
+    leads = list(clocks)
     timing = {column for own in clocks.values() for column in own.values()}
     columns = sorted({gauge.column for gauge in gauges if gauge.is_default} - timing)
     if len(leads) < 2 or len(columns) < 2:
         return gauges, {}
-    names = {c: _words(headers[c]) for c in columns}
-    marks = {c: {word for word in _words(headers[c]) if not TIME_NAME.match(word)} for c in leads}
-    for c in [c for c in leads if not marks[c] <= marks[lead].union(*names.values())]:
+    marks = {c: {word for word in words[c] if not TIME_NAME.match(word)} for c in leads}
+    known = marks[lead].union(*(words[c] for c in columns))
+    for c in [c for c in leads if not marks[c] <= known]:
         if columns[0] < c < columns[-1] and table.cells(c) != table.cells(lead) and "of" not in marks[c]:
             raise InputError(
                 f'column "{headers[c]:.60}" may hold the times of the gauges after it. Head it "{headers[lead]:.60}" '
@@ -37,7 +45,7 @@ def with_own_clocks(table: Headed, clock: Clock, gauges: list[Gauge]) -> tuple[l
     follows = columns[0] < leads[0] and columns[-1] < leads[-1]
 
     def lead_of(column: int) -> int:
-        named = [c for c in leads if marks[c] and marks[c] <= _words(headers[column])]
+        named = [c for c in leads if marks[c] and marks[c] <= words[column]]
         return named[0] if len(named) == 1 else min(leads, key=lambda c: ((c > column) != follows, abs(c - column)))
 
     if len(set(map(lead_of, columns))) < 2:
@@ -53,7 +61,9 @@ def read_own_times(
     kept, parts = [], []
     for gauge in gauges:
         clock = clocks[gauge.column]
-        rows = tuple(p for p in gauge.rows if any(table.rows[p].cells[c] for c in (gauge.column, *clock.values())))
+        # The date may be another gauge's too.
+        filled = gauge.column, clock.get("clock", max(clock.values()))
+        rows = tuple(place for place in gauge.rows if any(table.rows[place].cells[c] for c in filled))
         own = table._replace(rows=[table.rows[place] for place in rows or gauge.rows])
         kept.append(gauge._replace(rows=rows))
         parts.append(read_times(own, clock, [range(len(own.rows))], decimal, options))
@@ -69,7 +79,7 @@ def _words(header: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", re.sub(r"[(\[].*", "", split_unit(header, True).name).lower()))
 
 
-def _is_like(table: Headed, clock: Clock, lead: int, column: int) -> bool:
+def _is_like(table: Headed, clock: Clock, lead: int, column: int, uses: Counter[str]) -> bool:
     """Whether a second clock, laid out as the first, has its date or its time in this column."""
 
     def kind(c: int) -> tuple[bool, bool, bool]:
@@ -81,8 +91,8 @@ def _is_like(table: Headed, clock: Clock, lead: int, column: int) -> bool:
     header, first = table.headers[column], table.headers[lead]
     shared = _words(header) & _words(first)
     if not kind(lead)[2]:
-        return bool(shared or header == first or TIME_NAME.match(header))
+        return bool(shared or not _words(header) or TIME_NAME.match(header))
     # "T" beside "t" is a temperature, and a "travel time" is a reading unless a gauge has that name.
     is_named = any(map(TIME_NAME.match, shared)) and (shared != {"t"} or header[0] == first[0])
-    others = set().union(*(_words(other) for other in table.headers if other != header))
-    return is_named and not is_reading_header(header) and bool(TIME_NAME.match(header) or _words(header) <= others)
+    is_of_gauge = all(uses[word] > 1 for word in _words(header))
+    return is_named and not is_reading_header(header) and bool(TIME_NAME.match(header) or is_of_gauge)

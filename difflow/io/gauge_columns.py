@@ -78,6 +78,9 @@ def find_gauges(table: Headed, times: Iterable[int], seconds: Callable[[], np.nd
     nearest_last = sorted(filled, key=lambda u: (u > first, -abs(u - first)))
     unit_columns = {max((c for c in defaults if c < u), default=first): u for u in nearest_last}
     shared = filled if len(filled) == 1 and not first < filled[0] < max(defaults, default=-1) else []
+    shared = [
+        u for u in shared if not any(labels[c].name.lower() in re.split("[ _]", headers[u].lower()) for c in defaults)
+    ]
     gauges, usual = [], set(defaults)
     quantities = [c for c in sites if re.match(_QUANTITY, headers[c], re.I)]
     for rows, column in itertools.product(groups.values(), texts):

@@ -38,11 +38,15 @@ _REMARK = re.compile(
     r"(?<![a-z])(left|right|bank|(up|down)stream|[ud]/?s|north|south|east|west|upper|lower|top|bottom|inner|outer|old|"
     r"new|raw|obs(erved)?|sim(ulated)?|model+(ed)?|measured|corrected|estimated|predicted|verified|provisional|mean|"
     r"av(g|erage)|max(imum)?|min(imum)?|total|cum\w*|daily|hourly|main|backup|inlet|outlet|bridge|weir|dam|at|near|"
-    r"gauge|site|station|sensor|logger|local|optional|required|usgs|noaa|nws|adcp)(?![a-z])",
+    r"gauge|site|station|sensor|logger|local|optional|required|peak|base|usgs|noaa|nws|adcp)(?![a-z])",
     re.I,
 )
+_LAST = re.compile(r"(?i)[\0 ]*|[ _]?(avg|mean|max|tot|total)[\0 ]*")
 _MULTIPLE = re.compile(
-    r"(?<![a-z])[x×*] ?10+\b|\b10(\^|[²³⁶])|thousand|million|hundredth|tenths|[(\[]0[.,]0*1 ?m[)\]]", re.I
+    r"(?<![a-z])[x×*] ?10+\b|\b10(\^|[²³⁶])|thousand|million|hundredth|tenths|"
+    # A place or a scenario, as likely as a unit.
+    r"[(\[]0[.,]0*1 ?m[)\]]|(?:(?<=stage|level|depth) [(\[])1,?000 ?[a-z]",
+    re.I,
 )
 _UNCONVERTED = r"(?<![a-z])(i?mgd|gal(lon)?s?|fathoms?|furlongs?|acres?|imperial|english|pieds|pies|fu(ss|ß))(?![a-z])"
 
@@ -115,7 +119,7 @@ def _unbracketed(header: str, of_time: bool) -> Iterator[tuple[int, int, str]]:
     for end in [len(header), *(gap.start() for gap in reversed(gaps))]:
         before_end = [0, *(gap.end() for gap in gaps if gap.end() < end)] if end else []
         for start in before_end if not re.match(r" ?/|[ _](per|pro|par|por)[ _]", header[end:]) else []:
-            text, before, is_last = header[start:end], header[:start], not header[end:].strip("\0 ")
+            text, before, is_last = header[start:end], header[:start], bool(_LAST.fullmatch(header, end))
             # Neither "Ft Worth" nor "200 m below the weir" states a unit, nor does the end of a longer one.
             is_place = not is_last and (re.fullmatch("F[tT].?|[A-Z]{1,2}|km", text) or re.search(r"\d $", before))
             kind = {"in": RAIN, "ls": DISCHARGE}.get(text.lower())

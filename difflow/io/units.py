@@ -52,7 +52,7 @@ _SPELLINGS = {
     r"(?:°|deg(?:rees?)?)[ _]?([cf])(elsius|ahrenheit)?$": r"deg\1",
     r"ac(re)?[-_ ]?(ft|feet|foot)": "af",
     r"us[-_ ](survey[_ ])?(ft|feet|foot)": "ftus",
-    r"(?<=3)(?=[sh]$)|_": "/",
+    r"(?<=3)(?=[sh]$)|(?<=^mm)(?=hr?$)|(?<=[lm3t])per(?=[shdm])|_": "/",
     # Megalitres: no gauge counts millilitres by the day.
     r"^ml(?=/d)": "megaliter",
     r"^ml(?=/)": "milliliter",

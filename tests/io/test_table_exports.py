@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import difflow as dfl
+from difflow.shallow_water.weather import read_rain
 
 FOOT, CFS, NAN = 0.3048, 0.028316846592, np.nan
 SIX = datetime.datetime(2024, 3, 14, 6)
@@ -397,7 +398,7 @@ def test_unclear_rain_is_refused(text, message, read):
 def test_rates_of_rain_are_a_series_and_depths_are_not(read):
     assert_allclose(read("t,rain (mm/h)\n0,36\n600,0\n").rain().values, [1e-5, 0], rtol=1e-6)
     with pytest.raises(dfl.InputError, match=r"depths of rain.*rain\(\)"):
-        read("t,rain (mm)\n0,0\n600,0.2\n").series()
+        read_rain(read("t,rain (mm)\n0,0\n600,0.2\n").series(), dfl.Mesh.rectangle(size=(1, 1), cells=(1, 1)))
 
 
 UNITS = {"cm": 0.01, "feet": FOOT, "l/s": 1e-3, "cubic feet per second": CFS}

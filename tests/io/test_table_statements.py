@@ -26,9 +26,9 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "header, factor",
     [
-        *((header, FOOT) for header in ("StageFt", "stageft", "WeirFt", "Stage (')", "Level (ftNGVD)")),
+        *((header, FOOT) for header in ("StageFt", "stageft", "StageFt_Avg", "WeirFt", "Stage (')", "Level (ftNGVD)")),
         *((header, 0.01) for header in ("levelCm", "Уровень, см", "水位(厘米)")),
-        *((header, 1e-3) for header in ("Flow_Ls", "FlowLps", "Расход, л/с")),
+        *((header, 1e-3) for header in ("Flow_Ls", "FlowLps", "FlowLPerS", "Расход, л/с")),
         *{'Rain (")': 0.0254, "RH (0.1 mm)": 1e-4, "Qcfs": CFS, "Q (1000 cfs)": 1000 * CFS}.items(),
         *{"Flow (cfm)": CFS / 60, "Flow (MGD)": 3785.411784 / 86400, "Flow (TCMD)": 1000 / 86400}.items(),
         *((header, 1) for header in ("Level (Rhine km 688)", "Level_LS", "Level (LS)", "Flow (USGS)", "Flowmeter")),
@@ -43,6 +43,7 @@ def test_units_in_headers(header, factor, read):
     "text",
     [
         *(f"time,{header}\n0,2\n" for header in ("Flow (KAFD)", "Уровень (фут)", "Level_in", "Level (0.01 m)")),
+        "time,Stage (1000 cfs)\n0,2\n",
         "#ts_unitsymbol;perch\ntime;Value\n0;2\n",
         "time,value,UnitCode\n0,2,perch\n",
     ],
@@ -58,6 +59,7 @@ def test_a_stated_unit_that_is_not_understood_is_refused(text, read):
         *((f"time,value,{name}\n0,125,cm\n", [1.25]) for name in ("unit_name", "Result/MeasureUnitCode", "jednotka")),
         *((f"#{key};cm\n#Timestamp;Value\n2024-03-14;125\n", [1.25]) for key in ("ts_unitsymbol", "jednotka")),
         ("time,EENHEID_CODE,NUMERIEKEWAARDE\n0,cm,125\n", [1.25]),
+        ("time,A,B,B unit\n0,125,150,cm\n", [125, 1.5]),
         ("time,A,B,unit\n0,125,150,cm\n", [1.25, 1.5]),
         ("time,value,unit,limit,limit unit\n0,125,cm,1,ft\n", [1.25]),
         ("# State: IN\n# Step: hour\n# Gauge zero: ft\ntime,A,by\n0,125,MM\n", [125]),
@@ -90,6 +92,7 @@ def test_a_unit_in_the_format_of_cells(read):
     [
         "time A,A,time B,B\n2024-03-14 06:00,1,2024-03-14 09:00,5\n2024-03-14 07:00,2,,\n",
         "Date,Time,A,Date,Time,B\n2024-03-14,06:00,1,2024-03-14,09:00,5\n2024-03-14,07:00,2,,,\n",
+        "Date,Time A,A,Time B,B\n2024-03-14,06:00,1,09:00,5\n2024-03-14,07:00,2,,\n",
         "Time (h),A,Time (min),B\n0,1,180,5\n1,2,,\n",
         "t1 (h),A,t2 (h),B\n0,1,3,5\n1,2,,\n",
         "A time (h),A,B time (h),B\n0,1,3,5\n1,2,,\n",
@@ -115,6 +118,10 @@ def test_records_side_by_side_keep_their_times(text, read):
 )
 def test_other_times_are_no_second_clock(text, read):
     assert read(text).times.tolist() == [0]
+
+
+def test_records_side_by_side_need_no_header(read):
+    assert read("2024-03-14 06:00,1,2024-03-14 09:00,5\n").times.tolist() == [0, 10800]
 
 
 def test_a_doubtful_second_clock_is_refused(read):
