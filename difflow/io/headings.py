@@ -52,7 +52,8 @@ def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
         top = next(row for row in named if row.cells == named[-1].cells)
     else:
         top = rows[-2] if len(rows) > 1 and _is_units(rows[-1].cells, is_likely=False) else rows[-1]
-    labelling = {row.line for row in rows}
+    commented = [row for row in table.preamble if row.is_comment and len(row.cells) == len(top.cells)]
+    labelling = {row.line for row in rows} | {row.line for row in commented if _is_units(row.cells, is_likely=False)}
     below = [row for row in table.preamble if row.line > top.line and (row.line in labelling or not row.is_comment)]
     # Under the header, a row with any number is data, however damaged.
     early = [row for row in below if any(numbers.is_number(cell) or dates.is_date(cell) for cell in row.cells)]

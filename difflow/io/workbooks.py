@@ -7,19 +7,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from difflow.base.errors import InputError, quoted, unknown_name
 from difflow.io.labels import split_unit
 
+if TYPE_CHECKING:
+    from openpyxl.cell import Cell, MergedCell
+
 _MOST_CELLS = 2**23
-
-
-class _Cell(Protocol):
-    @property
-    def value(self) -> object: ...
-    @property
-    def number_format(self) -> str | None: ...
 
 
 def sheet_text(content: bytes, sheet: str | int | None, limit: int) -> str:
@@ -52,7 +48,7 @@ def sheet_text(content: bytes, sheet: str | int | None, limit: int) -> str:
     return texts[filled[0]] if filled else next(iter(texts.values()), "")
 
 
-def _as_text(rows: Iterable[tuple[_Cell, ...]]) -> str:
+def _as_text(rows: Iterable[tuple["Cell | MergedCell", ...]]) -> str:
     text, count = io.StringIO(), 0
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     for row in rows:
@@ -62,7 +58,7 @@ def _as_text(rows: Iterable[tuple[_Cell, ...]]) -> str:
     return text.getvalue()
 
 
-def _cell_text(cell: _Cell) -> str:
+def _cell_text(cell: "Cell | MergedCell") -> str:
     if isinstance(value := cell.value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     text = "" if value is None else " ".join(str(value).split())

@@ -60,6 +60,7 @@ def test_a_stated_unit_that_is_not_understood_is_refused(text, read):
         *((f"#{key};cm\n#Timestamp;Value\n2024-03-14;125\n", [1.25]) for key in ("ts_unitsymbol", "jednotka")),
         ("time,EENHEID_CODE,NUMERIEKEWAARDE\n0,cm,125\n", [1.25]),
         ("time,A,B,B unit\n0,125,150,cm\n", [125, 1.5]),
+        ("time,A,B\n# s,cm,mm\n0,125,1500\n", [1.25, 1.5]),
         ("time,A,B,unit\n0,125,150,cm\n", [1.25, 1.5]),
         ("time,value,unit,limit,limit unit\n0,125,cm,1,ft\n", [1.25]),
         ("# State: IN\n# Step: hour\n# Gauge zero: ft\ntime,A,by\n0,125,MM\n", [125]),
