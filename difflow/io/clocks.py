@@ -35,14 +35,17 @@ def with_own_clocks(table: Headed, clock: Clock, gauges: list[Gauge]) -> tuple[l
         return gauges, {}
     marks = {c: {word for word in words[c] if not TIME_NAME.match(word)} for c in leads}
     known = marks[lead].union(*(words[c] for c in columns))
+    follows = columns[0] < leads[0] and columns[-1] < leads[-1]
     for c in [c for c in leads if not marks[c] <= known]:
-        if columns[0] < c < columns[-1] and table.cells(c) != table.cells(lead) and "of" not in marks[c]:
+        # As "time up" and "time down".
+        if len(marks[c]) == len(marks[lead]) == 1 and TIME_NAME.match(headers[c]) and TIME_NAME.match(headers[lead]):
+            continue
+        if (follows or columns[0] < c < columns[-1]) and table.cells(c) != table.cells(lead) and "of" not in marks[c]:
             raise InputError(
-                f'column "{headers[c]:.60}" may hold the times of the gauges after it. Head it "{headers[lead]:.60}" '
+                f'column "{headers[c]:.60}" may hold the times of the gauges beside it. Head it "{headers[lead]:.60}" '
                 'too if so, or else "remarks".'
             )
         leads.remove(c)
-    follows = columns[0] < leads[0] and columns[-1] < leads[-1]
 
     def lead_of(column: int) -> int:
         named = [c for c in leads if marks[c] and marks[c] <= words[column]]

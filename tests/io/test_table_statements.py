@@ -97,6 +97,8 @@ def test_a_unit_in_the_format_of_cells(read):
         "Time (h),A,Time (min),B\n0,1,180,5\n1,2,,\n",
         "t1 (h),A,t2 (h),B\n0,1,3,5\n1,2,,\n",
         "A time (h),A,B time (h),B\n0,1,3,5\n1,2,,\n",
+        "time up (h),A,time down (h),B\n0,1,3,5\n1,2,,\n",
+        "A,time up (h),B,time down (h)\n1,0,5,3\n2,1,,\n",
         "A,time (h),B,time (h)\n1,0,5,3\n2,1,,\n",
         "time A (h),time B (h),A,B\n0,3,1,5\n1,,2,\n",
     ],
@@ -126,8 +128,8 @@ def test_records_side_by_side_need_no_header(read):
 
 
 def test_a_doubtful_second_clock_is_refused(read):
-    with pytest.raises(dfl.InputError, match='"time down" may hold the times'):
-        read("time up,A,time down,B\n2024-03-14 06:00,1,2024-03-14 09:00,5\n")
+    with pytest.raises(dfl.InputError, match='"lab date" may hold the times'):
+        read("field date,A,lab date,B\n2024-03-14 06:00,1,2024-03-14 09:00,5\n")
 
 
 @pytest.mark.parametrize("code", [999, 999999999, -99999999, 9999.999, 2147483647])
