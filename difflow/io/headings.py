@@ -30,7 +30,7 @@ class Headed(NamedTuple):
         columns = [self.cells(column) for column in readings]
         times = (cells for cells in map(self.cells, others) if not any(dates.is_date(cell) for _, cell in cells[:2]))
         cells = itertools.chain(*columns, *times)
-        return numbers.find_decimal(cells, self.delimiter, columns)
+        return numbers.find_decimal(cells, self.delimiter, columns, self.notes)
 
 
 def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
@@ -52,7 +52,8 @@ def headed(table: Table, is_name: Callable[[str], object]) -> Headed:
         top = next(row for row in named if row.cells == named[-1].cells)
     else:
         top = rows[-2] if len(rows) > 1 and _is_units(rows[-1].cells, is_likely=False) else rows[-1]
-    labelling = {row.line for row in rows}
+    commented = [row for row in table.preamble if row.is_comment and len(row.cells) == len(top.cells)]
+    labelling = {row.line for row in rows} | {row.line for row in commented if _is_units(row.cells, is_likely=False)}
     below = [row for row in table.preamble if row.line > top.line and (row.line in labelling or not row.is_comment)]
     # Under the header, a row with any number is data, however damaged.
     early = [row for row in below if any(numbers.is_number(cell) or dates.is_date(cell) for cell in row.cells)]
@@ -86,9 +87,10 @@ def squared(table: Headed) -> Headed:
     for column, header in enumerate(headers):
         filled = [row.cells[column] for row in rows[:20] if any(map(str.isdigit, row.cells[column]))]
         unit = split_value(filled[0])[1] if filled else ""
-        if not unit or any(numbers.is_number(row.cells[column]) for row in rows):
+        if not unit:
             continue
-        if (own := split_unit(header).unit or split_unit(header, True).unit) in (None, parse_unit(unit)):
+        own = split_unit(header).unit or split_unit(header, True).unit
+        if own == parse_unit(unit) or not (own or any(numbers.is_number(row.cells[column]) for row in rows)):
             headers[column] = header if own else f"{header} [{unit}]"
             for row in rows:
                 row.cells[column] = row.cells[column].removesuffix(f" {unit}")
