@@ -8,7 +8,6 @@ import numpy as np
 import difflow as dfl
 from difflow import datasets, inverse, observe
 from difflow import shallow_water as sw
-from difflow.inverse.notes import persistence
 
 UNTIL, JUDGED, FIRST_SIGMA = 25.0, 18.0, 0.003
 TIMES = np.linspace(0, UNTIL, 101)
@@ -28,6 +27,14 @@ def problem(case, sigma, order=1):
 def correlation(case, wave):
     judged = case.wave.times <= JUDGED
     return np.corrcoef(np.interp(case.wave.times, TIMES, wave)[judged], case.wave.values[judged])[0, 1]
+
+
+def persistence(errors):
+    """How many readings in a row are worth one independent reading. Times are the first axis."""
+    spectrum = np.fft.rfft(np.nan_to_num(errors), 2 * len(errors), axis=0)
+    products = np.fft.irfft(np.sum(np.abs(spectrum) ** 2, axis=1))[: len(errors)]
+    # Beyond the first lag with no correlation left, the sum would gather only noise.
+    return 2 * np.sum(products * np.cumprod(products > 0)) / products[0] - 1
 
 
 def calibrate(cell_sizes, steps):

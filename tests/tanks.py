@@ -29,9 +29,6 @@ class Row(Domain):
     def sample(self, values, points):
         return values[MESH.locate(points)]
 
-    def nearest(self, allowed, points):
-        return MESH.locate(points)
-
     def user_number(self, cell):
         return cell.astype(jnp.int32)
 

@@ -249,6 +249,8 @@ class Model(Described):
     _levels: ClassVar[tuple[str, ...]] = ()
     # A flood's series are records, which say nothing of other times. Elsewhere most are ramps to a value that stays.
     _needs_whole_series: ClassVar[bool] = False
+    # Whether forward mode twice is known to be right.
+    _has_second_derivatives: ClassVar[bool] = False
     # Whether a steady flow is a state that stops changing.
     _can_settle: ClassVar[bool] = True
     # Properties that its repr shows after its fields.

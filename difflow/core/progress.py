@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _CHUNK_SECONDS = 0.25
 _FIRST_CHUNK_BLOCKS = 16
-_QUIET_SECONDS = 2.0
+_QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 2.0, 30.0
 
 # Gives the share of the work that is done, and a few words on it.
 Meter = Callable[[Any], tuple[float, str]]
@@ -71,6 +71,28 @@ def _bar(meter: Meter, progress: bool | None) -> Iterator[Callable[[Any], None]]
             share, words = meter(value)
             bar.set_description_str(words, refresh=False)
             bar.update(max(min(share, 1) - bar.n, 0))
+
+        yield show
+
+
+@contextlib.contextmanager
+def fit_progress(progress: bool | None) -> Iterator[Callable[[int, float], None]]:
+    """Takes the count of simulations and the latest loss. A log gets lines, where a terminal gets a bar."""
+    from tqdm import tqdm
+
+    is_watched, least = wants_bar(None), np.inf
+    began = written = time.monotonic()
+    layout = "fit: {n} simulations, {desc} [{elapsed}]"
+    with tqdm(bar_format=layout, disable=progress is False or not is_watched, leave=False) as bar:
+
+        def show(count: int, loss: float) -> None:
+            nonlocal written, least
+            least, now = np.fmin(least, loss), time.monotonic()
+            bar.set_description_str(words := f"loss {least:.6g}", refresh=False)
+            bar.update(count - bar.n)
+            if not is_watched and (progress or (progress is None and now - written > _SECONDS_BETWEEN_LINES)):
+                print(layout.format(n=count, desc=words, elapsed=tqdm.format_interval(now - began)), file=sys.stderr)
+                written = now
 
         yield show
 

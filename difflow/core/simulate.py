@@ -10,6 +10,7 @@ from jax import Array
 from difflow.base.arrays import concrete, read_count
 from difflow.base.errors import InputError
 from difflow.base.files import PathLike
+from difflow.core.derivatives import checked
 from difflow.core.loop import TO_THE_END, run_blocks, run_reversibly
 from difflow.core.model import Model
 from difflow.core.observer import Observer
@@ -97,7 +98,9 @@ def _simulate(
                 f"restart is {restart}, but nothing can be written under jit, grad or vmap. Leave it out; "
                 "inverse.fit has a restart of its own."
             )
-        return as_run(options, _run_traced(options, max_steps, memory, inputs, schedule), until, times)
+        run, mode = functools.partial(_run_traced, options, max_steps, memory, schedule=schedule), options.backend
+        is_twice = model._has_second_derivatives and (mode.name, mode.derivative) == ("xla", "forward")
+        return as_run(options, checked(run, inputs, mode.derivative, 1 + is_twice), until, times)
 
     def meter(value: tuple[Carry, Rows]) -> tuple[float, str]:
         done = float(value[0].time.exact()) - start

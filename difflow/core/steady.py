@@ -13,6 +13,7 @@ from jax import Array
 from difflow.base.arrays import as_leaf, concrete
 from difflow.base.errors import InputError
 from difflow.base.time_series import find_time_series
+from difflow.core.derivatives import checked
 from difflow.core.implicit import Verdict, flow_iteration, settle
 from difflow.core.model import Fault, Model
 from difflow.core.observer import Observer, RunningObserver, TimedObserver
@@ -88,7 +89,8 @@ def _steady_state(
     times = {name: item._schedule(start, start) for name, item in options.observers if isinstance(item, TimedObserver)}
     schedule = make_schedule(model, times, start, _END_OF_TIME, read_max_steps(max_steps, _MAX_STEPS))
     if inputs.are_traced():
-        return as_run(options, _run_traced(options, inputs, schedule, limit), start, times)
+        run = functools.partial(_run_traced, options, schedule=schedule, tolerance=limit)
+        return as_run(options, checked(run, inputs, options.backend.derivative, 1), start, times)
 
     def meter(search: Search) -> tuple[float, str]:
         change = float(np.nan_to_num(search.change, nan=1.0))

@@ -14,15 +14,16 @@ import optax
 
 from difflow.base.arrays import float_type
 
+LBFGS, MARQUARDT, SECANT = "l-bfgs", "levenberg-marquardt", "secant"
 _FIRST_MOVE, _LONGEST_MOVE = 0.5, 2.0
 _SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
 _TRIALS_PER_STEP = 6
 # Half a unit of loss is one standard error, so a gain far below it changes no conclusion.
-_NEGLIGIBLE_LOSS = 0.05
+NEGLIGIBLE_LOSS = 0.05
 _ROUGH_SHARE = 0.01
 _PINNED_SHARE = 0.05
 _FIRST_DAMPING = 1e-3
-_NO_WAY_DOWN = "every step downhill failed or raised the loss; see problem.check_gradient()"
+NO_WAY_DOWN = "every step downhill failed or raised the loss; see problem.check_gradient()"
 _LBFGS = optax.scale_by_lbfgs(memory_size=20)
 
 
@@ -44,15 +45,16 @@ class Point(NamedTuple):
 
 
 Evaluate = Callable[[np.ndarray], Point]
+Method = optax.GradientTransformation | str
 Memory = dict[str, Any]
 Descent = Generator[Point, None, tuple[bool, str]]
 
 
-def first_memory(optimiser: optax.GradientTransformation | str | None, point: Point, stretch: np.ndarray) -> Memory:
-    if isinstance(optimiser, str):
+def first_memory(method: Method, point: Point, stretch: np.ndarray) -> Memory:
+    if not isinstance(method, str):
+        return {"optax": method.init(_device(point.free))}
+    if method != LBFGS:
         return {"damping": _FIRST_DAMPING, "small_gains": 0}
-    if optimiser is not None:
-        return {"optax": optimiser.init(_device(point.free))}
     # Scaled by the first gradient, so that products of gradients stay within float32.
     scale = np.abs(point.gradient * stretch).max()
     return {"lbfgs": _LBFGS.init(_device(point.free)), "is_fresh": True, "small_gains": 0, "scale": scale}
@@ -77,7 +79,7 @@ def quasi_newton(evaluate: Evaluate, point: Point, tolerance: float, memory: Mem
             return True, "no further gain is in sight"
         found = _search_line(evaluate, point, direction) if promised > 0 else None
         if found is None:
-            if not is_fresh and 0 < promised < max(_NEGLIGIBLE_LOSS, _ROUGH_SHARE * point.loss):
+            if not is_fresh and 0 < promised < max(NEGLIGIBLE_LOSS, _ROUGH_SHARE * point.loss):
                 return True, "what is left to gain is below the roughness of the loss"
             if is_fresh:
                 return _at_dead_end(point)
@@ -104,7 +106,7 @@ def marquardt(
         # The floor keeps a number that the data hardly see from taking the whole step.
         damper = np.diag(np.maximum(np.diag(matrix), 1e-6 * np.diag(matrix).max()))
         in_sight = 0.5 * gradient @ np.linalg.solve(matrix + 1e-9 * damper, gradient)
-        if in_sight < tolerance * np.clip(point.loss, _NEGLIGIBLE_LOSS, 1):
+        if in_sight < tolerance * np.clip(point.loss, NEGLIGIBLE_LOSS, 1):
             return True, "no further gain is in sight"
         damping, step, found = memory["damping"], np.zeros_like(point.free), point
         for attempt in range(_TRIALS_PER_STEP):
@@ -114,16 +116,16 @@ def marquardt(
             found = evaluate(point.free + step)
             if found.is_usable and found.loss < point.loss:
                 break
-            if -gradient @ move < _NEGLIGIBLE_LOSS and found.is_usable:
+            if -gradient @ move < NEGLIGIBLE_LOSS and found.is_usable:
                 return True, "what is left to gain is below the roughness of the loss"
             damping = max(damping, _FIRST_DAMPING) * 4 ** (attempt + 1)
         else:
             if in_sight < _ROUGH_SHARE * point.loss:
                 return True, "what is left to gain is below the roughness of the loss"
-            return False, _NO_WAY_DOWN
+            return False, NO_WAY_DOWN
         gain, move = point.loss - found.loss, (found.free - point.free)[moving]
         share = min(1, gain / max(-gradient @ move - 0.5 * move @ matrix @ move, 1e-300))
-        is_small = gain < min(tolerance * point.loss, _NEGLIGIBLE_LOSS)
+        is_small = gain < min(tolerance * point.loss, NEGLIGIBLE_LOSS)
         memory.update(
             damping=max(1e-9, damping * max(0.1, 1 - (2 * share - 1) ** 3)),
             small_gains=memory["small_gains"] + 1 if is_small else 0,
@@ -136,12 +138,12 @@ def _at_dead_end(point: Point) -> tuple[bool, str]:
     """Nothing lower lies along the gradient itself."""
     if point.pinned.any() and not point.gradient.any():
         return True, "every unknown that matters is on a bound"
-    if point.loss > _NEGLIGIBLE_LOSS and not point.gradient.any():
+    if point.loss > NEGLIGIBLE_LOSS and not point.gradient.any():
         return False, "the data do not respond; check that water reaches the points, and that no roughness starts at 0"
     nearest = _FIRST_MOVE * 0.3**_TRIALS_PER_STEP
-    if min(point.loss, nearest * np.abs(point.gradient).sum()) < _NEGLIGIBLE_LOSS:
+    if min(point.loss, nearest * np.abs(point.gradient).sum()) < NEGLIGIBLE_LOSS:
         return True, "no lower loss lies downhill"
-    return False, _NO_WAY_DOWN
+    return False, NO_WAY_DOWN
 
 
 def _search_line(evaluate: Evaluate, start: Point, direction: np.ndarray) -> Point | None:
@@ -155,7 +157,7 @@ def _search_line(evaluate: Evaluate, start: Point, direction: np.ndarray) -> Poi
             if not is_still_steep or step < 1 or step * np.abs(direction).max() >= _LONGEST_MOVE:
                 break
             step *= 2.5
-        elif best is not None or (attempt >= 2 and -slope < _NEGLIGIBLE_LOSS):
+        elif best is not None or (attempt >= 2 and -slope < NEGLIGIBLE_LOSS):
             break
         else:
             # The bottom of the parabola through both losses and the first slope.
@@ -199,7 +201,7 @@ def with_optax(
 def _has_settled(losses: list[float], tolerance: float) -> bool:
     # A step size too small to get anywhere must not pass for convergence.
     gain = losses[0] - losses[-1]
-    is_level = np.ptp(losses[-10:]) < tolerance * min(gain, max(losses[-1], _NEGLIGIBLE_LOSS))
+    is_level = np.ptp(losses[-10:]) < tolerance * min(gain, max(losses[-1], NEGLIGIBLE_LOSS))
     return len(losses) > 10 and bool(is_level) and gain > tolerance * losses[0]
 
 

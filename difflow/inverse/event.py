@@ -140,8 +140,11 @@ class Event:
         _check_shapes(outcome, self._misfits)
         return outcome
 
-    def traced_cost(self, arrays: Arrays) -> Array:
-        return _cost(self.records(arrays), self._misfits)
+    def traced_cost(self, arrays: Arrays) -> tuple[Array, list[Array]]:
+        """Also the residuals of each Observed."""
+        outcome = self.records(arrays)
+        pairs = map(Misfit.least_squares, self._misfits, outcome.predicted, outcome.dry)
+        return _cost(outcome, self._misfits), [residuals for residuals, _ in pairs]
 
     def gradient(self, arrays: Arrays, seeds: Sequence[np.ndarray] | None = None) -> tuple[Outcome, Arrays]:
         """Of the cost; or by the same program, of the records' sum with `seeds` as weights."""

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from difflow.base.errors import quoted
-from difflow.inverse.data import Extent, root_mean_square
+from difflow.inverse.data import Extent
+from difflow.inverse.noise import Noise
 from difflow.inverse.parameters import FEW
 from difflow.inverse.report import data_units
 from difflow.inverse.uncertainty import NINETY_FIVE, Uncertainty
 
-_POOR_FIT = 2.0
+# In sigmas: smaller errors are not worth a word.
+_LARGER = 1.2
 _ENTANGLED = 0.95
 _OUTLIER = 4.0
 # In sigmas: a common error so large is a slip, and no fault of the physics.
 _OFFSET = 10.0
-# Of a normal error of unit sigma.
-_MEDIAN_SQUARE = 0.455
 # Shares of the prior's variance removed: under the first a number rests on its prior, under the second a cell does.
 _DETERMINED, _TOUCHED = 0.5, 0.1
 
@@ -107,8 +107,8 @@ def _of_fields(fit: Any, uncertainty: Uncertainty) -> Iterator[str]:
 
 
 def _of_errors(fit: Any) -> Iterator[str]:
-    if (scatter := _scatter(fit)) > _POOR_FIT:
-        yield f"the errors are {scatter:.1f} times sigma, so the standard errors are too small by about that factor."
+    for noise in fit._known.departures if fit._known else ():
+        yield f"the errors of {noise.kind} {_described(noise)}. The standard errors allow for that."
     for data, errors, unit in zip(fit.problem.data, fit._errors(fit._best), data_units(fit.problem), strict=True):
         scaled = (errors / data.sigma)[data._is_measured]
         if scaled.size and ((scaled > _OFFSET).all() or (scaled < -_OFFSET).all()):
@@ -121,30 +121,11 @@ def _of_errors(fit: Any) -> Iterator[str]:
             which = "1 value is" if count == 1 else f"{count:,} values are"
             verdict = "counts as an outlier" if count == 1 else "count as outliers"
             yield f"{data!r}: {which} over {_OUTLIER:g} sigma off, and {verdict}."
-        if data.times is None or np.isnan(errors).all():
-            continue
-        alike = persistence(errors / data.sigma)
-        if alike > _POOR_FIT and (factor := root_mean_square(errors / data.sigma) * alike**0.5) > _POOR_FIT:
-            yield (
-                f"{data!r}: errors persist for about {alike:.0f} readings, so the data count for too much. "
-                f"Multiply sigma by {factor:.1f}."
-            )
 
 
-def _scatter(fit: Any) -> float:
-    """The errors' size in sigmas. Under a robust loss it goes by their median, so that a wild one does not set it."""
-    squares = []
-    for data, errors in zip(fit.problem.data, fit._errors(fit._best), strict=True):
-        own = (errors / data.sigma)[data._is_measured] ** 2
-        if data.loss != "squared" and own.size:
-            own = np.full(own.size, min(own.mean(), np.median(own) / _MEDIAN_SQUARE))
-        squares.append(own)
-    return float(np.sqrt(np.concatenate(squares).mean()))
-
-
-def persistence(errors: np.ndarray) -> float:
-    """How many readings in a row are worth one independent reading. Times are the first axis, and NaN is a gap."""
-    spectrum = np.fft.rfft(np.nan_to_num(errors).reshape(len(errors), -1), 2 * len(errors), axis=0)
-    products = np.fft.irfft(np.sum(np.abs(spectrum) ** 2, axis=1))[: len(errors)]
-    # Beyond the first lag with no correlation left, the sum would gather only noise.
-    return float(2 * np.sum(products * np.cumprod(products > 0)) / products[0] - 1) if products[0] > 0 else 1.0
+def _described(noise: Noise) -> str:
+    time, length, offset = noise.structure
+    parts = [f"are {noise.size:.1f} times sigma"] * bool(noise.size > _LARGER or not noise.shared)
+    parts += [f"persist for about {time:.2g} s"] * bool(time) + ["have an offset at each gauge"] * bool(offset)
+    parts += [f"are alike over about {length:.2g} m"] * bool(length)
+    return ", and ".join(parts)

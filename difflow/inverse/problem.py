@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -129,12 +130,14 @@ class Problem:
     def __repr__(self) -> str:
         return problem_report(self)
 
-    def _log_density(self, start: np.ndarray) -> LogDensity:
+    def _log_density(self, start: np.ndarray, discount: np.ndarray | None = None) -> LogDensity:
         if len({event.team for event in self._events.values()} - {None}) > 1:
             raise InputError(
                 "A log density is one program, so its events cannot have different devices. Give all the same."
             )
-        return LogDensity(self._coordinates, self._traced_loss, self._shaped, start)
+        return LogDensity(
+            self._coordinates, functools.partial(self._traced_loss, discount=discount), self._shaped, start
+        )
 
     def _set_up(self, events: dict[str, Event]) -> None:
         self._events = events
@@ -203,9 +206,16 @@ class Problem:
         jacobian = changes * slopes / steps[:, None]
         return trial._replace(gradient=jacobian @ residuals, jacobian=jacobian)
 
-    def _traced_loss(self, position: Array) -> Array:
+    def _traced_loss(self, position: Array, discount: np.ndarray | None = None) -> Array:
+        """`discount` is as `Uncertainty` gives it."""
         arrays = self._parameters.split(self._coordinates.values(position))
-        return sum((event.traced_cost(arrays) for event in self._events.values()), self._coordinates.cost(position))
+        costs, residuals = zip(*(event.traced_cost(arrays) for event in self._events.values()), strict=True)
+        loss = sum(costs, self._coordinates.cost(position))
+        if discount is None:
+            return loss
+        pairs = zip(itertools.chain(*residuals), self.data, strict=True)
+        measured = jnp.concatenate([own[item._is_measured].ravel() for own, item in pairs])
+        return loss - 0.5 * jnp.sum(jnp.dot(measured, discount.astype(measured.dtype), precision="highest") ** 2)
 
     def _pull(self, values: np.ndarray, seed: np.ndarray) -> np.ndarray:
         """The gradient of the predicted values' sum, weighted by `seed`, which has a number for each measurement."""

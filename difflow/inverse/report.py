@@ -1,14 +1,20 @@
 """A fit in words and tables."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from difflow.base.display import counted, range_text, text_of
 from difflow.inverse.data import Extent, Observed, root_mean_square
 from difflow.inverse.parameters import FEW
+from difflow.inverse.scores import SCORES
 from difflow.inverse.tables import table
+
+if TYPE_CHECKING:
+    from difflow.inverse.result import Fit
+
+_MOST_GAUGES = 30
 
 
 def report(fit: Any) -> str:
@@ -17,10 +23,11 @@ def report(fit: Any) -> str:
         f"The fit {verdict}: {fit.reason}.\nLoss {fit.history[0]:.5g} -> {fit.loss:.5g} in "
         f"{len(fit.history) - 1} steps, {fit.simulations} simulations and {fit.seconds:.1f} s."
     )
+    head += f"\nMethod: {fit.method}." * bool(fit.method)
     for name in fit.problem._factors.keys() & fit.prior_sigma.keys():
         head += f"\nThe sigma of the prior on {name} was tuned to {fit.prior_sigma[name]:.3g}."
     notes = "\n".join(f"Note: {note}" for note in fit.notes)
-    return "\n\n".join(filter(None, (head, _unknowns(fit), _data(fit), notes)))
+    return "\n\n".join(filter(None, (head, _unknowns(fit), _data(fit), _gauges(fit), notes)))
 
 
 def problem_report(problem: Any) -> str:
@@ -101,3 +108,16 @@ def _data(fit: Any) -> str:
             before, after = (data._success(trial.predicted[number], trial.dry[number]) for trial in trials)
             extents.append(f"{label}: critical success index {before:.3f} -> {after:.3f}.")
     return "\n".join([table(("data", "values", "gaps", "RMSE at start", "RMSE fitted"), rows), *extents])
+
+
+def _gauges(fit: "Fit") -> str:
+    if (scores := fit.gauges).empty:
+        return ""
+    worst = scores.sort_values("rmse", ascending=False).index[:_MOST_GAUGES]
+    rows = []
+    for name, row in scores[scores.index.isin(worst)].iterrows():
+        units = (*3 * [f" {row['unit']}"], " s", "")
+        cells = zip(row[list(SCORES)], (".3g", "+.2g", "+.2g", "+.3g", ".3f"), units, strict=True)
+        rows.append([str(name), *("" if np.isnan(value) else f"{value:{form}}{unit}" for value, form, unit in cells)])
+    rest = f"\n  These are the worst of {len(scores):,}: see fit.gauges." * (len(scores) > _MOST_GAUGES)
+    return table(("gauge", "RMSE", "bias", "peak error", "timing error", "NSE"), rows) + rest

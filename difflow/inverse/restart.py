@@ -5,13 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from difflow.base.arrays import float_type
 from difflow.core.archive import Archive, by_path
 from difflow.core.identity import describe
 from difflow.core.processes import leads, require_same_file, shared_fate
-from difflow.inverse.descent import Memory, Point, first_memory
+from difflow.inverse.descent import LBFGS, Memory, Method, Point, first_memory
 from difflow.inverse.problem import Problem
 from difflow.inverse.storing import describe_problem, is_key, point_arrays, read_point, without_keys
 
@@ -26,25 +25,28 @@ class Progress:
     best: Point
     point: Point
     history: list[float]
+    method: Method
     memory: Memory
 
     def accept(self, point: Point) -> None:
-        self.point, self.best = point, min(self.best, point, key=lambda point: point.loss)
+        self.point, self.best = point, min(point, self.best, key=lambda point: point.loss)
         self.history.append(point.loss)
 
 
 class FitRestart:
     """The restart file of one fit."""
 
-    def __init__(self, path: Any, problem: Problem, optimiser: optax.GradientTransformation | str | None) -> None:
-        start, self._count, self._team = problem._coordinates.start, len(problem.data), problem._team
-        self._blank = first_memory(optimiser, Point(start, 0.0, np.zeros_like(start), start < start, None), start)
-        method = _summary(self._blank["optax"]) if "optax" in self._blank else optimiser or "the default"
+    def __init__(self, path: Any, problem: Problem, optimiser: Method | None) -> None:
+        self._start, self._count, self._team = problem._coordinates.start, len(problem.data), problem._team
+        self._given = optimiser or LBFGS
+        method = self._given if isinstance(self._given, str) else _summary(self._blank(self._given)["optax"])
+        method = "the default" if method == LBFGS else method
         request = describe(precision=str(float_type())) | describe_problem(problem)
         self._archive = Archive(path, "fit", request | describe(tuning=problem._factors, optimiser=method))
 
     def save(self, progress: Progress, losses: list[float], seconds: float) -> None:
         arrays = {"history": np.array(progress.history), "losses": np.array(losses), "seconds": np.array(seconds)}
+        arrays |= {"method": np.array(progress.method)} if isinstance(progress.method, str) else {}
         for name in _POINTS:
             arrays |= point_arrays(name, getattr(progress, name))
         with shared_fate(self._team):
@@ -58,11 +60,16 @@ class FitRestart:
         require_same_file(self._team, self._archive.path, -1 if saved is None else len(saved["history"]))
         if saved is None:
             return None
-        memory = saved.tree("memory", jax.tree.map(np.asarray, without_keys(self._blank)))
-        memory = jax.tree.map(_like, self._blank, memory)
+        method = str(saved["method"]) if saved.has("method") else self._given
+        memory = saved.tree("memory", jax.tree.map(np.asarray, without_keys(blank := self._blank(method))))
+        memory = jax.tree.map(_like, blank, memory)
         first, best, point = (read_point(saved, name, self._count) for name in _POINTS)
-        progress = Progress(first, best, point, saved["history"].tolist(), memory)
+        progress = Progress(first, best, point, saved["history"].tolist(), method, memory)
         return progress, saved["losses"].tolist(), float(saved["seconds"])
+
+    def _blank(self, method: Method) -> Memory:
+        start = self._start
+        return first_memory(method, Point(start, 0.0, np.zeros_like(start), start < start, None), start)
 
 
 def _summary(state: Any) -> str:

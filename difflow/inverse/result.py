@@ -1,7 +1,7 @@
 """What `fit` returns."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,14 +13,19 @@ from difflow.core.observer import Observer
 from difflow.core.run import Run
 from difflow.inverse import prediction
 from difflow.inverse.data import root_mean_square
+from difflow.inverse.noise import kind_of
 from difflow.inverse.notes import notes
 from difflow.inverse.parameters import FEW
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.report import report
 from difflow.inverse.sampling import LogDensity
+from difflow.inverse.scores import gauge_scores
 from difflow.inverse.sensitivity import sensitivity
 from difflow.inverse.storing import Summary, load_fit, save_fit
 from difflow.inverse.uncertainty import Linearisation, Uncertainty, linearise
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RANK = 100
 _MOST_CORRELATED = 500
@@ -38,6 +43,7 @@ class Fit:
         models: each event's, by name.
         converged: whether the fit settled.
         reason: why it stopped.
+        method: the one that it ended with, and if it chose that, why.
         loss: at `values`, with the priors' cost.
         history: the loss at the start and after each step.
         simulations: how many the fit ran.
@@ -56,11 +62,11 @@ class Fit:
         self.values: dict[str, Any] = problem._shaped(self._best.values)
         self.models: dict[str, Model] = {name: e.subject(self._arrays)[0] for name, e in problem._events.items()}
         self.model: Any = next(iter(self.models.values()))
-        self.converged, self.reason = summary.converged, summary.reason
+        self.converged, self.reason, self.method = summary.converged, summary.reason, summary.method
         self.loss, self.history = summary.best.loss, summary.history
         self.simulations, self.seconds = len(summary.losses), summary.seconds
         self.predicted, self.predicted_before, self.dry = self._best.predicted, self._first.predicted, self._best.dry
-        self._known = linearisation and Uncertainty(problem, self._best.values, linearisation)
+        self._known = linearisation and Uncertainty(problem, self._best, linearisation)
         if problem._team is not None and summary.reason != INTERRUPTED:
             # Now, while all processes are here: one alone could not run what printing the fit needs.
             self._known = self._cheap_uncertainty
@@ -69,6 +75,11 @@ class Fit:
     def rmse(self) -> list[float]:
         """For each Observed, the root-mean-square error in its own unit."""
         return list(map(root_mean_square, self._errors(self._best)))
+
+    @property
+    def gauges(self) -> "pd.DataFrame":
+        """For each gauge with a record, its RMSE, bias, peak error, timing error and Nash-Sutcliffe efficiency."""
+        return gauge_scores(self.problem, self._best)
 
     @property
     def notes(self) -> list[str]:
@@ -83,7 +94,7 @@ class Fit:
 
     @property
     def stderr(self) -> dict[str, Any]:
-        """Standard errors, shaped like `values`: linearised, for independent errors of the given sigma.
+        """Standard errors, shaped like `values`: linearised, for errors as the residuals show them.
 
         Infinite for a value that nothing determines. First use calls `estimate_errors`.
         """
@@ -120,7 +131,7 @@ class Fit:
     def estimate_errors(self, rank: int = RANK) -> None:
         """Linearise at the best values, in at most `rank` runs of each mode. Too low a rank overstates the errors."""
         found = linearise(self.problem, self._best, read_count(rank, "rank", 10**5))
-        self._known = Uncertainty(self.problem, self._best.values, found)
+        self._known = Uncertainty(self.problem, self._best, found)
 
     def sample(self, count: int, *, seed: int = 0) -> dict[str, Any]:
         """Values that are about as likely as the best, within the bounds, with a leading axis of `count`."""
@@ -141,15 +152,23 @@ class Fit:
         self, observer: Observer, sigma: Any, *, event: str | None = None, runs: int = 64
     ) -> prediction.Ranking:
         """Ranks the observer's points by how much its record there, with errors of `sigma`, would add to the data."""
-        return prediction.ranking(observer, sigma, lambda: self._responses(observer, event, runs)[1])
+
+        def changes() -> np.ndarray:
+            found, times = self._responses(observer, event, runs)[1], getattr(observer, "times", None)
+            for noise in self._uncertainty.departures:
+                if noise.kind == kind_of(observer) and times is not None:
+                    return np.moveaxis(noise.whitened(np.moveaxis(found, 1, -1), times), -1, 1)
+            return found
+
+        return prediction.ranking(observer, sigma, changes)
 
     def sensitivity(self, observer: Observer, *, event: str | None = None) -> dict[str, Any]:
         """The derivative of a record by each unknown, at the fitted values. The record's axes come first."""
         return sensitivity(self.problem._event(event), self._arrays, observer)
 
     def log_density(self) -> LogDensity:
-        """The posterior for a sampler, as `Problem.log_density` gives it, but starting at the fitted values."""
-        return self.problem._log_density(self._summary.best.free)
+        """The posterior for a sampler, from the fitted values, and with the errors that the residuals show."""
+        return self.problem._log_density(self._summary.best.free, self._uncertainty.discount())
 
     def save(self, path: PathLike) -> None:
         """Write it to a file for `inverse.load`, with any errors that have been estimated."""

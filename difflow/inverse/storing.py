@@ -28,6 +28,7 @@ class Summary(NamedTuple):
     converged: bool
     reason: str
     seconds: float
+    method: str
 
 
 def save_fit(path: Any, problem: Problem, summary: Summary, linearisation: Linearisation | None) -> None:
@@ -46,12 +47,14 @@ def load_fit(path: Any, problem: Problem) -> tuple[Problem, Summary, Linearisati
     factors = saved.tree("factors", {part.name: np.ones(()) for part in problem._parameters.parts})
     first, best = (read_point(saved, name, len(problem.data)) for name in ("first", "best"))
     ending = (saved[name].item() for name in ("converged", "reason", "seconds"))
+    method = str(saved["method"]) if saved.has("method") else ""
     linearisation = None
     if saved.has("linearisation"):
-        residuals, rows, is_complete = (saved[f"linearisation/{name}"] for name in Linearisation._fields)
-        linearisation = Linearisation(residuals, rows, bool(is_complete))
+        residuals, rows, is_complete = (saved[f"linearisation/{name}"] for name in Linearisation._fields[:3])
+        combinations = saved[key] if saved.has(key := "linearisation/combinations") else None
+        linearisation = Linearisation(residuals, rows, bool(is_complete), combinations)
     problem = problem._with_factors({name: float(factor) for name, factor in factors.items() if factor != 1})
-    return problem, Summary(first, best, saved["history"], saved["losses"], *ending), linearisation
+    return problem, Summary(first, best, saved["history"], saved["losses"], *ending, method), linearisation
 
 
 def point_arrays(name: str, point: Point) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difflow.base.arrays import float_type
+from difflow.inverse.noise import estimate_noise
 from difflow.inverse.parameters import FEW
 from difflow.inverse.problem import Problem, Trial
 from difflow.inverse.spaces import probes
@@ -23,12 +24,14 @@ _WIDEST_SHARE, _ROUGH_GROWTH = 0.4, 1.3
 class Linearisation(NamedTuple):
     """Orthonormal combinations of the residuals, and their gradients by the values, as rows.
 
-    Leaving combinations out discards data, so an incomplete one can only overstate the errors.
+    Leaving combinations out discards data, so an incomplete one can only overstate the errors. `combinations` are
+    columns; a fit saved by the first release has none, and so keeps its errors of the given sigmas.
     """
 
     residuals: np.ndarray
     rows: np.ndarray
     is_complete: bool
+    combinations: np.ndarray | None
 
 
 def linearise(problem: Problem, trial: Trial, rank: int) -> Linearisation:
@@ -41,7 +44,8 @@ def linearise(problem: Problem, trial: Trial, rank: int) -> Linearisation:
     elif len(values) <= rank and len(values) <= 4 * len(slopes):
         jacobian = problem._linearise(values).jacobian
     elif len(slopes) <= rank:
-        return Linearisation(residuals, np.array([problem._pull(values, seed) for seed in np.diag(slopes)]), True)
+        rows = np.array([problem._pull(values, seed) for seed in np.diag(slopes)])
+        return Linearisation(residuals, rows, True, np.eye(len(slopes)))
     else:
         return _strongest(problem, values, residuals, slopes, rank)
     assert jacobian is not None
@@ -66,7 +70,7 @@ def _across_the_errors(problem: Problem, trial: Trial, residuals: np.ndarray, sl
         return _whole(np.array(rows) * slopes, residuals)
 
     def errors_of(linearisation: Linearisation) -> np.ndarray:
-        return Uncertainty(problem, values, linearisation).stderr / np.abs(typical)
+        return Uncertainty(problem, trial, linearisation._replace(combinations=None)).stderr / np.abs(typical)
 
     narrowest = 1e-2 if float_type().itemsize == 4 else 1e-3
     shares = np.full(len(values), narrowest if trial.jacobian is None else 0)
@@ -82,9 +86,9 @@ def _across_the_errors(problem: Problem, trial: Trial, residuals: np.ndarray, sl
 
 def _whole(jacobian: np.ndarray, residuals: np.ndarray) -> Linearisation:
     if not np.isfinite(jacobian).all():
-        return Linearisation(np.zeros(1), np.full((1, len(jacobian)), np.nan), True)
+        return Linearisation(np.zeros(1), np.full((1, len(jacobian)), np.nan), True, None)
     combinations, rows = np.linalg.qr(jacobian.T)
-    return Linearisation(residuals @ combinations, rows, True)
+    return Linearisation(residuals @ combinations, rows, True, combinations)
 
 
 def _strongest(problem: Problem, values: np.ndarray, residuals: Any, slopes: np.ndarray, rank: int) -> Linearisation:
@@ -103,7 +107,7 @@ def _strongest(problem: Problem, values: np.ndarray, residuals: Any, slopes: np.
         weak = weak + 1 if abs(directions[-1] @ whitened[-1]) < _WEAK else 0
         change = coordinates.push(values, spread * directions[-1][:, None]).T
         fresh = problem._tangents(values, change / np.abs(change / typical).max())[1][0] * slopes
-    return Linearisation(np.array(combinations) @ residuals, np.array(rows), weak >= 3)
+    return Linearisation(np.array(combinations) @ residuals, np.array(rows), weak >= 3, np.array(combinations).T)
 
 
 def _new_part(vector: np.ndarray, basis: list[np.ndarray], random: np.random.Generator) -> np.ndarray:
@@ -124,29 +128,42 @@ def prior_spread(problem: Problem, values: np.ndarray) -> np.ndarray:
 
 
 class Uncertainty:
-    """Works in whitened numbers, which before the data are independent and of unit variance."""
+    """Works in whitened numbers, which before the data are independent and of unit variance.
 
-    def __init__(self, problem: Problem, values: np.ndarray, linearisation: Linearisation) -> None:
-        self._problem, self._values, self.linearisation = problem, values, linearisation
-        self._spread = prior_spread(problem, values)[:, None]
+    Attributes:
+        noise: the covariance of the errors in the linearisation's combinations, as the residuals show it.
+        departures: each kind of measurement whose errors are not as they were given.
+    """
+
+    def __init__(self, problem: Problem, trial: Trial, linearisation: Linearisation) -> None:
+        self._problem, self._values, self.linearisation = problem, trial.values, linearisation
+        self._spread = prior_spread(problem, trial.values)[:, None]
         self.has_failed = not np.isfinite(linearisation.rows).all()
-        self.whitened = (self._spread * problem._coordinates.pull(values, np.nan_to_num(linearisation.rows).T)).T
-        _, strengths, directions = np.linalg.svd(self.whitened, full_matrices=False)
-        self._directions, self._left = directions.T, (1 + strengths**2) ** -0.5
+        rows = np.nan_to_num(linearisation.rows).T
+        self.whitened = (self._spread * problem._coordinates.pull(trial.values, rows)).T
+        patterns, strengths, directions = np.linalg.svd(self.whitened, full_matrices=False)
+        self.noise, self.departures = np.eye(len(patterns)), []
+        if (combinations := linearisation.combinations) is not None and not self.has_failed:
+            data, residuals = [event.data for event in problem._events.values()], problem._least_squares(trial)[0]
+            absorbed = combinations @ patterns[:, strengths > 1]
+            self.noise, self.departures = estimate_noise(data, residuals, combinations, absorbed)
+        # The fit weighed the data by their given sigmas, so its error is the sandwich of that weighing and the noise.
+        left = (1 + strengths**2) ** -0.5
+        seen = patterns * strengths * left
+        self._directions, self._kept = directions.T, left**2
+        self._root = left[:, None] * np.linalg.cholesky(seen.T @ self.noise @ seen + np.diag(self._kept))
 
     def changes(self, most: int) -> np.ndarray:
         """Columns whose outer products sum to the covariance: exactly, if there are at most `most` numbers."""
-        columns = probes(len(self._values), most)
-        return self._pushed(self._unseen(columns) + self._directions * self._left @ (self._directions.T @ columns))
+        return self._pushed(self._narrowed(probes(len(self._values), most)))
 
     def draws(self, count: int, seed: int) -> np.ndarray:
         """Columns of changes to the position."""
-        noise = np.random.default_rng(seed).normal(size=(count, len(self._values))).T
-        return self._spread * (self._unseen(noise) + self._directions * self._left @ (self._directions.T @ noise))
+        return self._spread * self._narrowed(np.random.default_rng(seed).normal(size=(count, len(self._values))).T)
 
     @functools.cached_property
     def stderr(self) -> np.ndarray:
-        errors = np.sqrt(self._unseen_variance + np.sum(self._pushed(self._directions * self._left) ** 2, axis=1))
+        errors = np.sqrt(self._variance)
         is_endless = errors > _ENDLESS * np.abs(self._problem._parameters.typical_change(self._values))
         is_endless &= np.isinf(self._problem._coordinates.spread)
         return np.where(self.has_failed, np.nan, np.where(is_endless, np.inf, errors))
@@ -154,23 +171,37 @@ class Uncertainty:
     @functools.cached_property
     def informed(self) -> np.ndarray:
         """The share of each number's prior variance that the data removed."""
-        seen = self._pushed(self._directions) ** 2
-        return seen @ (1 - self._left**2) / (self._unseen_variance + seen.sum(axis=1))
+        before = self._unseen_variance + np.sum(self._pushed(self._directions) ** 2, axis=1)
+        return np.maximum(1 - self._variance / before, 0)
 
     def patterns(self, span: slice) -> float:
         """How many independent numbers the data determine there."""
-        return float(np.sum(self._directions[span] ** 2 * (1 - self._left**2)))
+        return float(np.sum(self._directions[span] ** 2 * (1 - self._kept)))
 
     def correlations(self, numbers: np.ndarray) -> np.ndarray:
         """Of every number with each of these, as columns."""
         picks = np.zeros((len(self._values), len(numbers)))
         picks[numbers, np.arange(len(numbers))] = 1
         whitened = self._spread * self._problem._coordinates.pull(self._values, picks)
-        seen = self._directions * self._left**2 @ (self._directions.T @ whitened)
+        seen = self._directions @ (self._root @ (self._root.T @ (self._directions.T @ whitened)))
         covariance = self._pushed(self._unseen(self._unseen(whitened)) + seen)
-        errors = np.sqrt(self._unseen_variance + np.sum(self._pushed(self._directions * self._left) ** 2, axis=1))
+        errors = np.sqrt(self._variance)
         errors[numbers] = np.sqrt(np.diag(covariance[numbers]))
         return np.where(self.has_failed, np.nan, np.clip(covariance / np.outer(errors, errors[numbers]), -1, 1))
+
+    def discount(self) -> np.ndarray | None:
+        """Columns along which half the squared residual is to be taken off the loss, for the noise that they show."""
+        if not self.departures or self.linearisation.combinations is None:
+            return None
+        variances, directions = np.linalg.eigh(self.noise)
+        return self.linearisation.combinations @ directions * np.sqrt(np.maximum(1 - 1 / variances, 0))
+
+    @functools.cached_property
+    def _variance(self) -> np.ndarray:
+        return self._unseen_variance + np.sum(self._pushed(self._directions @ self._root) ** 2, axis=1)
+
+    def _narrowed(self, columns: np.ndarray) -> np.ndarray:
+        return self._unseen(columns) + self._directions @ (self._root @ (self._directions.T @ columns))
 
     @functools.cached_property
     def _unseen_variance(self) -> np.ndarray:

@@ -103,8 +103,12 @@ class Stencil:
             extra = iter(refs[len(arrays) :])
             values = self._read(ids, load, refs)
             changes = [self._read_one(ids, load, next(extra), place, values) for place in places]
-            function = own._linearisable(ids, values, places, _shared(load, extra, largest))
-            return _sent(jax.jvp(function, ([values[place] for place in places],), (changes,))[1], values, onto)
+            varied = [values[place] for place in places]
+            found, (cells, totals, rates) = jax.jvp(own._varying(ids, values, places), (varied,), (changes,))
+            # The weights stay differentiable, for a second derivative.
+            if (whole := _shared(load, extra, largest)) is not None:
+                totals.append(influence(found.largest, whole) * rates)
+            return _sent(Results(cells, totals), values, onto)
 
         cells, totals, _ = self._launch_own("tangent", body, arrays, [*tangents.values(), *_listed(largest)], onto=onto)
         return Results(cells, totals, None if largest is None else totals.pop())
@@ -275,14 +279,23 @@ class Stencil:
         stored = [leaf.values if _is_marked(leaf) else leaf for leaf in jax.tree.leaves(cells, is_leaf=_is_marked)]
         return Results(stored, jax.tree.leaves(totals), largest)
 
-    def _linearisable(
-        self, ids: Array, values: list[Any], places: list[int], largest: Array | None
-    ) -> Callable[[list[Any]], Results]:
-        """The update as a function of some values, its soft maximum swapped for a sum of equal slope."""
+    def _varying(self, ids: Array, values: list[Any], places: list[int]) -> Callable[[list[Any]], Results]:
+        """The update as a function of some values. An alarm has no derivative, and is left out."""
 
         def function(varied: list[Any]) -> Results:
             changed = dict(zip(places, varied, strict=True))
-            cells, totals, rates = self._evaluate(ids, [changed.get(*entry) for entry in enumerate(values)])
+            found = self._evaluate(ids, [changed.get(*entry) for entry in enumerate(values)])
+            return found._replace(largest=None) if found.largest is not None and found.largest.dtype == bool else found
+
+        return function
+
+    def _linearisable(
+        self, ids: Array, values: list[Any], places: list[int], largest: Array | None
+    ) -> Callable[[list[Any]], Results]:
+        """The same, its soft maximum swapped for a sum of equal slope."""
+
+        def function(varied: list[Any]) -> Results:
+            cells, totals, rates = self._varying(ids, values, places)(varied)
             if rates is not None and largest is not None:
                 totals.append(influence(lax.stop_gradient(rates), largest) * rates)
             return Results(cells, totals)

@@ -25,6 +25,7 @@ from difflow.geometry.particles import Tank
 from difflow.inverse.data import Extent, Observed
 from difflow.inverse.report import data_labels, data_units
 from difflow.inverse.result import Fit
+from difflow.inverse.scores import scores
 from difflow.observe.running import Arrival, Peak
 from difflow.plot.dots import particles
 from difflow.plot.maps import field
@@ -147,7 +148,10 @@ def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray
         ax.plot(times, measured[:, number], ".", color=f"C{number}", markersize=4)
         ax.plot(times, before[:, number], ":", color=f"C{number}", linewidth=1)
         handles += ax.plot(times, after[:, number], color=f"C{number}", linewidth=1.2)
-        texts.append(name)
+        _, bias, peak, timing, efficiency = scores(item.times, after[:, number], measured[:, number])
+        found = {"bias {:+.2g}": bias, "peak {:+.2g}": peak, "{:+.3g} s": timing, "NSE {:.2f}": efficiency}
+        words = [form.format(value) for form, value in found.items() if not np.isnan(value)]
+        texts.append("\n".join(filter(None, [name, ", ".join(words[:2]), ", ".join(words[2:])])))
     for text in ax.legend(handles, texts, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
         text.set_parse_math(False)
     ax.set(xlabel=f"time ({unit})" + (f" from {start:%Y-%m-%d %H:%M %Z}".rstrip() if start else ""), ylabel=label)

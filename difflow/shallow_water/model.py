@@ -72,6 +72,7 @@ class ShallowWater(Model):
 
     _levels: ClassVar[tuple[str, ...]] = ("stage",)
     _needs_whole_series: ClassVar[bool] = True
+    _has_second_derivatives: ClassVar[bool] = True
 
     mesh: Mesh = eqx.field(static=True)
     bed: Field

@@ -28,8 +28,8 @@ def problem(model=None, unknowns=BOTH, values=EXACT, sigma=0.01, **options):
 
 @pytest.mark.parametrize(
     "optimiser, steps",
-    [(None, 50), (optax.adam(0.05), 1500), (optax.lbfgs(), 50)],
-    ids=["default", "adam", "lbfgs"],
+    [(None, 50), ("l-bfgs", 50), (optax.adam(0.05), 1500), (optax.lbfgs(), 50)],
+    ids=["default", "own lbfgs", "adam", "lbfgs"],
 )
 def test_optimisers_find_the_exact_values(optimiser, steps):
     fit = inverse.fit(problem(), optimiser, steps=steps)
@@ -85,7 +85,7 @@ def test_many_unknowns_are_checked_and_reported_in_brief():
 def test_a_failed_trial_is_rejected_and_a_failed_start_explained():
     # A tank deeper than 100 m is a fault; the data are just short of it.
     values, only_inflow = np.tile(exact_depth(TIMES, 0.7, 72.0, 1.0)[:, None], 5), {"inflow": BOTH["inflow"]}
-    fit = inverse.fit(problem(Tanks(0.7, 60.0), only_inflow, values))
+    fit = inverse.fit(problem(Tanks(0.7, 60.0), only_inflow, values), "l-bfgs")
     assert fit.values["inflow"] == pytest.approx(72, rel=1e-4) and "rejected" in str(fit)
     with pytest.raises(dfl.SimulationError, match="With the model's own values, the depth is"):
         inverse.fit(problem(Tanks(0.7, 90.0), only_inflow, values))
@@ -109,7 +109,7 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
 
     monkeypatch.setattr(task, "_try", interrupt_the_fifth)
     with pytest.raises(KeyboardInterrupt) as caught:
-        inverse.fit(task)
+        inverse.fit(task, "l-bfgs")
     assert caught.value.fit.loss < caught.value.fit.history[0]
 
 

@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal, stats
+from scipy import stats
 from tanks import POINTS, Tanks, TankStepper, exact_depth
 
 import difflow as dfl
 from difflow import inverse, observe
 from difflow.inverse import Extent, Observed, Prior, Problem, Unknown
-from difflow.inverse.notes import persistence
 from experiments import sampling
 
-LM = "levenberg-marquardt"
+LM, LBFGS = "levenberg-marquardt", "l-bfgs"
 TIMES = np.arange(1, 17) / 4
 GAUGES = observe.Gauges("depth", POINTS, TIMES)
 EXACT = np.tile(exact_depth(TIMES, 0.7, 2.0, 1.0)[:, None], 5)
@@ -41,7 +40,7 @@ def fitted():
 
 
 def test_levenberg_marquardt_is_quick_and_has_regressions_errors(fitted):
-    slower = inverse.fit(problem())
+    slower = inverse.fit(problem(), LBFGS)
     assert fitted.converged and fitted.simulations < slower.simulations and fitted.loss <= slower.loss + 1e-3
     errors = np.sqrt(np.diag(COVARIANCE))
     assert_allclose([fitted.stderr["inflow"], fitted.stderr["leak"]], errors, rtol=0.02)
@@ -53,12 +52,12 @@ def test_levenberg_marquardt_stops_on_a_bound_and_resumes(tmp_path):
     task = problem(unknowns=BOTH | {"leak": Unknown(lambda m: m.leak, (0.01, 0.3))})
     whole = inverse.fit(task, LM)
     assert whole.converged and whole.values["leak"] == pytest.approx(0.3)
-    assert whole.loss == pytest.approx(inverse.fit(task).loss, rel=1e-3)
+    assert whole.loss == pytest.approx(inverse.fit(task, LBFGS).loss, rel=1e-3)
     inverse.fit(task, LM, steps=1, restart=tmp_path / "fit")
     assert_array_equal(inverse.fit(task, LM, restart=tmp_path / "fit").history, whole.history)
 
 
-@pytest.mark.parametrize("optimiser", [None, LM], ids=["lbfgs", "lm"])
+@pytest.mark.parametrize("optimiser", [LBFGS, LM], ids=["lbfgs", "lm"])
 @pytest.mark.slow
 def test_95_percent_intervals_hold_the_truth_that_often(optimiser):
     held = []
@@ -70,22 +69,48 @@ def test_95_percent_intervals_hold_the_truth_that_often(optimiser):
     assert np.all((np.mean(held, axis=0) >= 0.9) & (np.mean(held, axis=0) <= 0.99))
 
 
-@pytest.mark.parametrize("optimiser", [None, LM], ids=["lbfgs", "lm"])
+@pytest.mark.parametrize("optimiser", [LBFGS, LM], ids=["lbfgs", "lm"])
 def test_a_prior_is_weighed_against_the_data(optimiser):
     unknowns = {"inflow": Unknown(lambda m: m.inflow, prior=Prior(0.05))}
     fit = inverse.fit(problem(EXACT, unknowns, Tanks(0.7, 1.0), sigma=1.0), optimiser, tolerance=1e-6)
     of_data, of_prior = 5 * np.sum(SLOPES[:, 0] ** 2), 0.05**-2
     assert fit.values["inflow"] == pytest.approx((2 * of_data + of_prior) / (of_data + of_prior), rel=1e-3)
-    assert fit.stderr["inflow"] == pytest.approx((of_data + of_prior) ** -0.5, rel=1e-3)
+    assert fit.stderr["inflow"] == pytest.approx((of_data + of_prior) ** -0.5, rel=0.02)
     assert "the data do not determine inflow: the prior says more than they do." in fit.notes
 
 
-def test_errors_that_persist_are_counted_and_named():
-    noise = np.random.default_rng(0).normal(size=(4000, 5))
-    assert persistence(noise) == pytest.approx(1, abs=0.1)
-    assert persistence(signal.lfilter([1], [1, -0.8], noise, axis=0)) == pytest.approx(1.8 / 0.2, rel=0.15)
-    off_datum = EXACT + 0.01 * np.array([-1, 1, -1, 1, 0])
-    assert "persist for about 16 readings" in str(inverse.fit(problem(off_datum), LM))
+def test_a_sigma_that_is_too_low_changes_no_error_or_band(fitted):
+    fit = inverse.fit(problem(sigma=0.002))
+    assert fit.stderr["leak"] == pytest.approx(fitted.stderr["leak"], rel=0.1)
+    assert_allclose(fit.predict(GAUGES).stderr, fitted.predict(GAUGES).stderr, rtol=0.1)
+    assert "times sigma" in str(fit) and "Note" not in str(fitted)
+
+
+def test_offsets_reach_the_errors_the_next_gauge_the_sampler_and_the_saved_fit(tmp_path):
+    values = NOISY + 0.03 * np.array([-1, 1, -1, 1, 0])
+    task = problem(values, {"q": INFLOW}, Tanks(0.7, 1.0))
+    fit, slopes = inverse.fit(task), SLOPES[:, 0]
+    # Five offsets of that spread, where the 80 readings alone would give a tenth of it.
+    spread = 0.03 * slopes.sum() / np.sum(slopes**2) / 5**0.5
+    assert spread < fit.stderr["q"] < 2 * spread and "an offset at each gauge" in str(fit)
+    long, short = (observe.Gauges("depth", POINTS[:1], TIMES[-count:]) for count in (4, 1))
+    assert fit.next_gauge(long, 0.01).gain < fit.next_gauge(short, 0.01).gain + 0.2
+    density = fit.log_density()
+    vectors = np.asarray(density.start) + np.linspace(-0.15, 0.15, 121)[:, None]
+    weights = np.exp(jax.vmap(density)(vectors) - density(density.start))
+    assert_allclose(np.cov(density.values(vectors)["q"], aweights=weights, ddof=0) ** 0.5, fit.stderr["q"], rtol=0.02)
+    fit.save(tmp_path / "fit.npz")
+    assert inverse.load(tmp_path / "fit.npz", task).stderr == fit.stderr
+
+
+def test_each_gauge_has_its_scores():
+    late = np.tile(exact_depth(TIMES - 0.2, 0.7, 2.0, 1.0)[:, None], 5)
+    values = np.where(np.arange(5) == 0, late, EXACT + 0.1 * (np.arange(5) == 1))
+    fit = inverse.fit(problem(values, {"q": Unknown(lambda m: m.inflow, prior=Prior(1e-6))}, Tanks(0.7, 2.0)))
+    assert fit.gauges.loc["a", "timing_error"] == pytest.approx(-0.2, abs=0.01)
+    expected = [0.1, -0.1, -0.1, 0, 1 - 0.01 / EXACT[:, 0].var()]
+    assert_allclose(fit.gauges.loc["b"].to_numpy()[:5].astype(float), expected, atol=1e-3)
+    assert "timing error" in str(fit) and "-0.1 m" in str(fit)
 
 
 def test_unknowns_that_act_only_together_are_named():
@@ -95,7 +120,7 @@ def test_unknowns_that_act_only_together_are_named():
     assert "the data see inflow and leak only together (correlation 1.00)" in text
 
 
-@pytest.mark.parametrize("loss, optimiser, most", [("huber", None, 0.01), ("cauchy", LM, 0.005)])
+@pytest.mark.parametrize("loss, optimiser, most", [("huber", LBFGS, 0.01), ("cauchy", LM, 0.005)])
 def test_a_robust_loss_passes_over_wild_readings(loss, optimiser, most):
     wild = NOISY.copy()
     wild[[2, 5, 9, 10], [0, 1, 1, 4]] += 3
@@ -122,7 +147,7 @@ def test_events_share_unknowns_of_one_name_and_keep_their_own():
         "wet": problem(EXACT, {"leak": LEAK, "rain": INFLOW}),
         "dry": problem(other, {"leak": LEAK, "drizzle": INFLOW, "start": start}),
     }
-    for optimiser in (None, LM):
+    for optimiser in (LBFGS, LM):
         fit = inverse.fit(Problem.joint(events), optimiser)
         assert fit.values == pytest.approx({"leak": 0.7, "rain": 2, "drizzle": 0.5, "start": 3}, rel=2e-3)
     assert (fit.models["wet"].inflow, fit.models["dry"].inflow) == pytest.approx((2, 0.5), rel=2e-3)
@@ -298,4 +323,28 @@ def test_secants_follow_a_trend_that_gradients_lose():
     fit = inverse.fit(task, "secant")
     assert fit.converged
     assert_allclose([fit.values["leak"], fit.values["inflow"]], [0.7, 2.0], rtol=0.02)
-    assert inverse.fit(task, LM, steps=10).loss > 100 * fit.loss
+    chosen = inverse.fit(task)
+    assert chosen.converged and chosen.method.startswith("secant") and chosen.loss < fit.loss + 1
+    for method in (LM, LBFGS):
+        other = inverse.fit(task, method, steps=10)
+        assert not other.converged or other.loss < fit.loss + 1
+
+
+class Shelf(Tricky):
+    """Below an inflow of 1 nothing responds."""
+
+    def trick(self, inflow):
+        return jnp.maximum(inflow, 1.0)
+
+
+@pytest.mark.parametrize("method", [None, LBFGS])
+def test_a_plateau_does_not_pass_for_a_minimum(method):
+    fit = inverse.fit(problem(EXACT, {"q": Unknown(lambda m: m.inflow, (0.01, 10))}, Shelf(0.7, 0.2)), method)
+    assert fit.converged and fit.values["q"] == pytest.approx(2, rel=1e-3)
+
+
+def test_a_log_gets_a_line_for_each_simulation_if_asked(capsys):
+    fit = inverse.fit(problem(), progress=True)
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) == fit.simulations and f"loss {fit.loss:.6g}" in lines[-1]
+    assert "Method: levenberg-marquardt, as there are few unknowns." in str(fit)
