@@ -15,7 +15,8 @@ from jax.interpreters import ad, batching, mlir
 from difflow.base.arrays import is_float, is_traced
 from difflow.base.errors import InputError
 
-Given, Found = TypeVar("Given"), TypeVar("Found")
+Given = TypeVar("Given")
+Found = TypeVar("Found")
 
 _SECOND = (
     "A second derivative needs forward mode twice, as jax.jacfwd(jax.jacfwd(f)), on a simulate of shallow water with "
@@ -57,10 +58,10 @@ def _differentiated(
     if not orders:
         raise InputError(_SECOND)
     values = _values.bind(*values, derivative=derivative, orders=orders - 1)
-    return values, [t if isinstance(t, ad.Zero) else _tangent.bind(t, derivative=derivative) for t in tangents]
+    return list(values), [t if isinstance(t, ad.Zero) else _tangent.bind(t, derivative=derivative) for t in tangents]
 
 
-def _allowed_in(mode: str, tangent: Array, derivative: str) -> Array:
+def _allowed_in(mode: str, tangent: Given, derivative: str) -> Given:
     if derivative != mode:
         raise InputError(_WRONG_MODE[derivative])
     return tangent

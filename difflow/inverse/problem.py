@@ -210,7 +210,7 @@ class Problem:
         """`discount` is as `Uncertainty` gives it."""
         arrays = self._parameters.split(self._coordinates.values(position))
         costs, residuals = zip(*(event.traced_cost(arrays) for event in self._events.values()), strict=True)
-        loss = sum(costs, self._coordinates.cost(position))
+        loss = jnp.asarray(sum(costs, self._coordinates.cost(position)))
         if discount is None:
             return loss
         pairs = zip(itertools.chain(*residuals), self.data, strict=True)

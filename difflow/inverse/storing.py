@@ -46,7 +46,7 @@ def load_fit(path: Any, problem: Problem) -> tuple[Problem, Summary, Linearisati
         raise InputError(f"There is no file {path}. Check the path.")
     factors = saved.tree("factors", {part.name: np.ones(()) for part in problem._parameters.parts})
     first, best = (read_point(saved, name, len(problem.data)) for name in ("first", "best"))
-    ending = (saved[name].item() for name in ("converged", "reason", "seconds"))
+    converged, reason, seconds = (saved[name].item() for name in ("converged", "reason", "seconds"))
     method = str(saved["method"]) if saved.has("method") else ""
     linearisation = None
     if saved.has("linearisation"):
@@ -54,7 +54,8 @@ def load_fit(path: Any, problem: Problem) -> tuple[Problem, Summary, Linearisati
         combinations = saved[key] if saved.has(key := "linearisation/combinations") else None
         linearisation = Linearisation(residuals, rows, bool(is_complete), combinations)
     problem = problem._with_factors({name: float(factor) for name, factor in factors.items() if factor != 1})
-    return problem, Summary(first, best, saved["history"], saved["losses"], *ending, method), linearisation
+    summary = Summary(first, best, saved["history"], saved["losses"], converged, reason, seconds, method)
+    return problem, summary, linearisation
 
 
 def point_arrays(name: str, point: Point) -> dict[str, np.ndarray]:

@@ -13,7 +13,9 @@ _CODES += [2**31 - 1, 1 - 2**31, -(2**31), 2**32 - 1]
 _CODES += [float(f"{sign}{'9' * whole}.{'9' * part}") for sign in "+-" for whole in range(3, 16) for part in range(5)]
 _STATED = re.compile(
     r"(?i)(?:missing|no[ _-]?data|invalid|gaps?|fill[ _]?value|fehlwert|lücken?)(?:[ _](?:data|values?|code|flag))*"
-    r"(?: are| is| as| by| marked| coded| shown|[:=, ])+(-\d+(?:\.\d+)?|9{2,}(?:\.\d+)?)(?![\d%])"
+    r"(?: are| is| as| by| marked| coded| shown|[:=, ])+"
+    # A zero after "gaps" or "missing" alone is a count.
+    r"(-\d+(?:\.\d+)?|9{2,}(?:\.\d+)?|(?:(?<=data = )|(?<=value = )|(?<=value: ))0(?:\.0+)?$)(?![\d%])"
 )
 
 

@@ -48,7 +48,10 @@ _MULTIPLE = re.compile(
     r"[(\[]0[.,]0*1 ?m[)\]]|(?:(?<=stage|level|depth) [(\[])1,?000 ?[a-z]",
     re.I,
 )
-_UNCONVERTED = r"(?<![a-z])(i?mgd|gal(lon)?s?|fathoms?|furlongs?|acres?|imperial|english|pieds|pies|fu(ss|ß))(?![a-z])"
+_UNCONVERTED = (
+    r"(?<![a-z])(i?mgd|gal(lon)?s?|fathoms?|furlongs?|acres?|imperial|english|pieds|pies|fu(ss|ß)|"
+    r"(mm|cm|in|ft|m)(hg|h2o))(?![a-z])"
+)
 
 
 class Label(NamedTuple):

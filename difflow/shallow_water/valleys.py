@@ -30,9 +30,9 @@ def valley_slope(domain: MeshDomain, rim: Rim, floor: Array) -> Array:
     is_lowest = heights == jax.ops.segment_min(heights, bands, _BANDS + 1)[bands]
     chosen = jax.vmap(lambda band: jnp.argmin(jnp.where(is_lowest & (bands == band), distances, jnp.inf)))
     lowest = chosen(numbers := jnp.arange(_BANDS, dtype=jnp.int32))
-    line, slope = (distances[lowest], floor[lowest], bands[lowest] == numbers), jnp.zeros_like(span)
+    along, z, is_found, slope = distances[lowest], floor[lowest], bands[lowest] == numbers, jnp.zeros_like(span)
     for count, share, factor in reversed(_REACHES):
-        low, middle, high = _pair_slopes(*(part[:count] for part in line), (share, 0.5, 1 - share))
+        low, middle, high = _pair_slopes(along[:count], z[:count], is_found[:count], (share, 0.5, 1 - share))
         slope = jnp.where((middle > _LEVEL) & (high < factor * middle) & (middle < factor * low), middle, slope)
     return slope
 

@@ -220,3 +220,13 @@ def test_the_repeats_of_tecplot(read):
     assert_allclose([field.points, field.values], [[[1.5, 2.5], [3.5, 2.5]], [[-1, -1], [-1, 4]]])
     with pytest.raises(dfl.InputError, match="its repeats"):
         read(text.format(999999999), dfl.read_velocities)
+
+
+def test_a_zero_that_is_stated_for_no_data_is_a_gap_and_a_column_of_mercury_is_not_si(tmp_path):
+    (path := tmp_path / "a.csv").write_text("# No data = 0\n# Gaps: 0\ntime,Level\n0,1.5\n60,0\n")
+    assert_allclose(dfl.read_gauges(path).values[:, 0], [1.5, np.nan])
+    path.write_text("# Gaps: 0\ntime,Level\n0,1.5\n60,0\n")
+    assert_allclose(dfl.read_gauges(path).values[:, 0], [1.5, 0])
+    path.write_text("time,Pressure mmHg\n0,760\n60,761\n")
+    with pytest.raises(dfl.InputError, match="mmHg"):
+        dfl.read_gauges(path)

@@ -69,5 +69,6 @@ def test_a_velocity_and_manning_are_recovered_through_gaps_a_dry_gauge_and_a_dry
 
 
 @pytest.mark.slow
-def test_a_rivers_95_percent_intervals_hold_the_truth_that_often():
-    assert all(0.9 <= share <= 0.99 for share in interval_coverage.coverage(200, "levenberg-marquardt").values())
+@pytest.mark.parametrize("errors", interval_coverage.ERRORS)
+def test_a_rivers_95_percent_intervals_hold_the_truth_that_often(errors):
+    assert all(0.9 <= share <= 0.99 for share in interval_coverage.coverage(200, errors=errors).values())
