@@ -1,6 +1,5 @@
 """A forcing that changes in time."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -113,7 +112,7 @@ def as_setting(series: TimeSeries) -> TimeSeries:
 
 
 def _with(series: TimeSeries, name: str, value: object) -> TimeSeries:
-    object.__setattr__(series := copy.copy(series), name, value)
+    object.__setattr__(series := jax.tree.map(lambda leaf: leaf, series), name, value)
     return series
 
 

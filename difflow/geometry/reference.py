@@ -1,7 +1,7 @@
 """Coordinate reference systems: naming them, and moving points and fields from one to another."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from difflow.base.errors import InputError, point_text, warn
 from difflow.base.extras import optional
 
 LOCAL = "local"
-_MOST_STRETCH = 0.02
+if TYPE_CHECKING:
+    import pyproj
+
+_MOST_STRETCH, _WRONG_STRETCH = 0.02, 0.05
 
 
 def parse(crs: Any) -> Any:
@@ -73,15 +76,33 @@ def in_degrees_error(longitude: float, latitude: float, other_cure: str = "") ->
 
 
 def warn_of_stretch(system: Any, point: Any, name: str) -> None:
-    """Web Mercator's metres, say, are half a metre long at 60° north."""
-    if not system.is_projected:
+    if abs((length := _ground_metre(system, point)) - 1) > _MOST_STRETCH:
+        warn(f'{name}: a metre of "{system.name}" is {length:.2f} m on the ground there. Pass a local to_crs=.')
+
+
+@functools.lru_cache(maxsize=64)
+def refuse_stretch(crs: str, point: tuple[float, float]) -> None:
+    """Of the mesh of a flow, whose slopes and volumes would all be wrong."""
+    try:
+        system = horizontal(parse(crs))
+    except (ImportError, InputError):
+        # Without the geo extra, or as text that names no system, it is only a label.
         return
+    if _WRONG_STRETCH < abs((length := _ground_metre(system, point)) - 1) < np.inf:
+        raise InputError(
+            f'A metre of the mesh\'s "{system.name}" is {length:.2f} m on the ground at {point_text(point)}, so slopes '
+            "and volumes would be wrong. Read the mesh or its terrain with a local to_crs=, such as the UTM zone there."
+        )
+
+
+def _ground_metre(system: "pyproj.CRS", point: tuple[float, float]) -> float:
+    """Web Mercator's, say, is half a metre long at 60° north."""
+    if not system.is_projected or (earth := system.get_geod()) is None:
+        return 1.0
     places = [np.asarray(point) + step for step in ((0, 0), (1, 0), (0, 1))]
     to_degrees = optional("pyproj", "geo").Transformer.from_crs(system, system.geodetic_crs, always_xy=True)
     here, *others = (to_degrees.transform(*place) for place in places)
-    length = max((system.get_geod().inv(*here, *other)[2] for other in others), key=lambda metres: abs(metres - 1))
-    if abs(length - 1) > _MOST_STRETCH:
-        warn(f'{name}: a metre of "{system.name}" is {length:.2f} m on the ground there. Pass a local to_crs=.')
+    return max((earth.inv(*here, *other)[2] for other in others), key=lambda metres: abs(metres - 1))
 
 
 @functools.lru_cache(maxsize=64)

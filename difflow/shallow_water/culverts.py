@@ -84,8 +84,6 @@ class Culvert(Described):
     opening: Forcing
     radius: float | None = eqx.field(static=True)
     one_way: bool = eqx.field(static=True)
-    # The radius that counts.
-    _reach: float | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -126,10 +124,13 @@ class Culvert(Described):
         else:
             self.opening = read_number(opening, "A Culvert's opening", "at least 0")
         self.radius, self.one_way = read_fixed(radius, "A Culvert's radius"), bool(one_way)
-        span = self.diameter if self.width is None else self.width, forcing_values(self.opening)
-        # Cells that are narrower than the barrels could not feed them.
-        span = 0.0 if is_traced(span) else float(np.max(span[0] * np.maximum(np.asarray(span[1]), 1)))
-        self._reach = float(np.ceil(span)) if span > (self.radius or 0) else self.radius
+
+
+def drawing_radius(culvert: Culvert) -> float | None:
+    """Cells that are narrower than the barrels could not feed them."""
+    size, opening = culvert.diameter if culvert.width is None else culvert.width, forcing_values(culvert.opening)
+    span = 0.0 if is_traced((size, opening)) else float(np.asarray(size) * max(np.asarray(opening).max(), 1))
+    return float(np.ceil(span)) if span > (culvert.radius or 0) else culvert.radius
 
 
 class Barrel(NamedTuple):

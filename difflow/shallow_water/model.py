@@ -16,6 +16,7 @@ from difflow.base.fields import Field
 from difflow.base.names import by_name
 from difflow.core.model import Integral, Model, Split
 from difflow.geometry.mesh import Mesh
+from difflow.geometry.reference import refuse_stretch
 from difflow.kernels.backend import Backend
 from difflow.kernels.team import Team
 from difflow.kernels.tiles import tile_count
@@ -117,6 +118,8 @@ class ShallowWater(Model):
     ) -> None:
         if not isinstance(mesh, Mesh):
             raise InputError(f"ShallowWater needs a Mesh, not {mesh!r:.80}. For a file, use difflow.read_mesh.")
+        if mesh.crs is not None:
+            refuse_stretch(mesh.crs, tuple(mesh.centroids[len(mesh.areas) // 2].tolist()))
         if order not in _COURANT:
             raise InputError(f"order is {order!r}, but must be 1 or 2.")
         if (factor := read_fixed(step_factor, "step_factor") or 1.0) > 1:
@@ -215,8 +218,7 @@ class ShallowWater(Model):
     def _find_places(self) -> tuple[Any, ...]:
         def where(item: Any) -> Any:
             return tuple(
-                getattr(item, part, None)
-                for part in ("position", "line", "footprint", "start", "end", "radius", "_reach")
+                getattr(item, part, None) for part in ("position", "line", "footprint", "start", "end", "radius")
             )
 
         structures = tuple((name, where(item)) for name, item in sorted(self.structures.items()))

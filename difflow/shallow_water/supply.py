@@ -19,7 +19,7 @@ from difflow.geometry.mesh import Mesh
 from difflow.kernels.inputs import Sparse
 from difflow.kernels.soft_maximum import soft_maximum
 from difflow.shallow_water.cells import Held, Supply
-from difflow.shallow_water.culverts import Barrel, Culvert, Rating
+from difflow.shallow_water.culverts import Barrel, Culvert, Rating, drawing_radius
 from difflow.shallow_water.domain import MeshDomain, at_cells, indices
 from difflow.shallow_water.openings import Opening
 from difflow.shallow_water.physics import FILM
@@ -50,7 +50,7 @@ def mouths(mesh: Mesh, name: str, culvert: Culvert, weirs: list[np.ndarray]) -> 
     found, ends = [], {"start": culvert.start, "end": culvert.end}
     for (which, end), other in zip(ends.items(), reversed(ends.values()), strict=True):
         label = f'The {which} of the Culvert "{name}"'
-        own, near = cells_at(end, mesh, label)[0], cells_at(end, mesh, label, culvert._reach)
+        own, near = cells_at(end, mesh, label)[0], cells_at(end, mesh, label, drawing_radius(culvert))
         keep = (near != own) & (np.hypot(*(mesh.centroids[near] - end).T) < np.hypot(*(mesh.centroids[near] - other).T))
         for line in weirs:
             keep &= passages(mesh, line, own, near) == 0

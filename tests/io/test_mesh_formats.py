@@ -339,7 +339,9 @@ def test_degrees_are_projected_or_refused(read, ugrid):
         assert_allclose([mesh.areas, mesh.bed], [areas, [2.5, 4]], rtol=1e-3)
     assert read(sms(nodes), crs=4326, to_crs=7856).crs == "EPSG:7856"
     with pytest.warns(dfl.InputWarning, match="Pseudo-Mercator.*0.84 m"):
-        read(sms(nodes), crs=4326, to_crs=3857)
+        stretched = read(sms(nodes), crs=4326, to_crs=3857)
+    with pytest.raises(dfl.InputError, match=r"0\.84 m on the ground.*slopes and volumes"):
+        dfl.shallow_water.ShallowWater(stretched)
 
 
 @pytest.mark.parametrize("origin, relief", [((0, 0), 1), ((0, -0.5), 0), ((12, 0), 0), ((12, 30), 0.01)])
