@@ -65,7 +65,8 @@ def parabolic_river(
         mesh, by_place = mesh.replace(regions=regions), lambda across: np.where(np.abs(across) < 10, MANNING, woods)
         manning = dfl.Zoned(mesh.regions, {"river": MANNING, "woods": woods})
     discharge = conveyance(level, by_place) * SLOPE**0.5
-    ends = {"left": sw.Discharge(discharge), "right": sw.NormalDepth(SLOPE * direction[0])}
+    # The outlet cuts the river at a slant, so each metre of it passes less by the cosine.
+    ends = {"left": sw.Discharge(discharge), "right": sw.NormalDepth(SLOPE * direction[0] ** 2)}
     bed = np.array(mesh.bed) if terrain == "cell" else None
     model, places = (
         sw.ShallowWater(mesh, bed=bed, manning=manning, boundaries=ends, **options),

@@ -84,6 +84,7 @@ def names(page):
 def write_files():
     """Into the working folder."""
     rating = '# //RATING EXPANSION="logarithmic"\nINDEP\tDEP\tSTOR\n16N\t16N\t1S\n'
+    edges = "1\n2\n2\n1\n2\n1\n2\n2 3\n3 1.0 1\n4 1.0 1\n"
     square = "1 0 0 1\n2 {0} 0 1\n3 {0} {0} 1\n4 0 {0} 1\n"
     case = samples(ROOT / "docs" / "cases.md", "toml")[0].replace("cell_size = 2", "cell_size = 30")
     case += (
@@ -91,7 +92,7 @@ def write_files():
     )
     texts = {
         "valley.2dm": "MESH2D\nE4Q 1 1 2 3 4 1\n" + "".join(f"ND {line}\n" for line in square.format(9).splitlines()),
-        "fort.14": "A bay\n2 4\n" + square.format(0.01) + "1 3 1 2 3\n2 3 1 3 4\n0\n0\n0\n0\n",
+        "fort.14": "A bay\n2 4\n" + square.format(0.01) + "1 3 1 2 3\n2 3 1 3 4\n" + edges,
         "rating.rdb": rating + "".join(f"{h}\t{10 * h**2}\t*\n" for h in range(1, 20)),
         "levels.csv": "time,Bridge (m),Weir (m)\n2024-03-14 03:00,13.0,12.85\n2024-03-14 06:00,13.0,12.85\n",
         "inflow.csv": "time,flow (m3/s)\n2024-03-14 00:00,5\n2024-03-14 06:00,10\n",

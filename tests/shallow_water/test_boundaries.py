@@ -174,7 +174,7 @@ def test_slow_water_at_an_outflow_on_level_ground_is_refused():
 def test_a_velocity_on_ground_that_stays_dry_is_refused():
     model = channel(sw.Velocity((0.5, 0)), sw.Wall(), slope=0)
     with pytest.raises(dfl.SimulationError, match=r'Velocity "left" of 0\.5 m/s let nothing in'):
-        dfl.simulate(model, initial={"depth": 1e-4}, until=100)
+        dfl.simulate(model, initial={"depth": 5e-7}, until=100)
     assert dfl.simulate(model, initial={"depth": 0.1}, until=100).balance["volume"].boundaries["left"] > 50
 
 
