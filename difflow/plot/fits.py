@@ -33,7 +33,7 @@ from difflow.plot.slices import Plane
 from difflow.plot.unknowns import draw_part, drawable_parts
 
 _MOST_NAMED = 30
-_MOST_SERIES = 10
+_MOST_SERIES, _MOST_SCORED = 10, 6
 _PANELS_PER_ROW = 3
 _MOST_SECONDS = 7200
 # A long reach drawn to scale would be a hairline.
@@ -151,7 +151,11 @@ def _draw_series(ax: Axes, item: Observed, before: np.ndarray, after: np.ndarray
         _, bias, peak, timing, efficiency = scores(item.times, after[:, number], measured[:, number])
         found = {"bias {:+.2g}": bias, "peak {:+.2g}": peak, "{:+.3g} s": timing, "NSE {:.2f}": efficiency}
         words = [form.format(value) for form, value in found.items() if not np.isnan(value)]
-        texts.append("\n".join(filter(None, [name, ", ".join(words[:2]), ", ".join(words[2:])])))
+        lines = [name, ", ".join(words[:2]), ", ".join(words[2:])]
+        # A taller legend would not fit beside the panel.
+        texts.append(
+            "\n".join(filter(None, lines)) if len(item.names) <= _MOST_SCORED else ", ".join([name, *words[-1:]])
+        )
     for text in ax.legend(handles, texts, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
         text.set_parse_math(False)
     ax.set(xlabel=f"time ({unit})" + (f" from {start:%Y-%m-%d %H:%M %Z}".rstrip() if start else ""), ylabel=label)
