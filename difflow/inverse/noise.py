@@ -185,7 +185,7 @@ def _structures(times: np.ndarray, distances: np.ndarray) -> Iterator[Structure]
         return
     # Gaps between events are no part of a record.
     span = steps[steps < 50 * len(steps) * np.median(steps)].sum()
-    spans = np.geomspace(span / len(steps) / 2, span / 2, 7).tolist()
+    spans = np.geomspace(span / len(steps) / 2, 4 * span, 9).tolist()
     yield from itertools.starmap(Structure, itertools.product(spans, lengths, _OFFSETS))
     yield from (Structure(0.0, length, 1.0) for length in lengths)
     yield from (Structure(0.0, length) for length in lengths[1:])

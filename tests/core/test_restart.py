@@ -167,12 +167,14 @@ def test_a_damaged_file_never_gives_other_numbers(tmp_path_factory, share, is_cu
             jax.tree.map(assert_array_equal, found, dict(sound))
 
 
+def flume():
+    mesh = dfl.Mesh.rectangle(size=(8, 2), cells=(8, 2))
+    return sw.ShallowWater(mesh, manning=0.03, boundaries={"left": sw.Discharge(0.5)})
+
+
 def dam_break(**options):
-    model = sw.ShallowWater(
-        dfl.Mesh.rectangle(size=(8, 2), cells=(8, 2)), manning=0.03, boundaries={"left": sw.Discharge(0.5)}
-    )
     record = {"deepest": observe.Peak("depth"), "levels": observe.Gauges("stage", [(6.5, 0.5)], TIMES)}
-    return dfl.simulate(model, initial={"depth": np.repeat([1.0, 0.25], 8)}, until=4, record=record, **options)
+    return dfl.simulate(flume(), initial={"depth": np.repeat([1.0, 0.25], 8)}, until=4, record=record, **options)
 
 
 def cavity(**options):
@@ -198,7 +200,6 @@ def splash(**options):
     "name, function",
     [
         ("ponds", simulate),
-        pytest.param("shallow_water", dam_break, marks=pytest.mark.slow),
         pytest.param("lattice", cavity, marks=pytest.mark.slow),
         pytest.param("spectral", duct, marks=pytest.mark.slow),
         pytest.param("sph", splash, marks=pytest.mark.slow),
@@ -206,6 +207,17 @@ def splash(**options):
 )
 def test_files_of_the_first_format_still_resume(name, function, tmp_path):
     assert_same(function(restart=shutil.copy(KEPT / f"{name}_1.restart", tmp_path)), function(), rtol=1e-5)
+
+
+def test_a_flood_of_the_first_format_keeps_what_it_had_and_goes_on_by_the_present_scheme(tmp_path):
+    run = dam_break(restart=shutil.copy(KEPT / "shallow_water_1.restart", tmp_path))
+    with np.load(KEPT / "shallow_water_1.restart") as saved:
+        assert_array_equal(run.records["levels"][1:5], saved["rows/levels/0"][1:])
+        assert np.all(run.records["deepest"] >= saved["memories/deepest/0"])
+        start = {name: saved[f"fields/{name}"] for name in ("depth", "velocity")}
+        rest = dfl.simulate(flume(), initial=start, until=4 - float(saved["clock/high"]))
+    assert_allclose(run.fields["depth"], rest.fields["depth"], rtol=1e-5)
+    assert_allclose([run.balance["volume"].initial, run.balance["volume"].final], [10, 12], rtol=1e-6)
 
 
 @pytest.mark.slow

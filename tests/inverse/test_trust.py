@@ -244,10 +244,10 @@ def test_the_log_density_integrates_to_the_exact_posterior(bounds):
 def test_the_log_density_of_a_field_is_the_fits_loss(float64):
     fit = inverse.fit(kept_problem(), LM, tolerance=1e-9)
     free = Problem.joint({"only": kept_problem()}).log_density()
-    density = fit.log_density()
+    best = fit.log_density().start
     share = (np.log(fit.values["leak"]) - np.log(0.01)) / np.log(500)
-    assert density(density.start) == pytest.approx(np.log(share * (1 - share)) - fit.loss, rel=1e-6)
-    assert np.abs(jax.grad(density)(density.start)[:3]).max() < 1e-2 < np.abs(jax.grad(free)(free.start)[:3]).min()
+    assert free(best) == pytest.approx(np.log(share * (1 - share)) - fit.loss, rel=1e-6)
+    assert np.abs(jax.grad(free)(best)[:3]).max() < 1e-2 < np.abs(jax.grad(free)(free.start)[:3]).min()
 
 
 @pytest.mark.slow
