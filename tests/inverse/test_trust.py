@@ -75,7 +75,9 @@ def test_a_prior_is_weighed_against_the_data(optimiser):
     fit = inverse.fit(problem(EXACT, unknowns, Tanks(0.7, 1.0), sigma=1.0), optimiser, tolerance=1e-6)
     of_data, of_prior = 5 * np.sum(SLOPES[:, 0] ** 2), 0.05**-2
     assert fit.values["inflow"] == pytest.approx((2 * of_data + of_prior) / (of_data + of_prior), rel=1e-3)
-    assert fit.stderr["inflow"] == pytest.approx((of_data + of_prior) ** -0.5, rel=0.02)
+    # Data that are at odds with the prior leave residuals, which widen the error.
+    agreeing = inverse.fit(problem(EXACT, unknowns, Tanks(0.7, 2.0), sigma=1.0), optimiser)
+    assert fit.stderr["inflow"] > agreeing.stderr["inflow"] == pytest.approx((of_data + of_prior) ** -0.5, rel=1e-3)
     assert "the data do not determine inflow: the prior says more than they do." in fit.notes
 
 
