@@ -106,9 +106,9 @@ def as_rate(forcing: Forcing) -> Forcing:
     return _with(forcing, "_rests", (not ends[0].any(), not ends[1].any()))
 
 
-def as_setting(series: TimeSeries) -> TimeSeries:
+def as_setting(forcing: Forcing) -> Forcing:
     """A gate or a crest stays as it was last set."""
-    return _with(series, "hold", True)
+    return _with(forcing, "hold", True) if isinstance(forcing, TimeSeries) else forcing
 
 
 def _with(series: TimeSeries, name: str, value: object) -> TimeSeries:

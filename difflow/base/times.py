@@ -1,5 +1,6 @@
 """Times as users give them (seconds, durations or dates) turned into seconds."""
 
+import contextlib
 import datetime
 from collections.abc import Iterable
 from typing import Any
@@ -96,3 +97,13 @@ def _dates(times: Any, name: str) -> Any:
             f'{name} must be seconds, durations such as "6 h", or dates such as 2024-03-31T06:00, not {times!r:.80}.'
         ) from None
     return dates
+
+
+def dates_text(origin: Date | None, first: float, last: float) -> str | None:
+    """Of the span between those seconds, if it has dates."""
+    if origin is not None:
+        # Times that were given in the wrong unit may be past any date.
+        with contextlib.suppress(OverflowError, ValueError):
+            ends = (origin + datetime.timedelta(seconds=float(time)) for time in (first, last))
+            return " to ".join(f"{end:%Y-%m-%d %H:%M}" for end in ends)
+    return None

@@ -1,8 +1,6 @@
 """The measurements of a case file, and the unknowns to fit to them."""
 
-import contextlib
 import dataclasses
-import datetime
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,7 @@ from difflow import observe
 from difflow.base.arrays import Hashed
 from difflow.base.errors import InputError, unknown_name, warn
 from difflow.base.time_series import TimeSeries
-from difflow.base.times import DURATIONS
+from difflow.base.times import DURATIONS, dates_text
 from difflow.base.zoned import Zoned
 from difflow.cases import places, series
 from difflow.cases.entries import Entry
@@ -97,12 +95,7 @@ def _during(entry: Entry, clock: Clock, unit: str, names: Any) -> tuple[tuple[st
 
 
 def _span(clock: Clock, first: float, last: float) -> str:
-    if clock.start is not None:
-        # Times that were given in the wrong unit may be past any date.
-        with contextlib.suppress(OverflowError, ValueError):
-            ends = (clock.start + datetime.timedelta(seconds=float(time)) for time in (first, last))
-            return " to ".join(f"{end:%Y-%m-%d %H:%M}" for end in ends)
-    return f"{first:g} to {last:g} s"
+    return dates_text(clock.start, first, last) or f"{first:g} to {last:g} s"
 
 
 def read_unknowns(entry: Entry, model: ShallowWater, prefix: str = "") -> dict[str, Unknown]:

@@ -1,6 +1,5 @@
 """Checks the times of a run against each other, on the host."""
 
-import datetime
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from difflow.base.arrays import read_count
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.time_series import find_time_series
-from difflow.base.times import Date, as_seconds
+from difflow.base.times import Date, as_seconds, dates_text
 from difflow.core.model import Model
 from difflow.core.observer import Observer, TimedObserver
 from difflow.core.stepping import SLACK, Schedule
@@ -78,7 +77,5 @@ def make_schedule(model: Model, times: dict[str, np.ndarray], start: float, unti
 
 
 def _span(first: float, last: float, origin: Date | None) -> str:
-    if origin is None:
-        return f"{first:g} to {last:g} s"
-    dates = (f"{origin + datetime.timedelta(seconds=time):%Y-%m-%d %H:%M}" for time in (first, last))
-    return f"{first:g} to {last:g} s ({' to '.join(dates)})"
+    dates = dates_text(origin, first, last)
+    return f"{first:g} to {last:g} s" + (f" ({dates})" if dates else "")

@@ -8,6 +8,7 @@ from difflow.geometry.spill import RIDGE, lowest_point, spill_levels
 
 # In metres: a line of ground so far above both its sides is a crest.
 CREST = 0.25
+# Steeper ground has no more say in a crest's direction, and a hollow behind one counts for so many times its depth.
 _STEEP, _HOLLOW = 0.2, 10
 # The highest part of a crest, such as a house on it, does not count for the rest.
 _COUNTED = 0.75

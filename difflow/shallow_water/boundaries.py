@@ -296,8 +296,7 @@ class RatingCurve(OpenBoundary):
         self.stages, self._remainder = as_leaf(stages, "RatingCurve stages"), remainder_of(stages)
         if self.stages.ndim != 1 or len(self.stages) < 2:
             raise InputError(f"A RatingCurve needs a list of two or more stages, not shape {self.stages.shape}.")
-        discharges = as_setting(discharges) if isinstance(discharges, TimeSeries) else discharges
-        self.discharges = as_forcing(discharges, "RatingCurve discharges", self.stages.shape)
+        self.discharges = as_setting(as_forcing(discharges, "RatingCurve discharges", self.stages.shape))
         if not is_traced(stages):
             levels = concrete(stages, "RatingCurve stages")
             rising = np.diff(levels, prepend=-np.inf) > 0

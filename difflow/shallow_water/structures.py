@@ -43,9 +43,8 @@ class Weir(OpenBoundary):
 
     def __init__(self, line: Any, crest: Any = None, *, coefficient: Any = 1.7) -> None:
         self.line = read_line(line, "A Weir's line")
-        self.crest = as_setting(crest) if isinstance(crest, TimeSeries) else crest
-        if crest is not None and not isinstance(crest, TimeSeries):
-            self.crest = as_leaf(crest, "A Weir's crest")
+        crest = crest if crest is None or isinstance(crest, TimeSeries) else as_leaf(crest, "A Weir's crest")
+        self.crest = None if crest is None else as_setting(crest)
         self.coefficient = read_number(coefficient, "A Weir's coefficient", "in m^0.5/s, from 0 to 2.5", 0, 2.5)
 
     def _elevations(self) -> Any:

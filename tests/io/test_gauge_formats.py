@@ -39,17 +39,6 @@ INDEP\tDEP\tSTOR\n16N\t16N\t1S\n3.0\t10\t*\n6.0\t160\t*
 """
 
 
-@pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    path = tmp_path_factory.mktemp("gauges") / "record.txt"
-
-    def save(content):
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 @pytest.mark.parametrize(
     "content",
     [

@@ -23,17 +23,6 @@ SIX = datetime.datetime(2024, 3, 14, 6)
 
 
 @pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    path = tmp_path_factory.mktemp("exports") / "export.csv"
-
-    def save(content):
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
-@pytest.fixture(scope="module")
 def read(save):
     return lambda content, **options: dfl.read_gauges(save(content), **options)
 

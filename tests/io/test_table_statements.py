@@ -15,10 +15,9 @@ SIX = datetime.datetime(2024, 3, 14, 6)
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(save):
     def read(content, reader=dfl.read_gauges, **options):
-        (path := tmp_path / "table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return reader(path, **options)
+        return reader(save(content), **options)
 
     return read
 
