@@ -133,22 +133,19 @@ def meander(cell, level=1.9, order=1):
     return float(np.exp(np.polyval(np.polyfit(*zip(*found, strict=True), 1), level)))
 
 
-def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cell=10, shape="quad"):
-    """The flow over an embankment 2 m high, or through a `breach` 4 m wide down to that level, over critical flow."""
-    along, across = turned(degrees)
+def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cell=10, shape="quad", tilt=0.0):
+    """The flow over an embankment 2 m high, or through a `breach` 4 m wide down to that level, over critical flow.
+
+    The sign of a small `tilt` decides on which side of the crest each cell has its lowest point.
+    """
+    (along, across), is_cut = turned(degrees), breach is not None
 
     def ground(x, y):
-        height = np.clip(2.75 - np.abs(along(x - place[0], y - place[1])) / 2, 0, 2)
-        return (
-            np.minimum(height, np.where(np.abs(across(x - place[0], y - place[1])) < 2, breach, 2))
-            if is_cut
-            else height
-        )
+        x, y = x - place[0], y - place[1]
+        top = np.where(np.abs(across(x, y)) < 2, breach, 2) if is_cut else 2
+        return np.clip(2.75 - np.abs(along(x, y)) / 2, 0, top) + tilt * x
 
-    is_cut, mesh = (
-        breach is not None,
-        dfl.Mesh.rectangle(size=(300, 100), cells=(300 // cell, 100 // cell), shape=shape),
-    )
+    mesh = dfl.Mesh.rectangle(size=(300, 100), cells=(300 // cell, 100 // cell), shape=shape)
     ends = {"left": sw.Stage(level), "right": sw.Stage(-1.0 if tail is None else tail)}
     model = sw.ShallowWater(mesh, bed=sampled(ground, (300, 100), 0.5), manning=0.01, boundaries=ends)
     # Without its survey, which only gauges read, every terrain shares one compiled run.
@@ -160,10 +157,17 @@ def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cel
     return flow / (1.705 * width * (head + (flow / 100 / level) ** 2 / 19.62) ** 1.5)
 
 
-def _breaches(breach):
-    places = [(x, y) for x in (144, 149, 155, 160) for y in (46, 53, 60)]
-    found = [overflow(a, place=place, level=1.8, breach=breach, cell=20) for a in (0, 20, 45) for place in places]
-    return np.percentile(found, [0, 10, 50, 90, 100])
+def breaches(floor, shape, count=90, seed=2):
+    """At seeded angles and places on cells of 20 m. Every other one is within 2.5 m of a node in x and y."""
+    random = np.random.default_rng(seed)
+    places = (160, 60) + random.uniform(-1, 1, (count, 2)) * np.resize([10, 2.5], count)[:, None]
+    cases = zip(random.uniform(-45, 45, count), places, np.resize([0, 1e-4, -1e-4], count), strict=True)
+    options = {"level": 1.8, "breach": floor, "cell": 20, "shape": shape}
+    return np.array([overflow(angle, place=place, tilt=tilt, **options) for angle, place, tilt in cases])
+
+
+def _breach_spread(floor):
+    return [np.percentile(breaches(floor, shape), [0, 10, 50, 90, 100]) for shape in ("quad", "triangle")]
 
 
 def data_folder():
@@ -252,8 +256,8 @@ CASES = {
     "Overflow drowned to 0.7, 0.8, 0.9 and 0.95": lambda: [
         overflow(20, level=3, tail=2 + r) for r in (0.7, 0.8, 0.9, 0.95)
     ],
-    "Breach 1 m deep, 36 places: least, 10, 50, 90 %, most": lambda: _breaches(1.0),
-    "Breach to the ground": lambda: _breaches(0.0),
+    "Breach 1 m deep, quads and triangles: least, 10, 50, 90 %, most": lambda: _breach_spread(1.0),
+    "Breach to the ground": lambda: _breach_spread(0.0),
     "Meander in its banks, 40 to 2.5 m": lambda: [meander(cell) for cell in CELLS],
     "Meander over its banks": lambda: [meander(cell, 3.1) for cell in CELLS],
     "Elbe's fall, 40 to 1 m": lambda: [elbe_fall(cell) for cell in (40, 20, 10, 5, 2, 1)],

@@ -14,7 +14,7 @@ import difflow as dfl
 from difflow import observe, plot
 from difflow import shallow_water as sw
 from difflow.shallow_water.terrain.resolution import unresolved
-from experiments.terrain_validation import overflow, sampled, turned
+from experiments.terrain_validation import breaches, overflow, sampled, turned
 
 slow = pytest.mark.slow
 BASIN = jittered((60, 40), (6, 4), "mixed")
@@ -167,8 +167,18 @@ def test_an_overtopped_embankment_is_a_broad_crested_weir_at_any_angle():
     # The FHWA's curve for roads leaves the flow whole up to this tailwater.
     assert overflow(0, level=3, tail=2.75) == pytest.approx(1, abs=0.05)
     assert overflow(20, level=3, tail=2.75) == pytest.approx(1, abs=0.2)
-    breaches = [overflow(angle, level=1.8, breach=floor) for angle in (0, 20, 45) for floor in (0.0, 1.0)]
-    assert_allclose(breaches, 1, atol=0.45)
+    assert_allclose([overflow(angle, level=1.8, breach=1.0) for angle in (0, 20, 45)], 1, atol=0.25)
+    # Where a breach to the ground crosses a face at a slant, that face is wider than the breach.
+    assert_allclose([overflow(angle, level=1.8, breach=0.0) for angle in (0, 20, 45)], 1.35, atol=0.35)
+
+
+@pytest.mark.many_steps
+@pytest.mark.parametrize("shape", ["quad", "triangle"])
+def test_a_narrow_breach_passes_critical_flow_wherever_it_lies_in_the_cells(shape):
+    # Each leads into the corner of a cell whose water is on the other side of the crest.
+    places = {0: (150.6, 55.7), 33: (159.6, 59.1), -9: (144, 41.8), -39: (156.8, 41.3), 45: (159.99, 60)}
+    found = [overflow(a, place=place, level=1.8, breach=1.0, cell=20, shape=shape) for a, place in places.items()]
+    assert_allclose(np.log([*found, *breaches(1.0, shape, count=12, seed=5)]), 0, atol=np.log(1.7))
 
 
 @pytest.mark.many_steps

@@ -109,6 +109,21 @@ def sample_numbers(count: int, places: np.ndarray) -> np.ndarray:
     return np.interp(places, _places(count), np.arange(count + 2))
 
 
+def along_faces(values: Heights) -> Heights:
+    """(faces, samples, cells) of a lattice's ring, anticlockwise."""
+    return maths_of(values).stack([values[:, 0], values[-1], values[::-1, -1], values[0, ::-1]])
+
+
+def as_rows(values: Heights) -> Heights:
+    """(samples, cells)."""
+    return values.reshape(-1, values.shape[-1])
+
+
+def ranked(values: Heights) -> Heights:
+    """The order of each cell's samples, as rows. NumPy's default sort breaks ties differently on each processor."""
+    return maths_of(values).argsort(as_rows(values), axis=0, stable=True)
+
+
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
 

@@ -1,15 +1,17 @@
 """Makes the tables of `subgrid` from terrain: in NumPy, or under JAX if a function of position is traced."""
 
 import itertools
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from difflow.base.arrays import float_type, is_traced, maths_of
 from difflow.geometry.meshes.mesh import Mesh
-from difflow.geometry.terrain.crests import along_faces, behind_crest, crest_lines, may_have_crest
+from difflow.geometry.terrain.breaches import CLOSED, Crest
+from difflow.geometry.terrain.crests import crest_lines, may_have_crest
 from difflow.geometry.terrain.heights import Terrain
-from difflow.geometry.terrain.lattices import Heights, Lattice, in_blocks, in_order, in_threads
+from difflow.geometry.terrain.lattices import Heights, Lattice, along_faces, in_blocks, in_order, in_threads
 from difflow.geometry.terrain.spill import RIDGE, spill_levels
 
 Table = TypeVar("Table")
@@ -183,20 +185,34 @@ def _narrowed(mesh: Mesh, terrain: Terrain, sides: _Sides, bed: Heights, floor: 
     """With the faces of those cells no wider than the crest that water must cross to reach them."""
     maths, width = maths_of(floor), mesh.corners.shape[1]
 
-    def narrow(lattice: Lattice) -> Heights:
-        near, inside, outside = lattice.cells, [], []
+    def across(near: np.ndarray, sides: _Sides, unmatched: Heights | float = CLOSED) -> Heights:
+        """(faces, samples, cells) of the neighbours' levels, with `unmatched` where there is no neighbour."""
+        faces, is_unmatched = [], []
         for side in range(4):
             far, far_side = np.divmod(mesh.twin_faces[near * width + min(side, width - 1)], width)
-            levels = sides.along(far, far_side, lattice.count)[::-1] + _floor_rise(bed, floor, near, far)[None]
-            inside.append(sides.along(near, np.full_like(near, side), lattice.count))
-            outside.append(maths.where(((far == near) | (side == width))[None], inside[-1], levels))
-        ground = ground_on(lattice, terrain, bed) - floor[None, None, near]
-        return behind_crest(lattice, ground, maths.stack(inside), maths.stack(outside)).transpose(2, 0, 1).ravel()
+            levels = sides.along(far, far_side, int(sides.counts[near[0]]))[::-1]
+            faces.append(levels + _floor_rise(bed, floor, near, far)[None])
+            is_unmatched.append((far == near) | (side == width))
+        return maths.where(np.stack(is_unmatched)[:, None], unmatched, maths.stack(faces))
 
-    parts, starts = mesh.outline.each_lattice(narrow, sides.counts, cells), sides.starts.copy()
-    order = np.concatenate([cells for cells, _ in parts])
+    def crest_in(lattice: Lattice) -> Crest:
+        near = lattice.cells
+        inside = maths.stack([sides.along(near, np.full_like(near, side), lattice.count) for side in range(4)])
+        ground = ground_on(lattice, terrain, bed) - floor[None, None, near]
+        return Crest.of(lattice, ground, inside, across(near, sides, inside))
+
+    crests, starts = mesh.outline.each_lattice(crest_in, sides.counts, cells), sides.starts.copy()
+    order = np.concatenate([near for near, _ in crests])
     starts[order] = len(sides.levels) + _starts(sides.counts[order])
-    return _Sides(maths.concatenate([sides.levels, *(levels for _, levels in parts)]), starts, sides.counts)
+
+    def with_levels(function: Callable[..., Heights], *neighbours: _Sides) -> _Sides:
+        parts = (function(crest, *(across(near, item) for item in neighbours)) for near, crest in crests)
+        levels = [part.transpose(2, 0, 1).ravel() for part in parts]
+        return _Sides(maths.concatenate([sides.levels, *levels]), starts, sides.counts)
+
+    held = with_levels(Crest.held)
+    passed_on = with_levels(Crest.passed_on, held, with_levels(Crest.exits, held))
+    return with_levels(Crest.narrowed, held, passed_on)
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:
