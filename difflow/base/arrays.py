@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -17,6 +17,8 @@ from jaxtyping import PyTree
 from difflow.base.errors import InputError
 
 Tree = TypeVar("Tree")
+
+_SMALL = 2**17
 
 
 def float_type() -> np.dtype:
@@ -72,7 +74,7 @@ def as_leaf(value: object, name: str) -> Array:
     """A physical number as an array in the working precision, so that it can carry a gradient."""
     if is_traced(value):
         return jnp.asarray(value, dtype=float_type())
-    if isinstance(value, Array) and _is_ready(value) and holds(lambda: jnp.isfinite(value)):
+    if isinstance(value, Array) and _is_ready(value) and holds(lambda a: maths_of(a).isfinite(a), value):
         return value
     return jnp.asarray(np.asarray(concrete(value, name), float_type()))
 
@@ -106,10 +108,11 @@ def read_count(value: object, name: str, most: int) -> int:
     return int(number)
 
 
-def holds(condition: Callable[[], Array]) -> bool:
-    """Test concrete arrays where they are, with no copy to the host, even inside jit."""
+def holds(condition: Callable[[Array], Array], values: Array) -> bool:
+    """Test a concrete array, even inside jit. A large one stays on its devices; a small one is quicker in NumPy."""
+    is_small = np.size(values) <= _SMALL and getattr(values, "is_fully_addressable", True)
     with jax.ensure_compile_time_eval():
-        return bool(condition().all())
+        return bool(condition(cast(Array, np.asarray(values)) if is_small else values).all())
 
 
 def _is_ready(value: object) -> bool:

@@ -1,9 +1,10 @@
 """Numbers held in two floats, for clocks, running totals and elevations that outgrow float32."""
 
 from types import EllipsisType
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,9 +23,14 @@ class Compensated(eqx.Module):
 
     @classmethod
     def of(cls, exact: Numbers) -> "Compensated":
+        return jax.tree.map(jnp.asarray, cls.on_host(exact))
+
+    @classmethod
+    def on_host(cls, exact: Numbers) -> "Compensated":
+        """In NumPy, as an argument of a compiled program, which takes it to the device far sooner than `of` does."""
         exact = np.asarray(exact, np.float64)
         high = exact.astype(float_type())
-        return cls(jnp.asarray(high), jnp.asarray(np.asarray(exact - high, float_type())))
+        return cls(cast(Array, high), cast(Array, np.asarray(exact - high, float_type())))
 
     @property
     def value(self) -> Array:

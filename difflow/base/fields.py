@@ -106,9 +106,9 @@ def check_values(value: object, is_good: Callable[[np.ndarray], np.ndarray], nam
 
 
 def check_amount(value: object, name: str, cure: str = "It cannot be negative.", least: float = 0) -> None:
-    """As `check_values`, but a good array is not copied to the host: it may be a state that lies on several."""
+    """As `check_values`, but a large, good array is not copied to the host: it may be a state that lies on several."""
     for label, leaf in _concrete_leaves(value, name).items():
-        if not holds(lambda leaf=leaf: leaf >= least):
+        if not holds(lambda numbers: numbers >= least, leaf):
             check_values(leaf, lambda numbers: numbers >= least, label, cure)
 
 

@@ -18,14 +18,13 @@ from difflow.cli import costs
 from difflow.cli.solving import solve, unstreamed
 from difflow.inverse.optimisers.descent import LBFGS
 from difflow.inverse.problems.parameters import FEW
-from difflow.kernels.backend import default_device
 from difflow.shallow_water.terrain.resolution import highest_ground
 
 _FIRST_STEPS, _TRIAL_SECONDS = 8, 1.0
 # How far off an estimate may be, as a factor: if the depths are the case's own, if they are assumed, and for a fit.
 _OWN_DEPTHS, _ASSUMED_DEPTHS, _FIT = 2, 3, 3
-# In plain runs: a gradient, by the kind of device; each number of a step by forward mode; and the run on finer cells.
-_GRADIENT, _GRADIENT_ON_CPU, _TANGENT, _FINER = 8, 20, 2, 8
+# In plain runs: a gradient; each number of a step by forward mode; and the run on finer cells.
+_GRADIENT, _TANGENT, _FINER = 8, 2, 8
 # The steps that a fit usually takes, by forward mode and by gradients; and its compiling, in that of a run.
 _FEW_STEPS, _MANY_STEPS, _FIT_COMPILING = 6, 50, 5
 # In seconds. A run's program may come from the cache, though the fit's do not.
@@ -102,7 +101,7 @@ def fit_text(case: Case, numbers: int, durations: Sequence[Duration]) -> str:
         runs = (steps + 1) * (2 + _TANGENT * numbers) + 2 * numbers
     else:
         steps = min(case.fitting.get("steps", _MANY_STEPS), _MANY_STEPS)
-        runs = (steps + 1) * (_GRADIENT_ON_CPU if default_device().platform == "cpu" else _GRADIENT)
+        runs = (steps + 1) * _GRADIENT
     runs = runs * (1 + len(case.hidden_by_fold or ())) + _FINER
     basis = f"if {steps} steps settle it, at the cost of {runs:,} runs{' of each event' * (len(durations) > 1)}"
     if any(item.running is None for item in durations):

@@ -174,7 +174,7 @@ def raise_or_warn(model: Model, run: Run, interrupted: bool) -> Run:
         interruption = KeyboardInterrupt(str(run.status))
         interruption.run = run  # pyright: ignore[reportAttributeAccessIssue]
         raise interruption
-    if not run.ok:
+    if int(run.status.code):
         raise SimulationError(str(run.status), run)
     warn(*model.result_warnings(run.fields, run.balance))
     return run

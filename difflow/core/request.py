@@ -122,8 +122,8 @@ def read_start(model: Model, initial: object) -> tuple[PyTree, Compensated, floa
         if not isinstance(time, float):
             return fields, initial.clock, math.nan
         # A float holds fewer digits than a clock of two, and until=state.time must take no step.
-        return fields, Compensated.of(time) if initial._time is None else initial.clock, time
-    return model.read_initial(initial), Compensated.of(0.0), 0.0
+        return fields, Compensated.on_host(time) if initial._time is None else initial.clock, time
+    return model.read_initial(initial), Compensated.on_host(0.0), 0.0
 
 
 def require_known_start(start: float, what: str) -> None:

@@ -36,7 +36,7 @@ def permeability(model: AbstractLatticeModel, velocity: Array) -> Array:
             # Against a closed side, a weight only builds pressure.
             driving_force.append(acceleration[axis] * float(grid.is_periodic[axis]))
     driving_force = jnp.stack(driving_force)
-    if not is_traced(driving_force) and not holds(lambda: (driving_force != 0).any()):
+    if not is_traced(driving_force) and holds(lambda force: force == 0, driving_force):
         raise InputError(f"Nothing drives the flow along an open or periodic axis. {cure}")
     mean, size = velocity.reshape(-1, len(grid.cells)).mean(axis=0), jnp.max(jnp.abs(driving_force))
     return model.viscosity / size * jnp.sum(mean * driving_force / size) / jnp.sum((driving_force / size) ** 2)

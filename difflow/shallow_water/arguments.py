@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -124,7 +125,8 @@ def read_initial(initial: object, mesh: Mesh, others: Sequence[str]) -> Initial:
     level, remainder = field_on(mesh, given.get(name, 0.0), f"The initial {name}")
     if name == "depth":
         check_amount(level, "The initial depth", 'It cannot be negative: for a level, use "stage".')
-    velocity, _ = field_on(mesh, given.get("velocity", (0.0, 0.0)), "The initial velocity", 2)
+    is_moving = "velocity" in given
+    velocity = field_on(mesh, given["velocity"], "The initial velocity", 2)[0] if is_moving else jnp.zeros(2)
     assert not isinstance(velocity, Zoned)
     fields = {other: field_on(mesh, given[other], f'The initial "{other}"')[0] for other in others if other in given}
     for other, values in fields.items():

@@ -83,7 +83,8 @@ def of_initial(initial: Initial, mesh: Mesh, bed: Field, ground: Ground | None) 
     if not (isinstance(level, Array) and isinstance(bed, Array)) or level.ndim or is_traced((level, bed, ground)):
         return
     if initial.is_stage:
-        if holds(lambda: bed > level + _FAR) and (lowest := lowest_points(mesh, bed, ground).min()) > level + _FAR:
+        high = float(level) + _FAR
+        if holds(lambda bed: bed > high, bed) and (lowest := lowest_points(mesh, bed, ground).min()) > high:
             yield f"The initial stage is {level:g} m, under a bed of {lowest:g} m or more. {_DATUM}"
     elif float(level) > _FAR and _is_level(float(level), beds := lowest_points(mesh, bed, ground)):
         yield (

@@ -219,7 +219,7 @@ class ShallowWater(Model[Initial]):
     @property
     def field_units(self) -> Mapping[str, str]:
         """The unit of each field that a run gives, by name."""
-        totals = dict.fromkeys(total_fields(self._keywords()), "m")
+        totals = dict.fromkeys(total_fields(self._keywords), "m")
         return arguments.FIELD_UNITS | totals | dict.fromkeys(sorted(self.solutes), "kg/m³")
 
     @property
@@ -246,7 +246,7 @@ class ShallowWater(Model[Initial]):
 
     def read_initial(self, initial: object) -> Initial:
         if not isinstance(initial, Initial):
-            initial = arguments.read_initial(initial, self.mesh, [*self.solutes, *total_fields(self._keywords())])
+            initial = arguments.read_initial(initial, self.mesh, [*self.solutes, *total_fields(self._keywords)])
             with jax.ensure_compile_time_eval():
                 warn(*checks.of_initial(initial, self.mesh, self.bed, self._ground))
         return initial
@@ -273,7 +273,7 @@ class ShallowWater(Model[Initial]):
             )
         domain, buildings = thawed(self._domain), of_kind(Buildings, self.structures)
         raised = [(cells, buildings[name].height) for name, cells in self._footprints.items()]
-        terms = [KEYWORDS[name].of(value, domain) for name, value in self._keywords().items()]
+        terms = [KEYWORDS[name].of(value, domain) for name, value in self._keywords.items()]
         stepper = make_stepper(
             domain,
             prepare_bed(domain, self.bed, self._bed_remainder, raised, self.terrain()),
@@ -312,7 +312,7 @@ class ShallowWater(Model[Initial]):
             structures=refinement.finer_structures(self.structures, self._footprints),
             solutes=self.solutes,
             terms={name: with_fields(term, self.mesh.areas.shape, repeated) for name, term in self.terms.items()},
-            **{name: KEYWORDS[name].with_fields(value, repeated) for name, value in self._keywords().items()},
+            **{name: KEYWORDS[name].with_fields(value, repeated) for name, value in self._keywords.items()},
         )
         # The constructor cannot be given these, which an edit may have changed.
         parts: dict[str, object] = {"_courant": self._courant}
@@ -343,6 +343,7 @@ class ShallowWater(Model[Initial]):
                 checks.of_model(self.mesh, self.bed, self._ground, self.boundaries, self.structures, self._domain.cuts)
             )
 
+    @property
     def _keywords(self) -> dict[str, PyTree]:
         """The terms that were given by keyword."""
         return {name: value for name in KEYWORDS if (value := getattr(self, name)) is not None}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
@@ -27,11 +27,12 @@ from difflow.kernels.stencil.map_cells import map_cells
 from difflow.kernels.stencil.tiles import awake_in_either, map_awake
 from difflow.shallow_water.boundaries.conditions import BoundaryTotals
 from difflow.shallow_water.domain.geometry import CellGeometry
-from difflow.shallow_water.domain.mesh_domain import MeshDomain, at_cells
+from difflow.shallow_water.domain.mesh_domain import MeshDomain
 from difflow.shallow_water.domain.subgrid import Relief
 from difflow.shallow_water.external.fluxes import Exchange, ExternalFluxes
 from difflow.shallow_water.flow_rates import Flow, flow_rates
-from difflow.shallow_water.physics import FILM, WET_DEPTH
+from difflow.shallow_water.physics import WET_DEPTH
+from difflow.shallow_water.readings import Readings
 from difflow.shallow_water.scheme.cells import CellState, ReconstructedCell, StepParameters
 from difflow.shallow_water.scheme.face_passes import needs_face_passes, update_by_faces
 from difflow.shallow_water.scheme.local_steps import (
@@ -54,8 +55,6 @@ from difflow.shallow_water.terms.rain import Rainfall
 from difflow.shallow_water.terms.solutes import Tracer
 from difflow.shallow_water.terms.viscosity import EddyViscosity
 from difflow.shallow_water.terrain.bed import Ground
-from difflow.shallow_water.terrain.marks import dry_marks
-from difflow.shallow_water.terrain.surface import GaugePoints, pool_of
 
 
 class WaterStepper(Stepper[WaterState]):
@@ -256,77 +255,31 @@ class WaterStepper(Stepper[WaterState]):
         cells, *sums = self.domain.run(kernel, *arguments)
         return (cells, None), *sums
 
-    def field(self, state: WaterState, name: str) -> Values:
-        return self._field(state.cells, name, lambda values: values)
-
-    def _field(self, cells: CellState, name: str, pick: Callable[[PyTree], PyTree]) -> Values:
-        """In the cells that `pick` takes from each array of a tree, and computed in no others."""
-        if name in self.solutes:
-            return jnp.where(pick(cells.water.depth) > FILM, pick(cells.concentrations[self.solutes.index(name)]), 0)
-        if name == "stage":
-            return pick(self.floor.high) + (pick(self.floor.low) + pick(cells.water.height))
-        if name in ("speed", "hazard"):
-            water = pick(cells.water)
-            return water.speed if name == "speed" else water.depth * water.speed
-        if name in cells.totals:
-            return pick(cells.totals[name].high)
-        return pick(
-            {"depth": cells.water.depth, "velocity": (cells.water.u, cells.water.v), "bed": self.bed.high}[name]
-        )
+    @property
+    def readings(self) -> Readings:
+        terrain = self.bed, self.floor, self.ground, self.relief, self.geometry
+        return Readings(self.domain, *terrain, self.external and self.external.openings, self.solutes)
 
     @property
     def reads_between_cells(self) -> bool:
         return self.ground is not None
-
-    def gauge(self, state: WaterState, name: str, points: np.ndarray) -> tuple[Values, Array]:
-        if self.ground is None:
-            pick = functools.partial(at_cells, cells=self.domain.cells_at(points))
-            return self._field(state.cells, name, pick), pick(state.cells.water.depth) > WET_DEPTH
-        gauges, water = self._gauge_points(points), state.cells.water
-        depth = gauges.depth_under(water.height, water)
-        pick = functools.partial(at_cells, cells=gauges.cells)
-        is_wet = (depth > WET_DEPTH) & (pick(water).flow_depth > WET_DEPTH)
-        depth = jnp.where(depth > 0, depth, 0)
-        if name in ("depth", "stage", "bed"):
-            return {"depth": depth, "stage": gauges.stage(depth), "bed": gauges.stage(0 * depth)}[name], is_wet
-        if name == "hazard":
-            return depth * pick(water).speed, is_wet
-        values = self._field(state.cells, name, pick)
-        if name in state.cells.totals:
-            return values, is_wet
-        return jax.tree.map(lambda x: jnp.where(depth > 0, x, 0), values), is_wet
-
-    def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
-        values, is_near = super().peaks_at(name, peaks, wetted, points)
-        ground, is_wetted = self.domain.sample(self.bed.high, points), is_near
-        if self.geometry.subgrid is not None and name in ("depth", "stage"):
-            gauges, as_stage = self._gauge_points(points), Compensated(peaks, 0 * peaks).minus(self.floor)
-            depth = gauges.depth_under(as_stage if name == "stage" else self.geometry.subgrid.ground.level(peaks))
-            values = gauges.stage(depth) if name == "stage" else jnp.where(depth > 0, depth, 0)
-            ground, is_near = gauges.stage(0 * depth), gauges.of(wetted)
-            is_wetted = is_near & (depth > WET_DEPTH)
-        if name == "stage":
-            values = jnp.where(is_near, values, self._dry_marks(peaks, wetted, points, ground))
-        return values, is_wetted
 
     @property
     def terraces(self) -> tuple[Array, ...]:
         heights = () if self.geometry.subgrid is None else self.geometry.subgrid.ground.heights
         return heights and (jnp.zeros_like(heights[0]), *heights)
 
+    def field(self, state: WaterState, name: str) -> Values:
+        return self.readings.field(state.cells, name)
+
+    def gauge(self, state: WaterState, name: str, points: np.ndarray) -> tuple[Values, Array]:
+        return self.readings.gauge(state.cells, name, points)
+
+    def peaks_at(self, name: str, peaks: Array, wetted: Array, points: np.ndarray) -> tuple[Array, Array]:
+        return self.readings.peaks_at(name, peaks, wetted, points, super().peaks_at(name, peaks, wetted, points))
+
     def pool(self, state: WaterState, points: np.ndarray | None = None) -> Pool:
-        assert self.relief is not None and self.geometry.subgrid is not None
-        parts = state.cells.water, self.relief, self.geometry.subgrid
-        return pool_of(*parts if points is None else at_cells(parts, self._gauge_points(points).cells))
-
-    def _dry_marks(self, peaks: Array, wetted: Array, points: np.ndarray, ground: Array) -> Array:
-        openings = self.external and self.external.openings
-        weirs = [] if openings is None else openings.weir_faces(jnp.where(wetted, peaks - self.floor.value, 0))
-        return dry_marks(self.domain, self.floor.value, self.geometry, weirs, peaks, wetted, points, ground)
-
-    def _gauge_points(self, points: np.ndarray) -> GaugePoints:
-        assert self.ground is not None and self.relief is not None
-        return GaugePoints.at(points, self.domain, self.ground, self.floor, self.relief, self.geometry)
+        return self.readings.pool(state.cells, points)
 
     def integrate(self, state: WaterState, integral: Integral) -> Array:
         return self.integrate_each(state, [integral])[0]

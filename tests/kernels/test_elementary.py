@@ -21,7 +21,8 @@ EDGES = np.array([0, np.inf, -np.inf, np.nan, -1, 1, -3])
 # With each, the units of rounding that it may be off by; a GPU's own instructions lose some for each digit of a power.
 CASES = {
     "division": (lambda x: 3 / x, lambda x: 3 / x, np.concatenate([POSITIVE, -POSITIVE]), 3),
-    "root": (jax.lax.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE, 3),
+    "root": (jnp.sqrt, np.sqrt, POSITIVE, 2),
+    "inverse root": (jax.lax.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE, 3),
     "log": (jnp.log, np.log, POSITIVE, 3),
     "exp": (jnp.exp, np.exp, np.concatenate([RANDOM.uniform(-5, 5, 5000), [1e-9, -1e4, 1e4]]), 6),
     "log1p": (jnp.log1p, np.log1p, SMALL, 4),

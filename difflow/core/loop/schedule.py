@@ -1,10 +1,11 @@
 """Checks the times of a run against each other, on the host."""
 
-import jax
-import jax.numpy as jnp
-import numpy as np
+from typing import cast
 
-from difflow.base.arrays import concrete, float_type, is_traced, read_count
+import numpy as np
+from jax import Array
+
+from difflow.base.arrays import concrete, is_traced, read_count
 from difflow.base.compensated import Compensated
 from difflow.base.errors import InputError, warn
 from difflow.base.time_series import find_time_series
@@ -118,17 +119,8 @@ def check_series_at_start(model: Model, start: float) -> None:
 def _schedule(model: Model, times: dict[str, np.ndarray], until: float, max_steps: int) -> Schedule:
     bends = np.concatenate([np.empty(0), *(series.times for series in find_time_series(model).values())])
     stops = np.append(np.minimum(np.unique(bends), until), until)
-    return Schedule(
-        Compensated.of(stops),
-        {name: _on_device(values) for name, values in times.items()},
-        jnp.asarray(np.int32(max_steps)),
-    )
-
-
-def _on_device(times: np.ndarray) -> Compensated:
-    """As `Compensated.of`, whose `jnp.asarray` compiles a small program for each new length."""
-    high = times.astype(float_type())
-    return Compensated(*jax.device_put((high, (times - high).astype(high.dtype))))
+    timed = {name: Compensated.on_host(values) for name, values in times.items()}
+    return Schedule(Compensated.on_host(stops), timed, cast(Array, np.int32(max_steps)))
 
 
 def _span(first: float, last: float, origin: Date | None) -> str:

@@ -62,7 +62,7 @@ def _log1p(x: Array) -> Array:
 
 def _expm1(x: Array) -> Array:
     series = x * _series(x, [1 / math.factorial(n + 1) for n in range(_TERMS[x.itemsize] + 1)])
-    return jnp.where(jnp.abs(x) < 0.5, series, _exp(x) - 1)
+    return jnp.where(jnp.abs(x) < 0.5, series, jnp.exp(x) - 1)
 
 
 def _tanh(x: Array) -> Array:

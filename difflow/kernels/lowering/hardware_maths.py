@@ -34,6 +34,8 @@ def as_instructions(text: str, constraints: str, *operands: Array) -> Array:
 
 def swap_for(name: str, dtype: np.dtype, is_exact: bool) -> Callable[..., Array] | None:
     """An operation as `instructions`. If it `is_exact`, it must also be right for zero and for infinity."""
+    if name == "sqrt" and dtype == jnp.float32:
+        return functools.partial(_approximate, as_instructions, name)
     if name == "neg" or name not in _SWAPS or not _has_swap(name, dtype) or (is_exact and dtype != jnp.float32):
         return None
     if is_exact and name == "div":
