@@ -114,9 +114,11 @@ _registering = threading.Lock()
 
 def _head_on_gpu(launch: Launch, buffers: int) -> str:
     arguments = ", ".join(f"ptr addrspace({GLOBAL}) %a{place}" for place in range(buffers))
-    cluster = f' "nvvm.cluster_dim"="{launch.programs},1,1"' * launch.is_cluster
+    options = f' "nvvm.cluster_dim"="{launch.programs},1,1"' * launch.is_cluster
+    # Or the assembler spills registers to leave room for a second block, which a short launch does not have.
+    options += ' "nvvm.minctasm"="1"' * (launch.programs == 1 or launch.is_cluster)
     shared = f"@shared = internal addrspace({SHARED}) global [{launch.shared_bytes} x i8] undef, align 16"
-    return f'{shared}\ndefine ptx_kernel void @KERNEL({arguments}) "nvvm.maxntid"="{launch.threads}"{cluster}'
+    return f'{shared}\ndefine ptx_kernel void @KERNEL({arguments}) "nvvm.maxntid"="{launch.threads}"{options}'
 
 
 def _register_for_cpu(name: str, text: str, launch: Launch, buffers: int, is_optimised: bool) -> None:
