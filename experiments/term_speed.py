@@ -36,7 +36,7 @@ class Learned(dfl.Term):
 def compared(runs):
     """Seconds a step with no term, and the ratio for each other run."""
     take_card()
-    found = {name: timed(simulate, warm=True) for name, simulate in runs.items()}
+    found = {name: timed(simulate) for name, simulate in runs.items()}
     steps = {name: seconds / int(run.steps) for name, (run, seconds) in found.items()}
     ratios = {name: step / steps["none"] for name, step in steps.items() if name != "none"}
     return {"seconds": steps["none"], **ratios, "backends": sorted({run.backend for run, _ in found.values()})}
