@@ -133,6 +133,11 @@ def meander(cell, level=1.9, order=1):
     return float(np.exp(np.polyval(np.polyfit(*zip(*found, strict=True), 1), level)))
 
 
+def without_survey(model):
+    """Only gauges read it, and without it every terrain shares one compiled run."""
+    return eqx.tree_at(lambda m: m._ground, model, type(model._ground)(model._ground.tables, None, None, None))
+
+
 def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cell=10, shape="quad", tilt=0.0):
     """The flow over an embankment 2 m high, or through a `breach` 4 m wide down to that level, over critical flow.
 
@@ -147,9 +152,7 @@ def overflow(degrees, *, place=(153, 50), level=2.4, tail=None, breach=None, cel
 
     mesh = dfl.Mesh.rectangle(size=(300, 100), cells=(300 // cell, 100 // cell), shape=shape)
     ends = {"left": sw.Stage(level), "right": sw.Stage(-1.0 if tail is None else tail)}
-    model = sw.ShallowWater(mesh, bed=sampled(ground, (300, 100), 0.5), manning=0.01, boundaries=ends)
-    # Without its survey, which only gauges read, every terrain shares one compiled run.
-    model = eqx.tree_at(lambda m: m._ground, model, type(model._ground)(model._ground.tables, None, None, None))
+    model = without_survey(sw.ShallowWater(mesh, bed=sampled(ground, (300, 100), 0.5), manning=0.01, boundaries=ends))
     start = {"stage": np.where(along(*(mesh.centroids - place).T) < -cell, level, tail or -1.0)}
     record = {"flow": observe.FlowRate("right", np.arange(2000, 3001, 10))}
     flow = -float(dfl.simulate(model, initial=start, until=3000, record=record, progress=False).records["flow"].mean())

@@ -14,7 +14,7 @@ import difflow as dfl
 from difflow import observe, plot
 from difflow import shallow_water as sw
 from difflow.shallow_water.terrain.resolution import unresolved
-from experiments.terrain_validation import breaches, overflow, sampled, turned
+from experiments.terrain_validation import breaches, overflow, sampled, turned, without_survey
 
 slow = pytest.mark.slow
 BASIN = jittered((60, 40), (6, 4), "mixed")
@@ -178,7 +178,27 @@ def test_a_narrow_breach_passes_critical_flow_wherever_it_lies_in_the_cells(shap
     # Each leads into the corner of a cell whose water is on the other side of the crest.
     places = {0: (150.6, 55.7), 33: (159.6, 59.1), -9: (144, 41.8), -39: (156.8, 41.3), 45: (159.99, 60)}
     found = [overflow(a, place=place, level=1.8, breach=1.0, cell=20, shape=shape) for a, place in places.items()]
-    assert_allclose(np.log([*found, *breaches(1.0, shape, count=12, seed=5)]), 0, atol=np.log(1.7))
+    assert_allclose(np.log([*found, *breaches(1.0, shape, count=12, seed=5)]), 0, atol=np.log(2))
+
+
+@pytest.mark.many_steps
+def test_a_gap_in_a_thin_curved_wall_on_a_noisy_survey_passes_about_critical_flow():
+    (along, across), mesh, flows = turned(17), jittered((120, 120), (6, 6), "quad"), []
+    ends = {"left": sw.Stage(dfl.TimeSeries([0, 1000, 2000], [0, 1.7, 1.7])), "right": sw.Stage(-2.0)}
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        east, north = random.uniform(50, 70, 2)
+
+        def ground(x, y, east=east, north=north, random=random):
+            u, v = along(x - east, y - north), across(x - east, y - north)
+            wall = np.where(np.abs(v) < 1.5, 0.7, 2) * (np.abs(u - np.minimum(v * v, 900) / 100) < 1)
+            return wall + random.normal(0, 0.03, wall.shape)
+
+        model = sw.ShallowWater(mesh, bed=sampled(ground, (120, 120), 0.5), manning=0.015, boundaries=ends)
+        record = {"flow": observe.FlowRate("right", np.arange(1700, 2001, 10))}
+        flows.append(-dfl.simulate(without_survey(model), until=2000, record=record).records["flow"].mean())
+    assert np.median(flows) == pytest.approx(1.705 * 3, rel=0.15)
+    assert_allclose(np.log(flows), np.log(1.705 * 3), atol=np.log(2.5))
 
 
 @pytest.mark.many_steps

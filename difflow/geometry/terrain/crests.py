@@ -10,6 +10,10 @@ from difflow.geometry.terrain.spill import RIDGE, lowest_point, spill_levels
 CREST = 0.25
 # The slope at which a sample's weight in a crest's direction saturates; and the factor on a depression's depth.
 _SATURATING_SLOPE, _DEPRESSION_WEIGHT = 0.2, 10
+# The top of a crest is what stands above this share of its height.
+_FLAT_TOP = 0.8
+# In cells: how far a crest may bend from a straight line.
+_WIDEST_BEND, _BEND_DAMPING = 0.15, 5e-4
 # Sills that differ by this share of their height are not one crest.
 _SILL_TOLERANCE = 0.5
 # In metres.
@@ -24,14 +28,16 @@ def may_have_crest(ground: Heights) -> Heights:
 
 
 def beyond_crest(lattice: Lattice, ground: Heights) -> tuple[Heights, Heights]:
-    """Each sample's distance past the straight line that stands highest over the ground on both its sides, counted away
+    """Each sample's distance past the line that stands highest over the ground on both its sides, counted away
     from the lowest point; and whether that line is a crest.
     """
     maths, (x, y) = maths_of(ground), (part.astype(ground.dtype) for part in lattice.offsets)
     *rises, spans = lattice.rises(ground)
     east, north = (rise / spans for rise in rises)
-    # Across most of the contours, whichever way the ground falls. The cliffs of a breach count only for their area.
-    weights = spans / (east * east + north * north + _SATURATING_SLOPE**2)
+    # Across most of the contours, whichever way the ground falls. The cliffs of a breach count only for their area,
+    # and a survey's noise for next to nothing.
+    square = (east * east + north * north) / _SATURATING_SLOPE**2
+    weights = spans * square / (1 + square * square)
     parts = 2 * east * north, east * east - north * north + _TINY
     angle = 0.5 * maths.arctan2(*((weights * part).sum(axis=(0, 1), keepdims=True) for part in parts))
     distance = maths.cos(angle) * x + maths.sin(angle) * y
@@ -45,8 +51,13 @@ def beyond_crest(lattice: Lattice, ground: Heights) -> tuple[Heights, Heights]:
     )
     places, *profiles = (part / (strips + _TINY) for part in sums)
     plain, raised = map(_prominence, profiles)
-    peak = maths.where(plain.max(axis=0) > 2 * RIDGE, plain.argmax(axis=0), raised.argmax(axis=0))
-    distance = distance - maths.take_along_axis(places, peak[None], axis=0)[None]
+    peak = _middle_of_peak(places, maths.where(plain.max(axis=0, keepdims=True) > 2 * RIDGE, plain, raised))
+    distance, height = distance - peak[None, None], plain.max(axis=0)
+    foot = maths.take_along_axis(profiles[0], plain.argmax(axis=0)[None], axis=0) - height[None]
+    closeness = maths.clip((ground - foot[None]) / (height + RIDGE)[None, None], 0, 1) ** 4
+    size = np.sqrt(lattice.areas).astype(ground.dtype)[None, None]
+    along = (maths.cos(angle) * y - maths.sin(angle) * x) / size
+    distance = distance - size * _bend(along, distance / size, areas * closeness * (height > 2 * RIDGE)[None, None])
     start = maths.where(lowest_point(ground), distance, 0).sum(axis=(0, 1), keepdims=True)
     return maths.where(start > 0, -distance, distance), raised.max(axis=0) > CREST
 
@@ -85,6 +96,32 @@ def crest_lines(edges: np.ndarray, twins: np.ndarray, sills: Heights, levels: He
 
 def _larger_in_magnitude(first: Heights, second: Heights) -> Heights:
     return maths_of(first).where(abs(second) > abs(first), second, first)
+
+
+def _bend(along: Heights, across: Heights, weights: Heights) -> Heights:
+    """How far the crest lies from its straight line, by a parabola through its top. Lengths are in cells.
+
+    A thin wall would else leave the line, and the ground beside it would count as a breach.
+    """
+    maths = maths_of(along)
+    weights = maths.where(maths.abs(across) < _WIDEST_BEND, weights, 0)
+    weights = weights / (weights.sum(axis=(0, 1), keepdims=True) + _TINY)
+    along, bend = along - (weights * along).sum(axis=(0, 1), keepdims=True), 0 * across
+    # One term at a time. Each is damped where the crest is too short to tell it.
+    for term in (1 + bend, along, along**2 - (weights * along**2).sum(axis=(0, 1), keepdims=True)):
+        overlap, square = ((weights * term * f).sum(axis=(0, 1), keepdims=True) for f in (across - bend, term))
+        bend = bend + term * overlap / (square + _BEND_DAMPING)
+    return maths.clip(bend, -_WIDEST_BEND, _WIDEST_BEND)
+
+
+def _middle_of_peak(places: Heights, heights: Heights) -> Heights:
+    """Along the first axis. The highest strip of a flat top may be at its edge, with half its samples off the crest."""
+    maths = maths_of(heights)
+    above = heights - _FLAT_TOP * heights.max(axis=0, keepdims=True) + _TINY
+    stretches = maths.cumsum(above <= 0, axis=0)
+    is_top = (above > 0) & (stretches == maths.take_along_axis(stretches, heights.argmax(axis=0)[None], axis=0))
+    weights = maths.where(is_top, above, 0)
+    return (weights * places).sum(axis=0) / weights.sum(axis=0)
 
 
 def _prominence(heights: Heights) -> Heights:
