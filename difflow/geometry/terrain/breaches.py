@@ -93,7 +93,8 @@ class Crest(NamedTuple):
         heights = maths.concatenate([self.heights, as_rows(maths.where(self.is_beyond & is_shared, passed_on, CLOSED))])
         lengths, order = maths.concatenate([self.lengths, as_rows(self.widths)]), ranked(heights)
         turns = maths.where(is_behind, maths.maximum(self.levels, self.outside) + self.remoteness, np.inf)
-        crest = self._dealt(*(maths.take_along_axis(f, order, axis=0) for f in (heights, lengths)), turns)
+        heights, lengths = (maths.take_along_axis(f, order, axis=0) for f in (heights, lengths))
+        crest = self._dealt(heights, lengths, turns)
         # However narrow a breach, it stays open.
         is_first = turns == turns.min(axis=(0, 1), keepdims=True)
         crest = maths.minimum(maths.where(is_first, maths.minimum(crest, self.inside), crest), self.top[None])
